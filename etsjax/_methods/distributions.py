@@ -1,0 +1,30 @@
+"""Forecast distributions, one for each series and step."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import special
+
+
+class Distribution(Protocol):
+    @property
+    def mean(self) -> np.ndarray:
+        """(series, steps)"""
+
+    def quantile(self, probability: float) -> np.ndarray:
+        """(series, steps)"""
+
+
+@dataclass(frozen=True)
+class Student:
+    """`mean + scale * t`, which is normal where the degrees of freedom are infinite."""
+
+    mean: np.ndarray  # (series, steps)
+    scale: np.ndarray  # (series, steps)
+    dof: np.ndarray | float = np.inf  # (series,)
+
+    def quantile(self, probability: float) -> np.ndarray:
+        dof, inverse = np.unique(self.dof, return_inverse=True)  # the t quantile is slow
+        standard = special.stdtrit(dof, probability)[inverse]
+        return self.mean + self.scale * standard.reshape(-1, 1)

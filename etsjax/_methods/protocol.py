@@ -1,0 +1,90 @@
+"""What every forecasting method provides: a panel in, arrays out.
+
+The verbs that users call are written once, in `_results`, against these interfaces.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol, Self, runtime_checkable
+
+import numpy as np
+
+from etsjax._methods.distributions import Distribution
+from etsjax._panel import Panel
+from etsjax._runtime import Runtime
+
+OK = "ok"
+
+Columns = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Horizon:
+    steps: int
+    regressors: Columns  # each (series, steps) and complete; empty if the fit has none
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One-step results over the history. Each array lines up with `Panel.values`."""
+
+    fitted: np.ndarray  # NaN where the method has no forecast yet
+    innovations: np.ndarray  # the errors that the method takes to be independent and alike
+    extra: Columns  # further columns for `fitted()`, such as which points were discounted
+
+
+class Fitted(Protocol):
+    """A method's estimates for every series of a panel, and its state after the last row.
+
+    A series that could not be fitted has its cause in `status` and NaN in every result.
+    So that it can be saved, a `Fitted` is a frozen dataclass marked with `@stored`.
+    """
+
+    @property
+    def status(self) -> np.ndarray:
+        """(series,) objects: `OK`, or a cause that reads on from "series 'a': "."""
+
+    def summary(self) -> Columns:
+        """A row a series: `model`, then whichever parameters and criteria the method has."""
+
+    def candidates(self) -> Columns:
+        """A row for each model tried: `row` (its series), `model`, `weight` and criteria."""
+
+    def best(self) -> "Fitted":
+        """The candidate of highest weight alone."""
+
+    def details(self, row: int) -> dict[str, dict[str, float | tuple[float, float]]]:
+        """Titled groups of figures for a report. A pair is an estimate and its standard error."""
+
+    def smoothing_parameters(self) -> np.ndarray:
+        """(series,) the degrees of freedom that a Ljung-Box test may subtract."""
+
+    def trace(self, history: Panel) -> Trace:
+        """Run over all the data seen, from its first row, with the estimates as they are."""
+
+    def components(self, history: Panel) -> Columns:
+        """The parts of the series after each row, lined up with `history.values`."""
+
+    def advance(self, new: Panel) -> Self:
+        """Move the state over the rows that follow, in time proportional to them.
+
+        Raises `SeriesError` for a value that the model cannot take.
+        """
+
+    def forecast(self, horizon: Horizon) -> Distribution:
+        """The distribution of each future step."""
+
+    def simulate(self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Paths `(n, series, steps)` driven by shocks of that shape, of mean 0 and variance 1.
+
+        `rng` is for what else is uncertain, so that the paths agree with `forecast`.
+        """
+
+
+@runtime_checkable
+class Method(Protocol):
+    """A frozen description of a way to forecast. Its `name` heads the forecast column."""
+
+    @property
+    def name(self) -> str: ...
+
+    def fit(self, panel: Panel, runtime: Runtime) -> Fitted: ...

@@ -1,0 +1,127 @@
+"""Many series as plain arrays: what tables become and what methods are fitted to."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+_BATCH_POINTS = 1 << 20  # padded points in one batch, which bounds the working memory
+
+
+class SeriesError(ValueError):
+    """A fault in one series, raised by code that knows its row but not its id."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(row, cause)
+        self.row = row
+        self.cause = cause
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Series laid end to end, so that one long series does not make the others long.
+
+    Each series is on a regular grid, where NaN is a missing value. A series may be empty.
+    """
+
+    values: np.ndarray  # (points,) float64
+    lengths: np.ndarray  # (series,) int64
+    period: int
+    regressors: dict[str, np.ndarray] = field(default_factory=dict)  # each (points,) float64
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """Where each series starts in `values`."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The series that each point belongs to."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """Each point's step within its series, from 0."""
+        return np.arange(len(self.values)) - np.repeat(self.offsets, self.lengths)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The number of observed values in each series."""
+        return self.reduce(np.add, (~np.isnan(self.values)).astype(np.int64), 0)
+
+    def reduce(self, ufunc: np.ufunc, points: np.ndarray, empty: float) -> np.ndarray:
+        """Reduce an array that lines up with `values` to one entry a series."""
+        result = np.full((len(self), *points.shape[1:]), empty, dtype=points.dtype)
+        filled = self.lengths > 0
+        result[filled] = ufunc.reduceat(points, self.offsets[filled])
+        return result
+
+    def mean(self, points: np.ndarray) -> np.ndarray:
+        """Each series' mean of an array that lines up with `values`, leaving NaN out."""
+        known = ~np.isnan(points)
+        count = self.reduce(np.add, known.astype(np.int64), 0)
+        total = self.reduce(np.add, np.where(known, points, 0.0), 0.0)
+        return total / np.where(count > 0, count, np.nan)
+
+    def lagged(self, points: np.ndarray, lag: int) -> np.ndarray:
+        """`points` from `lag` steps earlier in the same series, NaN before its start."""
+        return np.where(self.positions >= lag, np.roll(points, lag), np.nan)
+
+    def with_values(self, values: np.ndarray) -> "Panel":
+        return replace(self, values=values)
+
+    def take(self, rows: np.ndarray) -> "Panel":
+        return self.windows(rows, np.zeros_like(rows), self.lengths[rows])
+
+    def windows(self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> "Panel":
+        """A panel whose series `i` is steps `starts[i]:stops[i]` of series `rows[i]`."""
+        lengths = stops - starts
+        points = ranges(self.offsets[rows] + starts, lengths)
+        regressors = {name: column[points] for name, column in self.regressors.items()}
+        return Panel(self.values[points], lengths, self.period, regressors)
+
+    def padded(self, rows: np.ndarray, length: int, points: np.ndarray | None = None) -> np.ndarray:
+        """`values` (or `points`) of some series as `(rows, length)`, with NaN on the right."""
+        points = self.values if points is None else points
+        lengths = np.minimum(self.lengths[rows], length)
+        block = np.full((len(rows), length), np.nan)
+        block[np.arange(length) < lengths[:, None]] = points[ranges(self.offsets[rows], lengths)]
+        return block
+
+    def unpad(self, rows: np.ndarray, block: np.ndarray, out: np.ndarray) -> None:
+        """The reverse of `padded`: write a block into `out`, which lines up with `values`."""
+        inside = np.arange(block.shape[1]) < self.lengths[rows, None]
+        out[ranges(self.offsets[rows], self.lengths[rows])] = block[inside]
+
+    def batches(self) -> Iterator[tuple[np.ndarray, int]]:
+        """Rows of similar length, a bounded number at a time, with a length that holds them."""
+        sizes = 1 << np.ceil(np.log2(np.maximum(self.lengths, 16))).astype(np.int64)
+        for size in np.unique(sizes):
+            rows = np.flatnonzero(sizes == size)
+            step = max(1, _BATCH_POINTS // size)
+            for first in range(0, len(rows), step):
+                yield rows[first : first + step], int(size)
+
+
+def join(parts: Sequence[Panel]) -> Panel:
+    """Join consecutive stretches of the same series in time."""
+    if len(parts) == 1:
+        return parts[0]
+    order = np.argsort(np.concatenate([part.rows for part in parts]), kind="stable")
+    regressors = {
+        name: np.concatenate([part.regressors[name] for part in parts])[order]
+        for name in parts[0].regressors
+    }
+    values = np.concatenate([part.values for part in parts])[order]
+    lengths = np.sum([part.lengths for part in parts], axis=0)
+    return Panel(values, lengths, parts[0].period, regressors)
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`arange(start, start + length)` for each pair, end to end."""
+    shift = starts - (np.cumsum(lengths) - lengths)
+    return np.arange(lengths.sum()) + np.repeat(shift, lengths)

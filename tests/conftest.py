@@ -1,0 +1,35 @@
+import functools
+import json
+import os
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference values beside the checkout, which a bare clone does not have."""
+    if not (SHARED / "reference").is_dir():
+        stop = pytest.fail if os.environ.get("ETSJAX_REQUIRE_SHARED") else pytest.skip
+        stop("needs the reference values in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def reference(shared):
+    @functools.cache
+    def load(name):
+        return json.loads((shared / "reference" / f"{name}.json").read_text())
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def reference_series(shared):
+    def load(name):
+        return pd.read_csv(shared / "reference" / "data" / f"{name}.csv", parse_dates=["ds"])
+
+    return load

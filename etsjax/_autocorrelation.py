@@ -1,0 +1,69 @@
+"""Sample autocorrelations of every series of a panel, and the tests built on them.
+
+`points` lines up with `panel.values`. A NaN keeps its place in time and drops out of every sum.
+"""
+
+import numpy as np
+from scipy import special
+
+from etsjax._panel import Panel
+
+
+def autocorrelations(panel: Panel, points: np.ndarray, lags: int) -> np.ndarray:
+    """`(series, lags + 1)` from lag 0. NaN for a constant series, or a lag with no pair."""
+    return _correlations_and_pairs(panel, points, lags)[0]
+
+
+def ljung_box(
+    panel: Panel, points: np.ndarray, lag: int | np.ndarray, dof: int | np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Q = n (n + 2) Σ r_k² / n_k over lags 1 to `lag`, and its p value on `lag - dof` degrees.
+
+    n_k counts the pairs at lag k, which is n - k without gaps and keeps the test's size with them.
+    """
+    return _portmanteau(panel, points, lag, dof, small_sample=True)
+
+
+def box_pierce(
+    panel: Panel, points: np.ndarray, lag: int | np.ndarray, dof: int | np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Q = n Σ r_k² over lags 1 to `lag`, and its p value on `lag - dof` degrees."""
+    return _portmanteau(panel, points, lag, dof, small_sample=False)
+
+
+def _portmanteau(
+    panel: Panel,
+    points: np.ndarray,
+    lag: int | np.ndarray,
+    dof: int | np.ndarray,
+    small_sample: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    lag = np.broadcast_to(lag, len(panel))
+    possible = (lag >= 1) & (lag < panel.lengths)
+    correlations, pairs = _correlations_and_pairs(panel, points, int(lag[possible].max(initial=0)))
+    n = pairs[:, :1]
+    weights = n * (n + 2) / np.maximum(pairs[:, 1:], 1) if small_sample else n
+    used = np.arange(1, pairs.shape[1]) <= lag[:, None]
+    terms = np.where(used, weights * correlations[:, 1:] ** 2, 0.0)
+    statistic = np.where(possible, terms.sum(axis=1), np.nan)
+    return statistic, special.chdtrc(np.where(lag > dof, lag - dof, np.nan), statistic)
+
+
+def _correlations_and_pairs(
+    panel: Panel, points: np.ndarray, lags: int
+) -> tuple[np.ndarray, np.ndarray]:
+    spread = panel.reduce(np.fmax, points, np.nan) - panel.reduce(np.fmin, points, np.nan)
+    spread = np.where(spread > 0, spread, np.nan)
+    # In units of the spread, squares neither overflow nor vanish.
+    centred = (points - panel.mean(points)[panel.rows]) / spread[panel.rows]
+
+    sums = np.zeros((len(panel), lags + 1))
+    pairs = np.zeros((len(panel), lags + 1))
+    for rows, length in panel.batches():
+        block = panel.padded(rows, length, centred)
+        known = (~np.isnan(block)).astype(np.float64)
+        block = np.nan_to_num(block, copy=False)
+        for lag in range(min(lags + 1, length)):
+            sums[rows, lag] = np.einsum("st,st->s", block[:, lag:], block[:, : length - lag])
+            pairs[rows, lag] = np.einsum("st,st->s", known[:, lag:], known[:, : length - lag])
+    return sums / np.where(pairs > 0, sums[:, :1], np.nan), pairs

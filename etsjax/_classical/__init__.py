@@ -1,0 +1,1 @@
+"""Batched mathematics that serves both the classical methods and `explore` and `stats`."""

@@ -1,0 +1,79 @@
+"""What the simpler methods share: statuses, one candidate a series, and wrapping another fit."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from etsjax._methods.protocol import OK, Columns, Fitted, Method
+
+Details = dict[str, dict[str, float | tuple[float, float]]]
+
+
+def statuses(*faults: tuple[np.ndarray, str | Callable[[int], str]]) -> np.ndarray:
+    """Each series' first fault, from pairs of a mask and a cause (or a function of the row)."""
+    status = np.full(len(faults[0][0]), OK, dtype=object)
+    for mask, cause in faults:
+        rows = np.flatnonzero(mask & (status == OK))
+        status[rows] = cause if isinstance(cause, str) else [cause(row) for row in rows]
+    return status
+
+
+def scale_draws(dof: np.ndarray, paths: int, rng: np.random.Generator) -> np.ndarray:
+    """`(paths, series, 1)` factors for an uncertain variance: they turn normal paths into t."""
+    dof = np.where(dof > 0, dof, np.nan)[:, None]
+    return np.sqrt(dof / rng.chisquare(dof, (paths, len(dof), 1)))
+
+
+def check_method(method: object, wrapper: str) -> None:
+    if isinstance(method, type) or not isinstance(method, Method):
+        raise ValueError(f"{wrapper} needs a method, such as Mean() or ETS('AAN'), not {method!r}")
+
+
+@dataclass(frozen=True)
+class SingleModel(ABC):
+    """A fit that tries one model for each series."""
+
+    status: np.ndarray
+
+    @abstractmethod
+    def summary(self) -> Columns: ...
+
+    @property
+    def ok(self) -> np.ndarray:
+        return self.status == OK
+
+    def named(self, model: str) -> Columns:
+        """The `model` column of a summary."""
+        return {"model": np.full(len(self.status), model, dtype=object)}
+
+    def candidates(self) -> Columns:
+        summary, rows = self.summary(), np.flatnonzero(self.ok)
+        shown = [name for name in ("model", "loglik", "aic", "aicc", "bic") if name in summary]
+        columns = {name: summary[name][rows] for name in shown}
+        return {"row": rows, **columns, "weight": np.ones(len(rows))}
+
+    def best(self) -> Self:
+        return self
+
+    def smoothing_parameters(self) -> np.ndarray:
+        return np.zeros(len(self.status), dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """A fit to altered data. Series that could not be altered reach `inner` as all missing."""
+
+    status: np.ndarray
+    inner: Fitted
+
+    def candidates(self) -> Columns:
+        return self.inner.candidates()
+
+    def best(self) -> Self:
+        return replace(self, inner=self.inner.best())
+
+    def smoothing_parameters(self) -> np.ndarray:
+        return self.inner.smoothing_parameters()

@@ -1,0 +1,123 @@
+"""Any method on the seasonally adjusted series, with the season put back."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from etsjax._classical.decomposition import decompose, is_multiplicative, remove
+from etsjax._methods.base import Details, Wrapper, check_method
+from etsjax._methods.distributions import Distribution
+from etsjax._methods.protocol import OK, Columns, Horizon, Method, Trace
+from etsjax._methods.stored import stored
+from etsjax._panel import Panel
+from etsjax._runtime import Runtime
+
+
+@stored("Deseasonalised")
+@dataclass(frozen=True)
+class Deseasonalised:
+    """Take out the season by classical decomposition, forecast the rest by `method` as a series
+    with no season, and put the season back. `kind` is `"additive"` or `"multiplicative"`."""
+
+    method: Method
+    kind: str = "additive"
+
+    name: ClassVar[str] = "Deseasonalised"
+
+    def __post_init__(self) -> None:
+        check_method(self.method, self.name)
+        is_multiplicative(self.kind)
+
+    @property
+    def takes_regressors(self) -> bool:
+        return getattr(self.method, "takes_regressors", False)
+
+    def fit(self, panel: Panel, runtime: Runtime) -> "DeseasonalisedFit":
+        multiplicative = is_multiplicative(self.kind)
+        _, figure, faults = decompose(panel, multiplicative)
+        season = figure[panel.rows, panel.positions % panel.period]
+        inner = self.method.fit(_adjust(panel, season, multiplicative), runtime)
+        status = inner.status.copy()
+        status[list(faults)] = list(faults.values())
+        figure[status != OK] = np.nan
+        return DeseasonalisedFit(status, inner, multiplicative, figure, panel.lengths)
+
+
+def _adjust(panel: Panel, season: np.ndarray, multiplicative: bool) -> Panel:
+    return replace(panel, values=remove(panel.values, season, multiplicative), period=1)
+
+
+def _restore(values: np.ndarray, season: np.ndarray, multiplicative: bool) -> np.ndarray:
+    return values * season if multiplicative else values + season
+
+
+@stored("DeseasonalisedFit")
+@dataclass(frozen=True)
+class DeseasonalisedFit(Wrapper):
+    multiplicative: bool
+    figure: np.ndarray  # (series, period) from the first row's season
+    elapsed: np.ndarray  # (series,) rows seen
+
+    def _season(self, rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return self.figure[rows, positions % self.figure.shape[1]]
+
+    def _future(self, horizon: Horizon) -> np.ndarray:
+        rows = np.arange(len(self.elapsed))[:, None]
+        return self._season(rows, self.elapsed[rows] + np.arange(horizon.steps))
+
+    def _relabel(self, columns: Columns) -> Columns:
+        suffix = " × season" if self.multiplicative else " + season"
+        models = columns["model"].astype(object)
+        models[models.astype(bool)] += suffix  # a failed series may have no model
+        return {**columns, "model": models}
+
+    def summary(self) -> Columns:
+        return self._relabel(self.inner.summary())
+
+    def candidates(self) -> Columns:
+        return self._relabel(self.inner.candidates())
+
+    def details(self, row: int) -> Details:
+        values = enumerate(self.figure[row].tolist(), start=1)
+        figure: Details = {"Seasonal figure": {f"season{i}": value for i, value in values}}
+        return self.inner.details(row) | figure
+
+    def trace(self, history: Panel) -> Trace:
+        season = self._season(history.rows, history.positions)
+        trace = self.inner.trace(_adjust(history, season, self.multiplicative))
+        return replace(trace, fitted=_restore(trace.fitted, season, self.multiplicative))
+
+    def components(self, history: Panel) -> Columns:
+        season = self._season(history.rows, history.positions)
+        adjusted = _adjust(history, season, self.multiplicative)
+        return {"adjusted": adjusted.values, **self.inner.components(adjusted), "season": season}
+
+    def advance(self, new: Panel) -> Self:
+        season = self._season(new.rows, self.elapsed[new.rows] + new.positions)
+        inner = self.inner.advance(_adjust(new, season, self.multiplicative))
+        return replace(self, inner=inner, elapsed=self.elapsed + new.lengths)
+
+    def forecast(self, horizon: Horizon) -> Distribution:
+        return Reseasoned(self.inner.forecast(horizon), self._future(horizon), self.multiplicative)
+
+    def simulate(
+        self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        paths = self.inner.simulate(horizon, shocks, rng)
+        return _restore(paths, self._future(horizon), self.multiplicative)
+
+
+@dataclass(frozen=True)
+class Reseasoned:
+    inner: Distribution
+    season: np.ndarray  # (series, steps)
+    multiplicative: bool
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return _restore(self.inner.mean, self.season, self.multiplicative)
+
+    def quantile(self, probability: float) -> np.ndarray:
+        return _restore(self.inner.quantile(probability), self.season, self.multiplicative)

@@ -1,0 +1,206 @@
+"""The mean of the last k observations as a forecast.
+
+The method assumes no model, so its intervals come from its own record on the series. The squared
+error at step h is taken to be that of a noisy random walk with a drift,
+
+    sigma² + walk² (h - 1) + drift² ((h + age)² - (1 + age)²),
+
+where `age` is the mean age of the window's values, and the rest is measured on past errors.
+"""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from etsjax._classical.averages import moving_average, window_weights
+from etsjax._classical.blocks import magnitudes
+from etsjax._methods.base import Details, SingleModel, scale_draws, statuses
+from etsjax._methods.distributions import Student
+from etsjax._methods.protocol import OK, Columns, Horizon, Trace
+from etsjax._methods.stored import stored
+from etsjax._panel import Panel, join, ranges
+from etsjax._runtime import Runtime
+
+_FAR_STEPS = (2, 5, 11)  # past errors this far ahead measure `walk`; primes miss most seasons
+
+
+@stored("MovingAverage")
+@dataclass(frozen=True)
+class MovingAverage:
+    """Forecast the mean of the last `k` observations, passing over gaps.
+
+    `weights` run from the oldest to the newest, and are scaled to sum to 1.
+    """
+
+    k: int
+    _: KW_ONLY
+    weights: Sequence[float] | None = None
+
+    name: ClassVar[str] = "MovingAverage"
+
+    def __post_init__(self) -> None:
+        if (window_weights(self.k, self.weights) < 0).any():
+            raise ValueError(f"MovingAverage's weights cannot be negative: {self.weights!r}")
+        object.__setattr__(self, "k", int(self.k))
+        if self.weights is not None:
+            object.__setattr__(self, "weights", tuple(map(float, self.weights)))
+
+    def fit(self, panel: Panel, runtime: Runtime) -> "MovingAverageFit":
+        k, weights, counts = self.k, window_weights(self.k, self.weights), panel.counts
+        status = statuses(
+            (counts < k, lambda row: f"has {counts[row]} observations, too few for a window of {k}")
+        )
+        ok, observed = status == OK, _observed(panel)
+        sigma, walk, drift = np.where(ok, _error_sizes(panel, observed, weights), np.nan)
+        return MovingAverageFit(
+            status=status,
+            model=f"MovingAverage({k}{'' if self.weights is None else ', weighted'})",
+            weights=weights,
+            sigma=sigma,
+            walk=walk,
+            drift=drift,
+            dof=np.where(counts > k, counts - k, k - 1),
+            recent=_last(observed, ok, k),
+            gap=_trailing_gap(panel),
+        )
+
+
+def _observed(panel: Panel) -> Panel:
+    return Panel(panel.values[~np.isnan(panel.values)], panel.counts, 1)
+
+
+def _last(observed: Panel, ok: np.ndarray, k: int) -> np.ndarray:
+    starts = (observed.offsets + observed.lengths)[ok] - k
+    return observed.values[ranges(starts, np.full_like(starts, k))].reshape(-1, k)
+
+
+def _trailing_gap(panel: Panel) -> np.ndarray:
+    reached = np.where(np.isnan(panel.values), 0, panel.positions + 1)
+    return panel.lengths - panel.reduce(np.maximum, reached, 0)
+
+
+def _age(weights: np.ndarray) -> float:
+    return float(weights[::-1] @ np.arange(len(weights)))
+
+
+def _drift_growth(steps: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return (steps - 1) * (steps + 1 + 2 * _age(weights))
+
+
+def _error_sizes(panel: Panel, observed: Panel, weights: np.ndarray) -> np.ndarray:
+    """`(3, series)`: sigma, walk and drift."""
+    k, unit = len(weights), magnitudes(observed, observed.values)
+    y = observed.values / unit[observed.rows]
+    averages = moving_average(observed.with_values(y), weights)
+    times = panel.positions[~np.isnan(panel.values)]
+
+    def record(ahead: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Errors, the steps that they span and which points have one, with 0 and 1 for none."""
+        made = observed.positions >= k - 1 + ahead
+        errors = np.where(made, y - np.roll(averages, ahead), 0.0)
+        return errors, np.where(made, times - np.roll(times, ahead), 1.0), made
+
+    def total(points: np.ndarray) -> np.ndarray:
+        return observed.reduce(np.add, points, 0.0)
+
+    errors, steps, made = record(1)
+    variance = total(errors**2) / np.maximum(observed.lengths - k, 1)
+    drift = total(errors) / np.maximum(total(steps * made), 1) / (1 + _age(weights))
+    excess, distance = np.zeros(len(panel)), np.zeros(len(panel))
+    for ahead in _FAR_STEPS:
+        errors, steps, _ = record(ahead)
+        excess += total(errors**2) - variance * np.maximum(observed.lengths - (k - 1 + ahead), 0)
+        excess -= drift**2 * total(_drift_growth(steps, weights))
+        distance += total(steps - 1)
+    walk = np.sqrt(np.maximum(excess, 0) / np.maximum(distance, 1))
+
+    if (observed.lengths == k).any():  # no record yet: take the window for a random sample
+        spread = total((y - observed.mean(y)[observed.rows]) ** 2) / (k - 1 or np.nan)
+        variance = np.where(observed.lengths == k, spread * (1 + weights @ weights), variance)
+    return np.array([np.sqrt(variance), walk, drift]) * unit
+
+
+@stored("MovingAverageFit")
+@dataclass(frozen=True)
+class MovingAverageFit(SingleModel):
+    model: str
+    weights: np.ndarray  # (k,)
+    sigma: np.ndarray  # (series,), as are the next three
+    walk: np.ndarray
+    drift: np.ndarray
+    dof: np.ndarray
+    recent: np.ndarray  # (series that are ok, k), so that a huge k on short series costs nothing
+    gap: np.ndarray  # (series,) rows since the last observation
+
+    def _mean(self, steps: int) -> np.ndarray:
+        mean = np.full((len(self.status), steps), np.nan)
+        mean[self.ok] = (self.recent * self.weights).sum(axis=1, keepdims=True)
+        return mean
+
+    def _levels(self, history: Panel) -> np.ndarray:
+        """The average after each row, which a gap leaves as it was."""
+        averages = moving_average(_observed(history), self.weights)
+        levels = np.r_[np.nan, averages][np.cumsum(~np.isnan(history.values))]
+        # Before its first observation a series would pick up its neighbour's last average.
+        first = history.reduce(
+            np.fmin, np.where(np.isnan(history.values), np.nan, history.positions), np.nan
+        )
+        started = history.positions >= first[history.rows]
+        return np.where(started & self.ok[history.rows], levels, np.nan)
+
+    def summary(self) -> Columns:
+        with np.errstate(over="ignore"):
+            return {**self.named(self.model), "sigma2": self.sigma**2}
+
+    def details(self, row: int) -> Details:
+        sizes = {"one step": self.sigma, "random walk": self.walk, "drift": self.drift}
+        return {
+            "Window": {"k": len(self.weights), "average": float(self._mean(1)[row, 0])},
+            "Size of past errors": {name: float(size[row]) for name, size in sizes.items()},
+        }
+
+    def trace(self, history: Panel) -> Trace:
+        fitted = history.lagged(self._levels(history), 1)
+        return Trace(fitted, history.values - fitted, {})
+
+    def components(self, history: Panel) -> Columns:
+        levels = self._levels(history)
+        return {"level": levels, "remainder": history.values - history.lagged(levels, 1)}
+
+    def advance(self, new: Panel) -> Self:
+        k, ok = len(self.weights), self.ok
+        window = join([Panel(self.recent.ravel(), ok * k, 1), _observed(new)])
+        gap = _trailing_gap(new) + np.where(new.counts == 0, self.gap, 0)
+        return replace(self, recent=_last(window, ok, k), gap=gap)
+
+    def forecast(self, horizon: Horizon) -> Student:
+        steps = self.gap[:, None] + np.arange(1.0, horizon.steps + 1)
+        growth = np.hypot(
+            self.walk[:, None] * np.sqrt(steps - 1),
+            self.drift[:, None] * np.sqrt(_drift_growth(steps, self.weights)),
+        )
+        return Student(self._mean(horizon.steps), np.hypot(self.sigma[:, None], growth), self.dof)
+
+    def simulate(
+        self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Split the error into what a whole path shares, a drift, a walk and fresh noise."""
+        weights, gap, age = self.weights, self.gap[:, None], _age(self.weights)
+        unit = np.fmax(np.hypot(self.sigma, self.walk), np.finfo(float).tiny)[:, None]
+        sigma, walk, drift = (size[:, None] / unit for size in (self.sigma, self.walk, self.drift))
+        one_step = np.maximum(sigma**2 - (drift * (1 + age)) ** 2, 0)
+        from_walk = walk**2 * (weights.cumsum() ** 2).sum()
+        noise = np.maximum(one_step - from_walk, 0) / (1 + weights @ weights)
+        fresh = np.minimum(noise + walk**2, one_step)
+
+        scale = unit * scale_draws(self.dof, len(shocks), rng)
+        offset, slope = rng.standard_normal((2, *shocks.shape[:2], 1))
+        errors = (
+            np.sqrt(one_step - fresh + gap * walk**2) * offset
+            + drift * slope * (gap + np.arange(1, horizon.steps + 1) + age)
+            + walk * (shocks.cumsum(axis=-1) - shocks)
+            + np.sqrt(fresh) * shocks
+        )
+        return self._mean(horizon.steps) + scale * errors

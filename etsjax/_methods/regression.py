@@ -1,0 +1,181 @@
+"""Regression on a trend, seasonal dummies and the user's columns; the mean is its simplest case."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from etsjax._classical.least_squares import LeastSquares, collinearity, least_squares
+from etsjax._methods.base import Details, SingleModel, scale_draws, statuses
+from etsjax._methods.distributions import Student
+from etsjax._methods.protocol import OK, Columns, Horizon, Trace
+from etsjax._methods.stored import stored
+from etsjax._panel import Panel
+from etsjax._runtime import Runtime
+
+stored("LeastSquares")(LeastSquares)
+
+
+@stored("Mean")
+@dataclass(frozen=True)
+class Mean:
+    """Forecast the mean of all observations, with Student's t intervals."""
+
+    name: ClassVar[str] = "Mean"
+
+    def fit(self, panel: Panel, runtime: Runtime) -> "RegressionFit":
+        status = statuses((panel.counts == 0, "has no observations"))
+        estimates = _blank(least_squares(panel, [], 1), status)
+        return RegressionFit(status, self.name, False, (), estimates, panel.lengths)
+
+
+@stored("Regression")
+@dataclass(frozen=True, kw_only=True)
+class Regression:
+    """Least squares on an intercept, a trend, seasonal dummies and any regressors of the call.
+
+    The trend is 1 at the first row, whose season is the baseline. Period 1 has no dummies.
+    """
+
+    trend: bool = True
+    season: bool = True
+
+    name: ClassVar[str] = "Regression"
+    takes_regressors: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        for option, value in (("trend", self.trend), ("season", self.season)):
+            if not isinstance(value, bool):
+                raise ValueError(f"Regression's {option} must be True or False, not {value!r}")
+
+    def fit(self, panel: Panel, runtime: Runtime) -> "RegressionFit":
+        period, regressors = panel.period if self.season else 1, tuple(panel.regressors)
+        columns = _columns(self.trend, regressors, panel.positions, panel.regressors)
+        estimates = least_squares(panel, columns, period)
+        names = ["trend"] * self.trend + list(regressors)
+        counts, terms = estimates.counts, estimates.terms
+        status = statuses(
+            (
+                estimates.dof < 1,
+                lambda row: (
+                    f"has {counts[row].sum():.0f} complete observations, but this regression "
+                    f"needs at least {terms + 1}"
+                ),
+            ),
+            (
+                (counts == 0).any(axis=1),
+                lambda row: (
+                    f"has no observation in season {counts[row].argmin() + 1} of {period}, counted "
+                    "from its first row; use Regression(season=False)"
+                ),
+            ),
+            (
+                estimates.collinear.any(axis=1),
+                lambda row: f"has {collinearity(names, estimates.collinear[row], period)}",
+            ),
+        )
+        formula = ["trend"] * self.trend + ["season"] * (period > 1) + list(regressors)
+        model = f"Regression({' + '.join(formula) or 'intercept'})"
+        return RegressionFit(
+            status, model, self.trend, regressors, _blank(estimates, status), panel.lengths
+        )
+
+
+def _columns(
+    trend: bool, names: tuple[str, ...], positions: np.ndarray, regressors: Columns
+) -> list[np.ndarray]:
+    return ([positions + 1.0] if trend else []) + [regressors[name] for name in names]
+
+
+def _blank(estimates: LeastSquares, status: np.ndarray) -> LeastSquares:
+    """Fill the failed series' estimates with NaN, in place."""
+    for array in vars(estimates).values():
+        if array.dtype.kind == "f":
+            array[status != OK] = np.nan
+    return estimates
+
+
+@stored("RegressionFit")
+@dataclass(frozen=True)
+class RegressionFit(SingleModel):
+    model: str
+    trend: bool
+    regressors: tuple[str, ...]
+    estimates: LeastSquares
+    elapsed: np.ndarray  # (series,) rows seen, which is all the state there is
+
+    @property
+    def _period(self) -> int:
+        return self.estimates.means.shape[1]
+
+    def _design(self, positions: np.ndarray, regressors: Columns) -> tuple[np.ndarray, np.ndarray]:
+        """The seasons and the columns at some positions."""
+        columns = _columns(self.trend, self.regressors, positions, regressors)
+        x = np.stack(columns, axis=-1) if columns else np.empty((*positions.shape, 0))
+        return positions % self._period, x
+
+    def _future(self, horizon: Horizon) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        positions = self.elapsed[:, None] + np.arange(horizon.steps)
+        return np.arange(len(positions))[:, None], *self._design(positions, horizon.regressors)
+
+    def summary(self) -> Columns:
+        estimates = self.estimates
+        with np.errstate(over="ignore"):
+            columns = {**self.named(self.model), "sigma2": estimates.sigma**2}
+        if estimates.terms == 1:
+            return {**columns, "mean": estimates.means[:, 0], **estimates.criteria()}
+        return {**columns, **estimates.criteria(), "r2": estimates.r2}
+
+    def details(self, row: int) -> Details:
+        values, errors = self.estimates.coefficients(row)
+        pairs = zip(values.tolist(), (errors * self.estimates.sigma[row]).tolist(), strict=True)
+        first = ["mean" if self.estimates.terms == 1 else "intercept"] + ["trend"] * self.trend
+        seasons = [f"season{season}" for season in range(2, self._period + 1)]
+        # Apart, so that a user's column called "trend" hides nothing.
+        groups = {"Coefficients": first, "Regressors": self.regressors, "Seasons": seasons}
+        return {
+            title: {name: next(pairs) for name in names} for title, names in groups.items() if names
+        }
+
+    def trace(self, history: Panel) -> Trace:
+        seasons, x = self._design(history.positions, history.regressors)
+        fitted = self.estimates.predict(history.rows, seasons, x)
+        return Trace(fitted, history.values - fitted, {})
+
+    def components(self, history: Panel) -> Columns:
+        rows, trace = history.rows, self.trace(history)
+        seasons, x = self._design(history.positions, history.regressors)
+        means, centres, slopes = self.estimates.means, self.estimates.centres, self.estimates.slopes
+        intercepts = means - np.einsum("spj,sj->sp", centres, slopes)
+        average, effects = intercepts.mean(axis=1)[rows], x * slopes[rows]
+        parts = {"level": average + effects[:, : self.trend].sum(axis=1)}
+        if self._period > 1:
+            parts["season"] = intercepts[rows, seasons] - average
+        if self.regressors:
+            parts["regression"] = effects[:, self.trend :].sum(axis=1)
+        return {**parts, "remainder": trace.innovations}
+
+    def advance(self, new: Panel) -> Self:
+        return replace(self, elapsed=self.elapsed + new.lengths)
+
+    def forecast(self, horizon: Horizon) -> Student:
+        estimates, future = self.estimates, self._future(horizon)
+        scale = estimates.sigma[:, None] * np.sqrt(1 + estimates.leverage(*future))
+        return Student(estimates.predict(*future), scale, estimates.dof)
+
+    def simulate(
+        self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Each path draws its own variance and coefficients, which all its steps share."""
+        estimates, (paths, series, steps) = self.estimates, shocks.shape
+        rows, seasons, x = self._future(horizon)
+        scale = estimates.sigma[:, None] * scale_draws(estimates.dof, paths, rng)
+        slopes = rng.standard_normal((paths, series, x.shape[-1]))
+        intercepts = rng.standard_normal((paths, series, min(self._period, steps)))
+        errors = (
+            shocks
+            + intercepts[..., np.arange(steps) % self._period]
+            / np.sqrt(estimates.counts[rows, seasons])
+            + np.einsum("shj,nsj->nsh", estimates.loadings(rows, seasons, x), slopes)
+        )
+        return estimates.predict(rows, seasons, x) + scale * errors

@@ -1,0 +1,229 @@
+"""Any method on a log or Box-Cox scale, or kept at or above zero."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from etsjax._classical.boxcox import guerrero, inverse_boxcox
+from etsjax._methods.base import Details, Wrapper, check_method, statuses
+from etsjax._methods.distributions import Distribution
+from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method, Trace
+from etsjax._methods.stored import stored
+from etsjax._panel import Panel, SeriesError
+from etsjax._runtime import Runtime
+
+_MAX_POWER = 5
+_CEILING = 1000.0  # times the largest observation; a negative lambda has a pole to stop short of
+
+# The trapezoid rule over a normal score. Unlike Gauss-Hermite, it copes with the kink at zero.
+_SCORES = np.linspace(-6, 6, 41)
+_WEIGHTS = special.softmax(-(_SCORES**2) / 2)
+
+
+@stored("Transformed")
+@dataclass(frozen=True)
+class Transformed:
+    """Fit `method` to transformed data, and give forecasts in the data's own units.
+
+    `transform` is `"log"`, a Box-Cox lambda, or `"boxcox"` for each series' lambda by
+    Guerrero's method. `nonnegative` counts every outcome below zero as zero.
+    """
+
+    method: Method
+    transform: str | float | None = None
+    nonnegative: bool = False
+
+    def __post_init__(self) -> None:
+        check_method(self.method, "Transformed")
+        transform = self.transform
+        if isinstance(transform, Real) and not isinstance(transform, bool):
+            valid = math.fabs(transform) <= _MAX_POWER
+            object.__setattr__(self, "transform", float(transform))
+        else:
+            valid = isinstance(transform, str | None) and transform in (None, "log", "boxcox")
+        if not valid:
+            raise ValueError(
+                f"transform must be 'log', 'boxcox' or a Box-Cox lambda from -{_MAX_POWER} to "
+                f"{_MAX_POWER}, not {transform!r}"
+            )
+        if not isinstance(self.nonnegative, bool):
+            raise ValueError(f"nonnegative must be True or False, not {self.nonnegative!r}")
+
+    @property
+    def name(self) -> str:
+        return self.method.name
+
+    @property
+    def takes_regressors(self) -> bool:
+        return getattr(self.method, "takes_regressors", False)
+
+    def fit(self, panel: Panel, runtime: Runtime) -> Fitted:
+        if self.transform is not None:  # never below zero, so `nonnegative` has nothing to add
+            return self._fit_boxcox(panel, runtime, self.transform)
+        inner = self.method.fit(panel, runtime)
+        return NonnegativeFit(inner.status, inner) if self.nonnegative else inner
+
+    def _fit_boxcox(self, panel: Panel, runtime: Runtime, transform: str | float) -> Fitted:
+        if transform == "boxcox":
+            power = guerrero(panel)
+        else:
+            power = np.full(len(panel), 0.0 if transform == "log" else transform)
+        refused, smallest = _outside_domain(panel, power)
+        logs = np.log(np.where(panel.values > 0, panel.values, np.nan))
+        unit = np.where(refused, np.nan, np.exp(np.nan_to_num(panel.mean(logs))))
+        inner = self.method.fit(_transform(panel, power, unit), runtime)
+        status = statuses(
+            (refused, lambda row: _cause(smallest[row], power[row])),
+            (inner.status != OK, lambda row: f"{inner.status[row]} (on the transformed scale)"),
+        )
+        power, unit = np.where(status == OK, [power, unit], np.nan)
+        return BoxCoxFit(status, inner, power, unit, panel.reduce(np.fmax, panel.values, np.nan))
+
+
+def _transform(panel: Panel, power: np.ndarray, unit: np.ndarray) -> Panel:
+    return panel.with_values(special.boxcox(panel.values / unit[panel.rows], power[panel.rows]))
+
+
+def _outside_domain(panel: Panel, power: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    smallest = panel.reduce(np.fmin, panel.values, np.nan)
+    return (smallest < 0) | ((smallest == 0) & (power <= 0)), smallest
+
+
+def _cause(value: float, power: float) -> str:
+    transformation = "a log" if power == 0 else "a Box-Cox"
+    needs = "above zero" if power <= 0 else "of zero or more"
+    return f"has the value {value:g}, but {transformation} transformation needs values {needs}"
+
+
+@stored("BoxCoxFit")
+@dataclass(frozen=True)
+class BoxCoxFit(Wrapper):
+    """`inner` sees Box-Cox of `y / unit`, so neither it nor rounding depends on the units of y."""
+
+    power: np.ndarray  # (series,) lambda
+    unit: np.ndarray  # (series,) the geometric mean of the positive values
+    largest: np.ndarray  # (series,) the largest observation
+
+    def restore(self, z: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """Transform back `(..., series, steps)`, or points that belong to `rows`."""
+        index = np.s_[:, None] if rows is None else rows
+        ceiling = np.where(self.power < 0, _CEILING * self.largest, np.inf)
+        return np.minimum(inverse_boxcox(z, self.power[index], self.unit[index]), ceiling[index])
+
+    def summary(self) -> Columns:
+        return {**self.inner.summary(), "lambda": self.power}
+
+    def details(self, row: int) -> Details:
+        figures: Details = {
+            "Box-Cox transformation of y / unit": {
+                "lambda": float(self.power[row]),
+                "unit": float(self.unit[row]),
+            }
+        }
+        return figures | self.inner.details(row)
+
+    def trace(self, history: Panel) -> Trace:
+        trace = self.inner.trace(_transform(history, self.power, self.unit))
+        return replace(trace, fitted=self.restore(trace.fitted, history.rows))
+
+    def components(self, history: Panel) -> Columns:
+        transformed = _transform(history, self.power, self.unit)
+        return {"transformed": transformed.values, **self.inner.components(transformed)}
+
+    def advance(self, new: Panel) -> Self:
+        refused, smallest = _outside_domain(new, self.power)
+        for row in np.flatnonzero(refused & (self.status == OK)):
+            raise SeriesError(int(row), _cause(smallest[row], self.power[row]))
+        inner = self.inner.advance(_transform(new, self.power, self.unit))
+        largest = np.fmax(self.largest, new.reduce(np.fmax, new.values, np.nan))
+        return replace(self, inner=inner, largest=largest)
+
+    def forecast(self, horizon: Horizon) -> Distribution:
+        return BackTransformed(self.inner.forecast(horizon), self)
+
+    def simulate(
+        self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        return self.restore(self.inner.simulate(horizon, shocks, rng))
+
+
+@dataclass(frozen=True)
+class BackTransformed:
+    inner: Distribution
+    fit: BoxCoxFit
+
+    def quantile(self, probability: float) -> np.ndarray:
+        return self.fit.restore(self.inner.quantile(probability))
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        """The mean under a normal with the inner mean and central 68%.
+
+        The exact mean is infinite under Student's tails, hence the normal, and for a negative
+        lambda, hence outcomes count as at most halfway from the centre to the pole.
+        """
+        centre, power = self.inner.mean, self.fit.power[:, None]
+        low, high = (self.inner.quantile(special.ndtr(score)) for score in (-1.0, 1.0))
+        spread = np.nan_to_num((high - low) / 2)
+        pole = np.divide(-1.0, power, out=np.full_like(power, np.inf), where=power < 0)
+        limit = (centre + pole) / 2
+        total = np.zeros_like(centre)
+        for score, weight in zip(_SCORES, _WEIGHTS, strict=True):
+            total += weight * self.fit.restore(np.minimum(centre + score * spread, limit))
+        return total
+
+
+@stored("NonnegativeFit")
+@dataclass(frozen=True)
+class NonnegativeFit(Wrapper):
+    def summary(self) -> Columns:
+        return self.inner.summary()
+
+    def details(self, row: int) -> Details:
+        return self.inner.details(row)
+
+    def trace(self, history: Panel) -> Trace:
+        trace = self.inner.trace(history)
+        return replace(trace, fitted=np.maximum(trace.fitted, 0.0))
+
+    def components(self, history: Panel) -> Columns:
+        return self.inner.components(history)
+
+    def advance(self, new: Panel) -> Self:
+        return replace(self, inner=self.inner.advance(new))
+
+    def forecast(self, horizon: Horizon) -> Distribution:
+        return Censored(self.inner.forecast(horizon))
+
+    def simulate(
+        self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        return np.maximum(self.inner.simulate(horizon, shocks, rng), 0.0)
+
+
+@dataclass(frozen=True)
+class Censored:
+    """The distribution of max(X, 0)."""
+
+    inner: Distribution
+
+    def quantile(self, probability: float) -> np.ndarray:
+        return np.maximum(self.inner.quantile(probability), 0.0)
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        """The inner mean plus the mean of what lies on the other side of zero.
+
+        Only the smaller side is integrated, so a forecast far from zero keeps its exact mean.
+        """
+        centre = self.inner.mean
+        side = np.where(centre > 0, -1.0, 1.0)
+        total = np.maximum(centre, 0.0)
+        for score, weight in zip(_SCORES, _WEIGHTS, strict=True):
+            total += weight * np.fmax(side * self.inner.quantile(special.ndtr(score)), 0.0)
+        return total

@@ -18,7 +18,6 @@ from etsjax._panel import Panel, SeriesError
 from etsjax._runtime import Runtime
 
 _MAX_POWER = 5
-_CEILING = 1000.0  # times the largest observation; a negative lambda has a pole to stop short of
 
 # The trapezoid rule over a normal score. Unlike Gauss-Hermite, it copes with the kink at zero.
 _SCORES = np.linspace(-6, 6, 41)
@@ -112,8 +111,16 @@ class BoxCoxFit(Wrapper):
     def restore(self, z: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """Transform back `(..., series, steps)`, or points that belong to `rows`."""
         index = np.s_[:, None] if rows is None else rows
-        ceiling = np.where(self.power < 0, _CEILING * self.largest, np.inf)
-        return np.minimum(inverse_boxcox(z, self.power[index], self.unit[index]), ceiling[index])
+        restored = inverse_boxcox(z, self.power[index], self.unit[index])
+        return np.minimum(restored, self._ceiling[index])
+
+    @cached_property
+    def _ceiling(self) -> np.ndarray:
+        """A negative lambda has a pole. Stop nine tenths of the way there from the largest
+        observation, but not below ten times that observation."""
+        with np.errstate(divide="ignore", over="ignore"):
+            ceiling = self.largest * 10.0 ** np.maximum(-1 / self.power, 1)
+        return np.where(self.power < 0, ceiling, np.inf)
 
     def summary(self) -> Columns:
         return {**self.inner.summary(), "lambda": self.power}

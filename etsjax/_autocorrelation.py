@@ -3,15 +3,45 @@
 `points` lines up with `panel.values`. A NaN keeps its place in time and drops out of every sum.
 """
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
+from etsjax._classical.blocks import map_blocks
 from etsjax._panel import Panel
 
 
 def autocorrelations(panel: Panel, points: np.ndarray, lags: int) -> np.ndarray:
     """`(series, lags + 1)` from lag 0. NaN for a constant series, or a lag with no pair."""
     return _correlations_and_pairs(panel, points, lags)[0]
+
+
+def partial_autocorrelations(panel: Panel, points: np.ndarray, lags: int) -> np.ndarray:
+    """`(series, lags)` from lag 1, by the Durbin-Levinson recursion."""
+    correlations = autocorrelations(panel, points, lags)[:, 1:]
+    by_lag = Panel(correlations.ravel(), np.full(len(panel), lags), 1)
+    partials = np.empty(correlations.shape)
+    for rows, block in map_blocks(_durbin_levinson, by_lag, [by_lag.values]):
+        partials[rows] = block[:, :lags]
+    return partials
+
+
+@jax.jit
+@jax.vmap
+def _durbin_levinson(columns: jax.Array) -> jax.Array:
+    r = columns[0]
+    known = jnp.nan_to_num(r)  # later lags meet only zero coefficients
+
+    def raise_order(state: tuple[jax.Array, ...], order: jax.Array) -> tuple[tuple, jax.Array]:
+        forward, backward, variance = state  # the coefficients so far, and the same reversed
+        partial = (r[order] - backward @ known) / variance
+        forward, backward = forward - partial * backward, backward - partial * forward
+        forward, backward = forward.at[order].set(partial), jnp.roll(backward, 1).at[0].set(partial)
+        return (forward, backward, variance * (1 - partial**2)), partial
+
+    start = jnp.zeros_like(r), jnp.zeros_like(r), jnp.ones(())
+    return jax.lax.scan(raise_order, start, jnp.arange(len(r)))[1]
 
 
 def ljung_box(

@@ -1,6 +1,5 @@
 """Weighted moving averages of every series."""
 
-from functools import partial
 from numbers import Integral
 
 import jax
@@ -37,13 +36,8 @@ def moving_average(panel: Panel, weights: np.ndarray, lead: int = 0) -> np.ndarr
     NaN where the window holds a gap or runs past an end of the series.
     """
 
-    def average(block: np.ndarray) -> jax.Array | np.ndarray:
-        length = block.shape[-1]
-        if len(weights) > length:
-            return np.full_like(block[:, 0], np.nan)
-        # Weights padded to the length let every window share one compiled program.
-        padded = np.pad(weights, (0, length - len(weights)))
-        return _filter_block(block[:, 0], padded, len(weights), lead)
+    def average(block: np.ndarray) -> jax.Array:
+        return _filter_block(block[:, 0], pad_weights(weights, block.shape[-1]), len(weights), lead)
 
     averages = np.empty_like(panel.values)
     for rows, block in map_blocks(average, panel, [panel.values]):
@@ -51,9 +45,15 @@ def moving_average(panel: Panel, weights: np.ndarray, lead: int = 0) -> np.ndarr
     return averages
 
 
-@jax.jit
-@partial(jax.vmap, in_axes=(0, None, None, None))
-def _filter_block(y: jax.Array, weights: jax.Array, k: int, lead: int) -> jax.Array:
+def pad_weights(weights: np.ndarray, length: int) -> np.ndarray:
+    """Weights as long as the series, so that every window shares one compiled program."""
+    padded = np.zeros(length)
+    padded[: len(weights)] = weights[:length]
+    return padded
+
+
+def window_sums(y: jax.Array, weights: jax.Array, k: int, lead: int) -> jax.Array:
+    """`moving_average` of one series, with the first `k` of the padded weights."""
     length = len(y)
     padded = jnp.pad(y, length, constant_values=jnp.nan)
 
@@ -61,4 +61,8 @@ def _filter_block(y: jax.Array, weights: jax.Array, k: int, lead: int) -> jax.Ar
         start = length + lead - (k - 1) + j
         return total + weights[j] * jax.lax.dynamic_slice_in_dim(padded, start, length)
 
-    return jax.lax.fori_loop(0, k, add, jnp.zeros_like(y))
+    fits = k <= length
+    return jax.lax.fori_loop(0, k * fits, add, jnp.full_like(y, jnp.where(fits, 0.0, jnp.nan)))
+
+
+_filter_block = jax.jit(jax.vmap(window_sums, in_axes=(0, None, None, None)))

@@ -10,6 +10,7 @@ import numpy as np
 from etsjax._panel import Panel
 
 _BLOCK_POINTS = 1 << 15  # small enough to stay in cache, and to waste little on a lone series
+_MAX_SEASONS = 50_000_000  # seasonal estimates in a panel that has fewer points than that
 
 
 def map_blocks(
@@ -38,6 +39,15 @@ def map_blocks(
 
 def _first_rows(results: Any, count: int) -> Any:
     return jax.tree.map(lambda result: np.asarray(result)[:count], results)
+
+
+def check_seasons(panel: Panel, period: int) -> None:
+    """Refuse, before allocating, a period whose estimates would far outnumber the data."""
+    if len(panel) * period > max(_MAX_SEASONS, len(panel.values)):
+        raise ValueError(
+            f"a period of {period:,} for {len(panel):,} series is past the limit of "
+            f"{_MAX_SEASONS:,} seasonal estimates, and longer than the average series"
+        )
 
 
 def by_cycle(points: jax.Array, period: int, fill: float) -> jax.Array:

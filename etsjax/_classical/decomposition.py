@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from etsjax._classical.averages import centred, moving_average
-from etsjax._classical.blocks import by_cycle, map_blocks
+from etsjax._classical.blocks import by_cycle, check_seasons, map_blocks
 from etsjax._panel import Panel
 
 
@@ -27,6 +27,7 @@ def decompose(panel: Panel, multiplicative: bool) -> tuple[np.ndarray, np.ndarra
     period = panel.period
     if period < 2:
         raise ValueError("a seasonal decomposition needs a period of 2 or more; pass period=")
+    check_seasons(panel, period)
     smallest = panel.reduce(np.fmin, panel.values, np.nan)
     short, not_positive = panel.lengths < 2 * period, multiplicative & (smallest <= 0)
     values = np.where((short | not_positive)[panel.rows], np.nan, panel.values)

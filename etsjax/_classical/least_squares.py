@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from etsjax._classical.blocks import by_cycle, magnitudes, map_blocks
+from etsjax._classical.blocks import by_cycle, check_seasons, magnitudes, map_blocks
 from etsjax._panel import Panel
 
 _COLLINEAR = 1e-7  # a column with less than this share of its variation left depends on others
@@ -143,6 +143,7 @@ class LeastSquares:
 
 def least_squares(panel: Panel, columns: Sequence[np.ndarray], period: int) -> LeastSquares:
     """Regress `panel.values` on `columns`, leaving out rows where any of them is missing."""
+    check_seasons(panel, period)
     data, width, series = [*columns, panel.values], len(columns), len(panel)
     units = np.stack([magnitudes(panel, column) for column in data], axis=1)
     scaled = [column / np.repeat(units[:, j], panel.lengths) for j, column in enumerate(data)]

@@ -52,7 +52,7 @@ class SingleModel(ABC):
     def candidates(self) -> Columns:
         summary, rows = self.summary(), np.flatnonzero(self.ok)
         shown = [name for name in ("model", "loglik", "aic", "aicc", "bic") if name in summary]
-        columns = {name: summary[name][rows] for name in shown}
+        columns: Columns = {name: summary[name][rows] for name in shown}
         return {"row": rows, **columns, "weight": np.ones(len(rows))}
 
     def best(self) -> Self:

@@ -8,20 +8,25 @@ error at step h is taken to be that of a noisy random walk with a drift,
 where `age` is the mean age of the window's values, and the rest is measured on past errors.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import ClassVar, Self
+from functools import partial
+from typing import ClassVar, Self, TypeVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from etsjax._classical.averages import moving_average, window_weights
-from etsjax._classical.blocks import magnitudes
+from etsjax._classical.averages import moving_average, pad_weights, window_sums, window_weights
+from etsjax._classical.blocks import map_blocks
 from etsjax._methods.base import Details, SingleModel, scale_draws, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.stored import stored
 from etsjax._panel import Panel, join, ranges
 from etsjax._runtime import Runtime
+
+Steps = TypeVar("Steps", np.ndarray, jax.Array)
 
 _FAR_STEPS = (2, 5, 11)  # past errors this far ahead measure `walk`; primes miss most seasons
 
@@ -68,6 +73,8 @@ class MovingAverage:
 
 
 def _observed(panel: Panel) -> Panel:
+    if (panel.counts == panel.lengths).all():
+        return panel
     return Panel(panel.values[~np.isnan(panel.values)], panel.counts, 1)
 
 
@@ -77,49 +84,69 @@ def _last(observed: Panel, ok: np.ndarray, k: int) -> np.ndarray:
 
 
 def _trailing_gap(panel: Panel) -> np.ndarray:
-    reached = np.where(np.isnan(panel.values), 0, panel.positions + 1)
-    return panel.lengths - panel.reduce(np.maximum, reached, 0)
+    gap, rows = np.zeros_like(panel.lengths), np.flatnonzero(panel.counts < panel.lengths)
+    gappy = panel.take(rows)
+    reached = np.where(np.isnan(gappy.values), 0, gappy.positions + 1)
+    gap[rows] = gappy.lengths - gappy.reduce(np.maximum, reached, 0)
+    return gap
 
 
 def _age(weights: np.ndarray) -> float:
     return float(weights[::-1] @ np.arange(len(weights)))
 
 
-def _drift_growth(steps: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return (steps - 1) * (steps + 1 + 2 * _age(weights))
+def _drift_growth(steps: Steps, age: float) -> Steps:
+    return (steps - 1) * (steps + 1 + 2 * age)
 
 
 def _error_sizes(panel: Panel, observed: Panel, weights: np.ndarray) -> np.ndarray:
     """`(3, series)`: sigma, walk and drift."""
-    k, unit = len(weights), magnitudes(observed, observed.values)
-    y = observed.values / unit[observed.rows]
-    averages = moving_average(observed.with_values(y), weights)
-    times = panel.positions[~np.isnan(panel.values)]
+    columns, age = [observed.values], _age(weights)
+    if observed is not panel:
+        columns.append(panel.positions[~np.isnan(panel.values)])
 
-    def record(ahead: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Errors, the steps that they span and which points have one, with 0 and 1 for none."""
-        made = observed.positions >= k - 1 + ahead
-        errors = np.where(made, y - np.roll(averages, ahead), 0.0)
-        return errors, np.where(made, times - np.roll(times, ahead), 1.0), made
+    def measure(block: np.ndarray) -> jax.Array:
+        return _measure_errors(block, pad_weights(weights, block.shape[-1]), len(weights), age)
 
-    def total(points: np.ndarray) -> np.ndarray:
-        return observed.reduce(np.add, points, 0.0)
+    sizes = np.empty((len(panel), 3))
+    for rows, found in map_blocks(measure, observed, columns):
+        sizes[rows] = found
+    return sizes.T
 
-    errors, steps, made = record(1)
-    variance = total(errors**2) / np.maximum(observed.lengths - k, 1)
-    drift = total(errors) / np.maximum(total(steps * made), 1) / (1 + _age(weights))
-    excess, distance = np.zeros(len(panel)), np.zeros(len(panel))
+
+@jax.jit
+@partial(jax.vmap, in_axes=(0, None, None, None))
+def _measure_errors(columns: jax.Array, weights: jax.Array, k: int, age: float) -> jax.Array:
+    """`columns` holds a series' observations and, if there are gaps, their times."""
+    unit = jnp.maximum(jnp.nanmax(jnp.abs(columns[0])), jnp.finfo(columns.dtype).tiny)
+    y, n = columns[0] / unit, jnp.sum(~jnp.isnan(columns[0]))
+    averages = window_sums(y, weights, k, 0)
+
+    def record(ahead: int) -> tuple[jax.Array, Callable[[Callable], jax.Array]]:
+        """Past errors (0 where there is none), and a way to sum over the steps that they span."""
+        errors, count = y[ahead:] - averages[:-ahead], jnp.maximum(n - (k - 1 + ahead), 0)
+        made = ~jnp.isnan(errors)
+
+        def total(function: Callable) -> jax.Array:
+            if len(columns) == 1:
+                return count * function(ahead)
+            return jnp.sum(function(columns[1, ahead:] - columns[1, :-ahead]), where=made)
+
+        return jnp.where(made, errors, 0.0), total
+
+    errors, total = record(1)
+    variance = errors @ errors / (n - k)
+    drift = errors.sum() / jnp.maximum(total(lambda steps: steps), 1) / (1 + age)
+    excess = distance = jnp.zeros(())
     for ahead in _FAR_STEPS:
-        errors, steps, _ = record(ahead)
-        excess += total(errors**2) - variance * np.maximum(observed.lengths - (k - 1 + ahead), 0)
-        excess -= drift**2 * total(_drift_growth(steps, weights))
-        distance += total(steps - 1)
-    walk = np.sqrt(np.maximum(excess, 0) / np.maximum(distance, 1))
+        errors, total = record(ahead)
+        excess += errors @ errors - total(lambda h: variance + drift**2 * _drift_growth(h, age))
+        distance += total(lambda steps: steps - 1)
+    walk = jnp.sqrt(jnp.fmax(excess / distance, 0))
 
-    if (observed.lengths == k).any():  # no record yet: take the window for a random sample
-        spread = total((y - observed.mean(y)[observed.rows]) ** 2) / (k - 1 or np.nan)
-        variance = np.where(observed.lengths == k, spread * (1 + weights @ weights), variance)
-    return np.array([np.sqrt(variance), walk, drift]) * unit
+    # With no record yet, take the window for a random sample.
+    variance = jnp.where(n > k, variance, jnp.nanvar(y, ddof=1) * (1 + weights @ weights))
+    return jnp.array([jnp.sqrt(variance), walk, drift]) * unit
 
 
 @stored("MovingAverageFit")
@@ -179,7 +206,7 @@ class MovingAverageFit(SingleModel):
         steps = self.gap[:, None] + np.arange(1.0, horizon.steps + 1)
         growth = np.hypot(
             self.walk[:, None] * np.sqrt(steps - 1),
-            self.drift[:, None] * np.sqrt(_drift_growth(steps, self.weights)),
+            self.drift[:, None] * np.sqrt(_drift_growth(steps, _age(self.weights))),
         )
         return Student(self._mean(horizon.steps), np.hypot(self.sigma[:, None], growth), self.dof)
 

@@ -63,14 +63,14 @@ class Regression:
                 ),
             ),
             (
-                (counts == 0).any(axis=1),
+                counts.min(axis=1) == 0,
                 lambda row: (
                     f"has no observation in season {counts[row].argmin() + 1} of {period}, counted "
                     "from its first row; use Regression(season=False)"
                 ),
             ),
             (
-                estimates.collinear.any(axis=1),
+                estimates.collinear.sum(axis=1) > 0,
                 lambda row: f"has {collinearity(names, estimates.collinear[row], period)}",
             ),
         )

@@ -38,6 +38,12 @@ def test_series_without_a_seasonal_figure_say_why():
     assert status[3] == "ok"
 
 
+@pytest.mark.parametrize("method", [Deseasonalised(Mean()), Regression()])
+def test_a_period_far_beyond_the_data_is_refused_before_allocating(method):
+    with pytest.raises(ValueError, match="past the limit"):
+        fit(method, *[[1, 2]] * 10_000, period=100_000)
+
+
 def test_arguments_are_checked():
     with pytest.raises(ValueError, match="period of 2 or more"):
         fit(Deseasonalised(Mean()), [1, 2, 3])

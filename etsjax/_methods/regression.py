@@ -133,9 +133,12 @@ class RegressionFit(SingleModel):
         seasons = [f"season{season}" for season in range(2, self._period + 1)]
         # Apart, so that a user's column called "trend" hides nothing.
         groups = {"Coefficients": first, "Regressors": self.regressors, "Seasons": seasons}
-        return {
+        details: Details = {
             title: {name: next(pairs) for name in names} for title, names in groups.items() if names
         }
+        summary = self.summary()
+        shown = [name for name in summary if name not in ("model", "mean")]
+        return details | {"Fit": {name: float(summary[name][row]) for name in shown}}
 
     def trace(self, history: Panel) -> Trace:
         seasons, x = self._design(history.positions, history.regressors)

@@ -65,7 +65,9 @@ def test_regressors_with_gaps_agree_with_dense_least_squares(shop):
     estimate, (sse,), *_ = np.linalg.lstsq(x, y[complete])
     covariance = np.linalg.inv(x.T @ x) * sse / (27 - 7)
     fitted = fit(Regression(), y, period=4, **past)
-    pairs = [pair for group in fitted.details(0).values() for pair in group.values()]
+    details = fitted.details(0)
+    assert details.pop("Fit")["sigma2"] == pytest.approx(sse / 20)
+    pairs = [pair for group in details.values() for pair in group.values()]
     assert_allclose(np.transpose(pairs), [estimate, np.diag(covariance) ** 0.5])
 
     joint = design[30:] @ covariance @ design[30:].T + np.eye(5) * sse / 20

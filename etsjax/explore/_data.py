@@ -57,7 +57,7 @@ def one_series(dataset: Dataset, series: object) -> int:
         return 0
     if series is None or not np.isscalar(series):
         raise ValueError(f"name one of the {len(dataset)} series to plot, with series=")
-    return int(dataset.find(series)[0])
+    return int(dataset.find(series, default=1)[0])
 
 
 def describe(dataset: Dataset) -> str:

@@ -49,8 +49,8 @@ def decomposition_figure(
 ) -> Figure:
     figure, axes = plt.subplots(4, sharex=True, figsize=(8, 7), layout="constrained")
     if isinstance(times.dtype, pd.PeriodDtype):
-        times = times.dt.to_timestamp()
-    times = times.to_numpy()
+        times = pd.PeriodIndex(times).to_timestamp()
+    times = np.asarray(times)
     axes[0].plot(times, y, color="0.2", linewidth=1, label="observed")
     axes[0].plot(times, parts["adjusted"], color="C1", linewidth=1.2, label="seasonally adjusted")
     axes[0].legend(frameon=False, ncols=2)

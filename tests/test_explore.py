@@ -155,3 +155,19 @@ def test_plots_show_the_series_asked_for_with_its_name_as_text():
     assert_allclose(heights, explore.pacf(Y).values)
     assert_allclose(figure.axes[0].lines[0].get_ydata(), Y)
     plt.close("all")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        Y,
+        pd.Series(Y, pd.date_range("2024-03-30", periods=24, freq="h", tz="Europe/Paris")),
+        pl.DataFrame({"ds": np.arange(24).astype("M8[D]"), "y": Y}),
+    ],
+    ids=["positions", "zoned", "polars"],
+)
+def test_a_decomposition_plots_on_any_time_axis(data):
+    figure = explore.decompose(data, period=4).plot()
+    figure.canvas.draw()
+    assert (np.diff(figure.axes[0].lines[0].get_xydata()[:, 0]) > 0).all()
+    plt.close("all")

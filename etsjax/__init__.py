@@ -1,0 +1,22 @@
+"""Exponential smoothing (ETS) in JAX: fast, batched and differentiable."""
+
+from etsjax._api import fit, forecast
+from etsjax._backtest import backtest
+from etsjax._methods import Deseasonalised, Mean, MovingAverage, Regression
+from etsjax._results.fit import Fit, load
+from etsjax._results.forecast import Forecast
+from etsjax._results.models import FitWarning
+
+__all__ = [
+    "Deseasonalised",
+    "Fit",
+    "FitWarning",
+    "Forecast",
+    "Mean",
+    "MovingAverage",
+    "Regression",
+    "backtest",
+    "fit",
+    "forecast",
+    "load",
+]

@@ -1,0 +1,1 @@
+"""What users get back: fits and forecasts, with every verb written once for all methods."""

@@ -1,0 +1,149 @@
+"""`fit` and `forecast`: the wiring from tables to methods to results."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from etsjax._methods.protocol import Columns, Method
+from etsjax._options import Models, Options
+from etsjax._results.fit import Fit
+from etsjax._results.forecast import forecast_columns
+from etsjax._results.models import Model, report_failures
+from etsjax._runtime import Runtime
+from etsjax._tables import limits, matching
+from etsjax._tables.dataset import Dataset
+from etsjax._tables.frames import Frame
+from etsjax._tables.limits import Levels
+
+CHUNK_SERIES = 50_000
+
+
+def fit(
+    data: Any,
+    model: Models = "combined",
+    period: int | None = None,
+    *,
+    freq: str | int | None = None,
+    id_col: str = "unique_id",
+    time_col: str = "ds",
+    target_col: str = "y",
+    regressors: str | Sequence[str] | None = None,
+    transform: str | float | None = None,
+    nonnegative: bool = False,
+    loss: Any = None,
+    optimizer: Any = None,
+    workers: int | None = None,
+    dtype: Any = None,
+    progress: bool = True,
+) -> Fit:
+    """Fit a model to one series, or to every series of a panel.
+
+    Args:
+        data: A long or wide pandas or Polars frame, a Series, an array, or a list of arrays.
+        model: "combined", "auto", a code such as "MAdM", a method such as `Naive()`, or a dict
+            of these to fit side by side.
+        period: The steps in a season. By default it follows from the dates, and is 1 without.
+        freq: The step between rows, such as "month" or "15min", where the dates do not tell it.
+        id_col, time_col, target_col: The columns of a long frame.
+        regressors: Further columns that explain the series.
+        transform: "log", "boxcox", or a Box-Cox lambda.
+        nonnegative: Keep forecasts, intervals and paths at or above zero.
+        loss, optimizer: Passed to `ETS`, for a model named by text.
+        workers: The most CPU threads to use; by default one for each core.
+        dtype: "float32" or "float64".
+        progress: Show a bar on long work, in a terminal or notebook.
+
+    Raises:
+        ValueError: For a malformed table or argument, or a lone series that cannot be fitted.
+            In a panel such a series gets NaN, its cause in `summary()`, and a `FitWarning`.
+    """
+    options = Options(
+        period=period,
+        freq=freq,
+        id_col=id_col,
+        time_col=time_col,
+        target_col=target_col,
+        regressors=regressors,
+        transform=transform,
+        nonnegative=nonnegative,
+        loss=loss,
+        optimizer=optimizer,
+        workers=workers,
+        dtype=dtype,
+        progress=progress,
+    )
+    methods, runtime = options.methods(model), options.runtime()
+    dataset = options.read(data).detached()
+    models = {name: Model.fit(method, dataset.history, runtime) for name, method in methods.items()}
+    report_failures(dataset, {name: each.fitted.status for name, each in models.items()})
+    return Fit(dataset, models, isinstance(model, Mapping))
+
+
+def forecast(
+    data: Any,
+    h: int | str,
+    model: Models = "combined",
+    *,
+    level: Levels = None,
+    future: Any = None,
+    **options: Any,
+) -> Frame:
+    """Fit and forecast in one call, with a row for each series and future step.
+
+    Args:
+        data, model, options: As in `fit`.
+        h: The horizon, in steps or as a span such as "3 years".
+        level: The intervals to add, in percent, such as [80, 95].
+        future: The regressors' values over the horizon, matched by id and date.
+    """
+    settings, levels = Options(**options), limits.percentages(level)
+    methods, runtime = settings.methods(model), settings.runtime()
+    dataset = settings.read(data)
+    steps = dataset.horizon(h)
+    regressors = matching.future_regressors(dataset, future, steps)
+    table, statuses = forecast_table(dataset, methods, runtime, steps, levels, regressors)
+    report_failures(dataset, statuses)
+    return table
+
+
+def forecast_table(
+    dataset: Dataset,
+    methods: Mapping[str, Method],
+    runtime: Runtime,
+    steps: int,
+    levels: list[float],
+    regressors: Columns,
+) -> tuple[Frame, dict[str, np.ndarray]]:
+    """The forecasts and each model's statuses, holding only one chunk's fits at a time."""
+    columns: dict[str, Columns] = {name: {} for name in methods}
+    statuses = {name: np.empty(len(dataset), dtype=object) for name in methods}
+    for chunk, chunk_runtime in _chunks(len(dataset), runtime):
+        panel = dataset.history.take(np.arange(chunk.start, chunk.stop))
+        future = {name: column[chunk] for name, column in regressors.items()}
+        for name, method in methods.items():
+            model = Model.fit(method, panel, chunk_runtime)
+            statuses[name][chunk] = model.fitted.status
+            distribution = model.fitted.forecast(model.horizon(steps, future))
+            for header, values in forecast_columns(name, distribution, levels).items():
+                if header not in columns[name]:
+                    columns[name][header] = np.empty(len(dataset) * steps)
+                columns[name][header][chunk.start * steps : chunk.stop * steps] = values
+    return dataset.table(*dataset.future(steps), *columns.values()), statuses
+
+
+def _chunks(series: int, runtime: Runtime) -> Iterator[tuple[slice, Runtime]]:
+    """Even chunks. Over several, one bar here stands in for a bar from each fit."""
+    if series <= CHUNK_SERIES:
+        yield slice(0, series), runtime
+        return
+    from tqdm.auto import tqdm
+
+    edges = np.linspace(0, series, -(-series // CHUNK_SERIES) + 1).astype(int).tolist()
+    hidden = None if runtime.progress else True  # None hides it unless there is a terminal
+    with tqdm(total=series, unit="series", disable=hidden, leave=False) as bar:
+        for first, stop in pairwise(edges):
+            yield slice(first, stop), replace(runtime, progress=False)
+            bar.update(stop - first)

@@ -1,0 +1,171 @@
+"""Rolling-origin evaluation: forecast the past from earlier cutoffs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from etsjax._methods.protocol import OK, Columns, Method
+from etsjax._options import Models, Options
+from etsjax._panel import Panel, SeriesError
+from etsjax._results.fit import regressors_over
+from etsjax._results.forecast import forecast_columns
+from etsjax._results.models import NAMED_IN_WARNING, Model, report_failures
+from etsjax._runtime import Runtime
+from etsjax._tables import frames, limits
+from etsjax._tables.dataset import Dataset
+from etsjax._tables.frames import Frame
+from etsjax._tables.limits import Levels
+
+
+@dataclass(frozen=True)
+class _Windows:
+    """Window `w` of series `s` trains on steps `starts[s, w]:stops[s, w]`, which may be none."""
+
+    history: Panel
+    starts: np.ndarray  # (series, windows)
+    stops: np.ndarray  # (series, windows)
+    steps: int
+
+    def cut(self, starts: np.ndarray, stops: np.ndarray) -> Panel:
+        """A panel with a row for each series and each column of the arguments."""
+        rows = np.repeat(np.arange(len(self.history)), starts.size // len(self.history))
+        return self.history.windows(rows, starts.ravel(), stops.ravel())
+
+    def tests(self, stops: np.ndarray) -> Panel:
+        return self.cut(stops, np.where(stops > 0, stops + self.steps, 0))
+
+    def forecast(self, name: str, model: Model, stops: np.ndarray, levels: list[float]) -> Columns:
+        """Columns of shape `(*stops.shape, steps)`."""
+        tests = model.view(self.tests(stops))
+        horizon = model.horizon(self.steps, regressors_over(tests, self.steps))
+        columns = forecast_columns(name, model.fitted.forecast(horizon), levels)
+        for regressor in tests.regressors.values():  # a step that lacks one has no forecast
+            lacking = np.isnan(tests.padded(np.arange(len(tests)), self.steps, regressor)).ravel()
+            for column in columns.values():
+                column[lacking] = np.nan
+        return {header: column.reshape(*stops.shape, -1) for header, column in columns.items()}
+
+
+def backtest(
+    data: Any,
+    h: int | str,
+    model: Models = "combined",
+    *,
+    windows: int = 3,
+    step: int | str | None = None,
+    train_size: int | str | None = None,
+    refit: bool = True,
+    level: Levels = None,
+    **options: Any,
+) -> Frame:
+    """Forecast the end of each series from earlier cutoffs, beside what happened.
+
+    The table has the id, the time, `cutoff` (the last row that the forecast saw), the observed
+    value, and the columns of `forecast`. The last window ends at each series' own last row.
+
+    Args:
+        data, model, options: As in `fit`. Regressors take their future values from `data`.
+        h: The horizon, in steps or as a span such as "3 years".
+        windows: The number of cutoffs.
+        step: The distance between cutoffs; `h` by default.
+        train_size: Fit to only this much data before a cutoff; by default to all of it.
+        refit: If False, estimate at the first cutoff alone and then move the states on.
+        level: The intervals to add, in percent, such as [80, 95].
+    """
+    settings, levels = Options(**options), limits.percentages(level)
+    methods, runtime = settings.methods(model), settings.runtime()
+    run = _refitting if limits.flag(refit, "refit") else _advancing
+    dataset = settings.read(data)
+    plan = _plan(dataset, h, windows, step, train_size, refit)
+    columns, statuses = [], {}
+    for name, method in methods.items():
+        forecasts, status = run(plan, name, method, runtime, levels)
+        columns.append(forecasts)
+        statuses[name] = _first_failures(dataset, plan, status)
+    report_failures(dataset, statuses)
+    return _table(dataset, plan, columns)
+
+
+def _plan(
+    dataset: Dataset, h: object, windows: object, step: object, train_size: object, refit: bool
+) -> _Windows:
+    steps = dataset.steps(h, "the horizon h", limits.MAX_HORIZON)
+    count = limits.whole_number(windows, "windows")
+    stride = steps if step is None else dataset.steps(step, "step")
+    held_out = steps + (count - 1) * stride
+    if dataset.lengths.max() <= held_out:
+        row = int(dataset.lengths.argmax())
+        raise ValueError(
+            f"{dataset.ids.label(row)}{'' if dataset.single else ', the longest,'} is too short: "
+            f"it has {dataset.lengths[row]:,} steps and the windows hold out {held_out:,}. "
+            "Lower windows, step or h"
+        )
+    limits.check_cells(len(dataset) * count * steps, "the backtest")
+    stops = np.maximum(dataset.lengths[:, None] - held_out + stride * np.arange(count), 0)
+    starts = np.zeros_like(stops)
+    if train_size is not None:
+        starts = np.maximum(stops - dataset.steps(train_size, "train_size"), 0)
+    if refit:
+        limits.check_cells(int((stops - starts).sum()), "the training windows")
+    return _Windows(dataset.history, starts, stops, steps)
+
+
+def _refitting(
+    plan: _Windows, name: str, method: Method, runtime: Runtime, levels: list[float]
+) -> tuple[Columns, np.ndarray]:
+    model = Model.fit(method, plan.cut(plan.starts, plan.stops), runtime)
+    status = model.fitted.status.reshape(plan.stops.shape)
+    return plan.forecast(name, model, plan.stops, levels), status
+
+
+def _advancing(
+    plan: _Windows, name: str, method: Method, runtime: Runtime, levels: list[float]
+) -> tuple[Columns, np.ndarray]:
+    model = Model.fit(method, plan.cut(plan.starts[:, 0], plan.stops[:, 0]), runtime)
+    status = np.repeat(model.fitted.status[:, None], plan.stops.shape[1], axis=1)
+    parts = []
+    for window, stops in enumerate(plan.stops.T):
+        if window > 0:
+            new = plan.cut(plan.stops[:, window - 1], stops)
+            model = _advance(model, new, status[:, window:])
+        parts.append(plan.forecast(name, model, stops, levels))
+    failed = (status != OK)[..., None]
+    stacked = {header: np.stack([part[header] for part in parts], axis=1) for header in parts[0]}
+    return {header: np.where(failed, np.nan, column) for header, column in stacked.items()}, status
+
+
+def _advance(model: Model, new: Panel, status: np.ndarray) -> Model:
+    """A series with a value that its model cannot take fails from here on, and the rest go on."""
+    while True:
+        failed = status[:, 0] != OK
+        try:
+            return model.advance(new.with_values(np.where(failed[new.rows], np.nan, new.values)))
+        except SeriesError as error:
+            if failed[error.row]:
+                raise
+            status[error.row] = error.cause
+
+
+def _first_failures(dataset: Dataset, plan: _Windows, status: np.ndarray) -> np.ndarray:
+    """Each series' status in the first window that failed."""
+    rows, first = np.arange(len(status)), (status != OK).argmax(axis=1)
+    causes, stops = status[rows, first], plan.stops[rows, first]
+    causes[plan.stops[:, 0] == 0] = "is too short for the earliest window, which is left out"
+    failed = np.flatnonzero((causes != OK) & (stops > 0))
+    for row in failed[:NAMED_IN_WARNING]:  # the rest are only counted
+        causes[row] += f" (at the cutoff {dataset.calendar.text(row, stops[row] - 1)})"
+    return causes
+
+
+def _table(dataset: Dataset, plan: _Windows, forecasts: list[Columns]) -> Frame:
+    kept = plan.stops > 0
+    rows = np.repeat(np.nonzero(kept)[0], plan.steps)
+    stops = plan.stops[kept]
+    cutoffs = {"cutoff": dataset.times(rows, np.repeat(stops - 1, plan.steps))}
+    actual = {
+        dataset.names.target: frames.observed(dataset.ids.library, plan.tests(plan.stops).values)
+    }
+    columns = [{header: c[kept].ravel() for header, c in part.items()} for part in forecasts]
+    steps = (stops[:, None] + np.arange(plan.steps)).ravel()
+    return dataset.table(rows, steps, cutoffs, actual, *columns)

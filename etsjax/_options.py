@@ -1,0 +1,96 @@
+"""The keywords that `fit`, `forecast` and `backtest` share, checked before any data is read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from etsjax._methods.protocol import Method
+from etsjax._methods.transformed import Transformed
+from etsjax._results.models import takes_regressors
+from etsjax._runtime import Runtime
+from etsjax._tables import limits
+from etsjax._tables.dataset import Dataset, read
+from etsjax._tables.frequency import Frequency
+from etsjax._tables.rows import Names
+
+Models = str | Method | Mapping[str, str | Method]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """See `etsjax.fit` for the meaning of each."""
+
+    period: int | None = None
+    freq: str | int | Frequency | None = None
+    id_col: str = "unique_id"
+    time_col: str = "ds"
+    target_col: str = "y"
+    regressors: str | Sequence[str] | None = None
+    transform: str | float | None = None
+    nonnegative: bool = False
+    loss: Any = None
+    optimizer: Any = None
+    workers: int | None = None
+    dtype: Any = None
+    progress: bool = True
+
+    def names(self) -> Names:
+        given: Any = () if self.regressors is None else self.regressors
+        regressors = tuple(given) if np.iterable(given) and not isinstance(given, str) else (given,)
+        columns = [self.id_col, self.time_col, self.target_col, *regressors]
+        for column in columns:
+            if not isinstance(column, str):
+                raise ValueError(f"columns and regressors are named by text, not {column!r}")
+            if columns.count(column) > 1:
+                raise ValueError(f"the column {column!r} is named twice")
+        return Names(self.id_col, self.time_col, self.target_col, regressors)
+
+    def read(self, data: Any) -> Dataset:
+        return read(data, self.names(), period=self.period, freq=self.freq)
+
+    def runtime(self) -> Runtime:
+        workers = None if self.workers is None else limits.whole_number(self.workers, "workers")
+        dtype = self.dtype
+        if dtype is not None:
+            dtype = getattr(dtype, "__name__", str(dtype))  # np.float32 as well as its name
+            if dtype not in ("float32", "float64"):
+                raise ValueError(f"dtype must be 'float32' or 'float64', not {self.dtype!r}")
+        return Runtime(workers, dtype, limits.flag(self.progress, "progress"))
+
+    def methods(self, model: Models) -> dict[str, Method]:
+        """Each method under the name of its output column."""
+        if isinstance(model, Mapping):
+            if not model or not all(isinstance(name, str) and name for name in model):
+                raise ValueError("a dict of models needs at least one, each named by text")
+            methods = {name: self._method(each) for name, each in model.items()}
+        else:
+            method = self._method(model)
+            methods = {method.name: method}
+        names = self.names()
+        if taken := methods.keys() & {names.id, names.time}:
+            raise ValueError(f"a model cannot have the name of the column {taken.pop()!r}")
+        if names.regressors and not any(map(takes_regressors, methods.values())):
+            raise ValueError(f"regressors were named, but none of {list(methods)} can use them")
+        return methods
+
+    def _method(self, model: object) -> Method:
+        tuning = {"loss": self.loss, "optimizer": self.optimizer}
+        tuning = {name: value for name, value in tuning.items() if value is not None}
+        if isinstance(model, str):
+            from etsjax._methods.ets import ETS
+
+            model = ETS(model, **tuning)
+        elif isinstance(model, type) or not isinstance(model, Method):
+            raise ValueError(
+                f"unknown model {model!r}: pass a name such as 'auto' or 'AAN', a method such as "
+                "Naive(), or a dict of them"
+            )
+        elif tuning:
+            name = next(iter(tuning))
+            raise ValueError(f"{name}= goes with a model named by text; else use ETS({name}=...)")
+        nonnegative = limits.flag(self.nonnegative, "nonnegative")
+        if self.transform is None and not nonnegative:
+            return model
+        return Transformed(model, transform=self.transform, nonnegative=nonnegative)

@@ -1,0 +1,277 @@
+"""A fit, and the verbs that every method answers."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from etsjax._methods.protocol import OK, Columns
+from etsjax._methods.stored import stored
+from etsjax._panel import Panel
+from etsjax._results import metrics, storage, text
+from etsjax._results.forecast import Forecast
+from etsjax._results.models import Model, only, pick
+from etsjax._tables import frames, limits, matching
+from etsjax._tables.dataset import Dataset, naming
+from etsjax._tables.frames import Frame
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PREVIEW_COLUMNS = ("model", "alpha", "beta", "gamma", "phi", "sigma2", "aicc")
+
+
+@stored("Fit")
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Models fitted to one series or a panel. `etsjax.fit` and `etsjax.load` make one.
+
+    Tables come back in the library that the data came in. Of several models side by side,
+    `fit["name"]` picks one, and tables have a `name` column.
+    """
+
+    _dataset: Dataset
+    _models: dict[str, Model]
+    _side_by_side: bool
+
+    def __getitem__(self, name: str) -> "Fit":
+        return Fit(self._dataset, pick(self._models, name), False)
+
+    def forecast(self, h: int | str, *, future: Any = None) -> Forecast:
+        """Forecast `h` steps, or a span such as "3 years", from each series' last row.
+
+        `future` is a table of the regressors' values over those steps, matched by id and date.
+        """
+        steps = self._dataset.horizon(h)
+        regressors = {}
+        if future is not None or self._uses_regressors:
+            regressors = matching.future_regressors(self._dataset, future, steps)
+        distributions = {
+            name: model.fitted.forecast(model.horizon(steps, regressors))
+            for name, model in self._models.items()
+        }
+        return Forecast(self._dataset, self._models, distributions, steps, regressors)
+
+    def summary(self) -> Frame:
+        """A row for each series and model: its status, parameters and criteria."""
+
+        def columns(model: Model) -> Columns:
+            summary = model.fitted.summary()
+            return {"model": summary["model"], "status": model.fitted.status, **summary}
+
+        return self._by_series(columns)
+
+    def candidates(self) -> Frame:
+        """A row for every model tried on each series, with its criteria and weight."""
+        tables = []
+        for name, model in self._models.items():
+            columns = dict(model.fitted.candidates())
+            tables.append(self._table(name, columns.pop("row"), None, columns))
+        return frames.stack(tables)
+
+    def best(self) -> "Fit":
+        """Each series' candidate of highest weight alone, without refitting."""
+        models = {name: replace(m, fitted=m.fitted.best()) for name, m in self._models.items()}
+        return replace(self, _models=models)
+
+    def report(self, series: Any = None) -> str:
+        """Parameters, initial states, variance and criteria as text.
+
+        `series` is an id or a list of ids, by default the first ten.
+        """
+        rows = self._dataset.find(series, default=10)
+        summaries = {name: model.fitted.summary() for name, model in self._models.items()}
+        parts = [
+            text.series_report(
+                self._dataset, row, name if self._side_by_side else None, m.fitted, summaries[name]
+            )
+            for row in rows.tolist()
+            for name, m in self._models.items()
+        ]
+        if series is None and (rest := len(self._dataset) - len(rows)):
+            parts.append(f"And {rest:,} more series: name them with series=, or see summary().")
+        return text.Report("\n\n\n".join(parts))
+
+    def components(self) -> Frame:
+        """The parts of each series after every row, such as level, slope, season and remainder."""
+        return self._by_row(lambda model, history: model.fitted.components(history))
+
+    def fitted(self) -> Frame:
+        """One-step forecasts over the data, with their residuals and innovations."""
+
+        def columns(model: Model, history: Panel) -> Columns:
+            trace = model.fitted.trace(history)
+            errors = {"residual": history.values - trace.fitted, "innovation": trace.innovations}
+            return {"fitted": trace.fitted, **errors, **trace.extra}
+
+        return self._by_row(columns)
+
+    def accuracy(self, test: Any = None, *, level: float = 95) -> Frame:
+        """Measures of the one-step errors in the data, or of forecasts of `test`.
+
+        Test rows are matched by id and date, and those inside the fitted data are left out.
+        They add CRPS, and the coverage and MSIS of the interval at `level`.
+        """
+        level, history = limits.percentage(level), self._dataset.history
+        if test is None:
+            return self._by_series(
+                lambda model: metrics.point_accuracy(
+                    history, model.fitted.trace(model.view(history)).fitted, history
+                )
+            )
+        actual = matching.held_out(self._dataset, test)
+        steps = self._dataset.horizon(actual.lengths.max())
+        regressors = regressors_over(actual, steps)
+        return self._by_series(
+            lambda model: metrics.forecast_accuracy(
+                actual, model.fitted.forecast(model.horizon(steps, regressors)), history, level
+            )
+        )
+
+    def diagnostics(self, *, lag: int | None = None, dof: int | None = None) -> Frame:
+        """The Ljung-Box test of the innovations. A small `p_value` means a pattern is left.
+
+        `lag` is 10 or two seasons by default, and `dof` the number of smoothing parameters.
+        """
+        lag = None if lag is None else limits.whole_number(lag, "lag")
+        dof = None if dof is None else limits.whole_number(dof, "dof", least=0)
+
+        def columns(model: Model) -> Columns:
+            history = model.view(self._dataset.history)
+            lost = (
+                model.fitted.smoothing_parameters() if dof is None else np.full(len(history), dof)
+            )
+            innovations = model.fitted.trace(history).innovations
+            return metrics.residual_test(history, innovations, lag, lost.astype(np.int64))
+
+        return self._by_series(columns)
+
+    def update(self, new_data: Any) -> "Fit":
+        """A new fit with the same parameters, and the states moved over rows that follow."""
+        dataset = matching.extended(self._dataset, new_data)
+        with naming(dataset.ids):
+            models = {name: m.advance(dataset.stretches[-1]) for name, m in self._models.items()}
+        return replace(self, _dataset=dataset, _models=models)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit and its data to a file that `etsjax.load` reads."""
+        dataset = replace(self._dataset, stretches=(self._dataset.history,))
+        storage.write(replace(self, _dataset=dataset), path)
+
+    def plot_components(self, series: Any = None, *, figure: "Figure | None" = None) -> "Figure":
+        """Draw one series above its components. In a panel, `series` is its id."""
+        from etsjax._plots import components_figure
+
+        model, row, title = self._one_series(series)
+        components = model.fitted.components(model.view(self._dataset.history))
+        return components_figure(self._dataset, row, components, title, figure)
+
+    def plot_residuals(self, series: Any = None, *, figure: "Figure | None" = None) -> "Figure":
+        """Draw one series' innovations over time, their autocorrelations and their histogram."""
+        from etsjax._plots import residuals_figure
+
+        model, row, title = self._one_series(series)
+        innovations = model.fitted.trace(model.view(self._dataset.history)).innovations
+        return residuals_figure(self._dataset, row, innovations, title, figure)
+
+    def __repr__(self) -> str:
+        return self._preview().as_text()
+
+    def _repr_html_(self) -> str:
+        return self._preview().as_html()
+
+    @property
+    def _uses_regressors(self) -> bool:
+        return any(model.takes_regressors for model in self._models.values())
+
+    def _by_series(self, columns: Callable[[Model], Columns]) -> Frame:
+        rows = np.arange(len(self._dataset))
+        tables = [self._table(name, rows, None, columns(m)) for name, m in self._models.items()]
+        return frames.stack(tables)
+
+    def _by_row(self, columns: Callable[[Model, Panel], Columns]) -> Frame:
+        history, tables = self._dataset.history, []
+        parts = {name: columns(m, m.view(history)) for name, m in self._models.items()}
+        target = self._dataset.names.target
+        if any(target in part for part in parts.values()):  # such as a river's "level"
+            target = "observed"
+        for name, part in parts.items():
+            data = {target: frames.observed(self._dataset.ids.library, history.values)}
+            tables.append(self._table(name, history.rows, history.positions, part, data))
+        return frames.stack(tables)
+
+    def _table(
+        self,
+        name: str,
+        rows: np.ndarray,
+        steps: np.ndarray | None,
+        columns: Columns,
+        data: Mapping[str, frames.Column] | None = None,
+    ) -> Frame:
+        names = {"name": np.full(len(rows), name, dtype=object)} if self._side_by_side else {}
+        # Copies, so that a user who edits the table does not edit the fit.
+        owned = {header: np.array(column) for header, column in columns.items()}
+        return self._dataset.table(rows, steps, names, data or {}, owned)
+
+    def _one_series(self, series: Any) -> tuple[Model, int, str]:
+        model, rows = only(self._models), self._dataset.find(series, default=2)
+        if len(rows) > 1:
+            example = self._dataset.ids.values[:1].tolist()[0]
+            raise ValueError(f"this draws one series: name it, such as series={example!r}")
+        row = int(rows[0])
+        if (status := model.fitted.status[row]) != OK:
+            raise ValueError(f"{self._dataset.ids.label(row)}: {status}")
+        title = f"{self._dataset.ids.values[row]}: {model.fitted.summary()['model'][row]}"
+        return model, row, title
+
+    def _preview(self) -> text.Preview:
+        dataset, count = self._dataset, len(self._models)
+        shown = min(len(dataset), max(1, text.PREVIEW_ROWS // count))
+        summaries = [
+            {**m.fitted.summary(), "status": m.fitted.status} for m in self._models.values()
+        ]
+        columns: list[tuple[str, Any]] = [
+            (dataset.names.id, np.tile(dataset.ids.values[:shown], count))
+        ]
+        if self._side_by_side:
+            columns.append(("name", np.repeat(list(self._models), shown)))
+        for header in (*_PREVIEW_COLUMNS, "status"):
+            values = [v for s in summaries for v in s.get(header, np.full(shown, np.nan))[:shown]]
+            cells = ["" if value != value else value for value in values]
+            if any(cell != "" for cell in cells):
+                columns.append((header, cells))
+        failed = np.any([summary["status"] != OK for summary in summaries], axis=0).sum()
+        title = f"Fit of {len(dataset):,} series, period {dataset.period}"
+        return text.Preview(
+            title + f" ({failed:,} failed)" * bool(failed), columns, len(dataset) * count
+        )
+
+
+def regressors_over(actual: Panel, steps: int) -> Columns:
+    """The regressors of held-out rows as `(series, steps)`.
+
+    One is missing only where there is no observation to compare with, so any value will do.
+    """
+    rows = np.arange(len(actual))
+    return {
+        name: np.nan_to_num(actual.padded(rows, steps, column))
+        for name, column in actual.regressors.items()
+    }
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a fit that `Fit.save` wrote. No code in the file is ever run."""
+    return storage.read(path, _checked)
+
+
+def _checked(fit: object) -> Fit:
+    if not isinstance(fit, Fit):
+        raise TypeError("it holds no fit")
+    dataset, history = fit._dataset, fit._dataset.history
+    sizes = {len(model.fitted.status) for model in fit._models.values()}
+    sizes |= {len(dataset), len(history), len(dataset.calendar.origins)}
+    if len(sizes) > 1 or not fit._models or history.lengths.sum() != len(history.values):
+        raise ValueError("its arrays do not agree in size")
+    return fit

@@ -1,0 +1,155 @@
+"""The forecast distribution, its intervals, its paths and its table."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from etsjax._methods.distributions import Distribution
+from etsjax._methods.protocol import Columns
+from etsjax._results import text
+from etsjax._results.models import Model, only, pick
+from etsjax._results.sampling import Sampler, standardised
+from etsjax._tables import limits
+from etsjax._tables.dataset import Dataset
+from etsjax._tables.frames import Frame
+from etsjax._tables.limits import Levels
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class Forecast:
+    """The distribution of the next steps of each series. `Fit.forecast` makes one.
+
+    Arrays are `(h,)` for one series and `(series, h)` for a panel. Of several models side by
+    side, `forecast["name"]` picks one; the table and the plot show them all.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        models: Mapping[str, Model],
+        distributions: Mapping[str, Distribution],
+        steps: int,
+        regressors: Columns,
+    ) -> None:
+        self._dataset = dataset
+        self._models = models
+        self._distributions = distributions
+        self._steps = steps
+        self._regressors = regressors
+
+    def __getitem__(self, name: str) -> "Forecast":
+        models, distributions = pick(self._models, name), pick(self._distributions, name)
+        return Forecast(self._dataset, models, distributions, self._steps, self._regressors)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._shaped(only(self._distributions).mean)
+
+    def quantile(self, q: float | Iterable[float]) -> np.ndarray:
+        """The quantile at a probability such as 0.9. Several add a leading axis."""
+        distribution = only(self._distributions)
+        quantiles = [distribution.quantile(p) for p in limits.probabilities(q)]
+        return self._shaped(np.stack(quantiles) if np.iterable(q) else quantiles[0])
+
+    def interval(self, level: float = 95) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends of the central interval that holds `level` percent."""
+        lower, upper = interval(only(self._distributions), limits.percentage(level))
+        return self._shaped(lower), self._shaped(upper)
+
+    def sample(self, n: int, seed: int = 0, *, bootstrap: bool = False) -> np.ndarray:
+        """`n` joint future paths, along a leading axis.
+
+        The errors are normal, or with `bootstrap` are drawn from each series' own innovations.
+        """
+        n = limits.whole_number(n, "the number of paths")
+        limits.check_cells(n * len(self._dataset) * self._steps, "the sample")
+        paths = self._sampler(bootstrap).paths(n, _seed(seed))
+        return paths[:, 0] if self._dataset.single else paths
+
+    def total_quantile(
+        self, q: float | Iterable[float], *, n: int = 10_000, seed: int = 0, bootstrap: bool = False
+    ) -> np.ndarray:
+        """The quantile of each series' total over the whole horizon, from `n` paths.
+
+        This is the stock that meets the demand of a lead time of `h` steps with probability `q`.
+        """
+        probabilities = limits.probabilities(q)
+        n = limits.whole_number(n, "the number of paths")
+        limits.check_cells(n * len(self._dataset), f"the totals of n={n:,} paths")
+        totals = self._sampler(bootstrap).totals(n, _seed(seed))
+        wanted = probabilities if np.iterable(q) else probabilities[0]
+        return np.quantile(totals[:, 0] if self._dataset.single else totals, wanted, axis=0)
+
+    def to_frame(self, level: Levels = None) -> Frame:
+        """A row for each series and step, with an interval for each `level`, such as [80, 95]."""
+        levels = limits.percentages(level)
+        columns = [forecast_columns(name, d, levels) for name, d in self._distributions.items()]
+        return self._dataset.table(*self._dataset.future(self._steps), *columns)
+
+    def plot(
+        self,
+        level: Levels = (80, 95),
+        *,
+        series: Any = None,
+        history: int | str | None = None,
+        ax: "Axes | Iterable[Axes] | None" = None,
+    ) -> "Axes | Figure":
+        """Draw the data and a fan chart. Returns the axes of one series, or the figure of a grid.
+
+        `series` is an id or a list of ids, by default the first twelve. `history` limits the data
+        shown to its last steps. `ax` gives the axes to draw on, one for each series.
+        """
+        from etsjax._plots import fan_charts
+
+        rows = self._dataset.find(series, default=12)
+        shown = None if history is None else self._dataset.steps(history, "history")
+        levels = limits.percentages(level)
+        return fan_charts(self._dataset, self._distributions, rows, levels, shown, ax)
+
+    def __repr__(self) -> str:
+        return self._preview().as_text()
+
+    def _repr_html_(self) -> str:
+        return self._preview().as_html()
+
+    def _preview(self) -> text.Preview:
+        dataset, total = self._dataset, len(self._dataset) * self._steps
+        rows, steps = np.divmod(np.arange(min(total, text.PREVIEW_ROWS)), self._steps)
+        times = map(dataset.calendar.text, rows, dataset.lengths[rows] + steps)
+        columns = [(dataset.names.id, dataset.ids.values[rows]), (dataset.names.time, list(times))]
+        for name, distribution in self._distributions.items():
+            shown = forecast_columns(name, distribution, [95] if len(self._models) == 1 else [])
+            columns += [(header, column[: len(rows)]) for header, column in shown.items()]
+        title = f"Forecast of {len(dataset):,} series, {text.counted(self._steps, 'step')} ahead"
+        return text.Preview(title, columns, total)
+
+    def _shaped(self, array: np.ndarray) -> np.ndarray:
+        return np.array(array[..., 0, :] if self._dataset.single else array, dtype=np.float64)
+
+    def _sampler(self, bootstrap: bool) -> Sampler:
+        model, errors = only(self._models), None
+        if limits.flag(bootstrap, "bootstrap"):
+            history = model.view(self._dataset.history)
+            errors = standardised(history, model.fitted.trace(history).innovations)
+        return Sampler(model.fitted, model.horizon(self._steps, self._regressors), errors)
+
+
+def _seed(seed: object) -> np.random.SeedSequence:
+    return np.random.SeedSequence(limits.whole_number(seed, "seed", least=0, most=2**128))
+
+
+def interval(distribution: Distribution, level: float) -> tuple[np.ndarray, np.ndarray]:
+    return distribution.quantile((100 - level) / 200), distribution.quantile((100 + level) / 200)
+
+
+def forecast_columns(name: str, distribution: Distribution, levels: list[float]) -> Columns:
+    """The mean and intervals, series by series, under the names that Nixtla's libraries use."""
+    columns = {name: distribution.mean}
+    for level in levels:
+        lower, upper = interval(distribution, level)
+        columns |= {f"{name}-lo-{level:.15g}": lower, f"{name}-hi-{level:.15g}": upper}
+    return {header: np.array(column, np.float64).ravel() for header, column in columns.items()}

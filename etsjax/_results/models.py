@@ -1,0 +1,88 @@
+"""One fitted method of a call, and what is said about the series that it could not fit."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method
+from etsjax._methods.stored import stored
+from etsjax._panel import Panel
+from etsjax._runtime import Runtime
+from etsjax._tables.dataset import Dataset
+
+Value = TypeVar("Value")
+
+NAMED_IN_WARNING = 3
+
+
+class FitWarning(UserWarning):
+    """Some series of a panel could not be fitted, and their results are NaN."""
+
+
+@stored("Model")
+@dataclass(frozen=True)
+class Model:
+    fitted: Fitted
+    takes_regressors: bool
+
+    @classmethod
+    def fit(cls, method: Method, panel: Panel, runtime: Runtime) -> "Model":
+        takes = takes_regressors(method)
+        return cls(method.fit(panel if takes else replace(panel, regressors={}), runtime), takes)
+
+    def view(self, panel: Panel) -> Panel:
+        """The panel as this method sees it."""
+        return panel if self.takes_regressors else replace(panel, regressors={})
+
+    def horizon(self, steps: int, regressors: Columns) -> Horizon:
+        return Horizon(steps, regressors if self.takes_regressors else {})
+
+    def advance(self, new: Panel) -> "Model":
+        return replace(self, fitted=self.fitted.advance(self.view(new)))
+
+
+def takes_regressors(method: Method) -> bool:
+    return bool(getattr(method, "takes_regressors", False))
+
+
+def pick(items: Mapping[str, Value], name: str) -> dict[str, Value]:
+    if name not in items:
+        raise KeyError(f"there is no model {name!r}, only {list(items)}")
+    return {name: items[name]}
+
+
+def only(items: Mapping[str, Value]) -> Value:
+    if len(items) > 1:
+        raise ValueError(
+            f"this needs one model of {list(items)}: pick it with [{next(iter(items))!r}]"
+        )
+    return next(iter(items.values()))
+
+
+def failure_message(dataset: Dataset, statuses: Mapping[str, np.ndarray]) -> str | None:
+    """What to tell the user of the series that some model could not fit, if there are any."""
+    failed = {name: status != OK for name, status in statuses.items()}
+    rows = np.flatnonzero(np.any(list(failed.values()), axis=0))
+    causes = []
+    for row in rows[:NAMED_IN_WARNING]:
+        name = next(name for name in failed if failed[name][row])
+        model = f" with model {name!r}" if len(statuses) > 1 else ""
+        causes.append(f"{dataset.ids.label(row)}{model}: {statuses[name][row]}")
+    if dataset.single or not causes:
+        return causes[0] if causes else None
+    more = f"; and {len(rows) - len(causes):,} more" if len(rows) > len(causes) else ""
+    return (
+        f"{len(rows):,} of {len(dataset):,} series could not be fitted and get NaN: "
+        f"{'; '.join(causes)}{more}"
+    )
+
+
+def report_failures(dataset: Dataset, statuses: Mapping[str, np.ndarray]) -> None:
+    """Raise for a lone series and warn once for a panel. Public functions call this directly."""
+    if (message := failure_message(dataset, statuses)) is not None:
+        if dataset.single:
+            raise ValueError(message)
+        warnings.warn(message, FitWarning, stacklevel=3)

@@ -1,0 +1,96 @@
+"""What a person reads: reports, and previews for a terminal or a notebook."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from etsjax._methods.protocol import OK, Columns, Fitted
+from etsjax._tables.dataset import Dataset
+
+PREVIEW_ROWS = 12
+
+
+class Report(str):
+    """Text that shows as itself at a prompt, not as a quoted string."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+@dataclass(frozen=True)
+class Preview:
+    """The first rows of a table, under a title."""
+
+    title: str
+    columns: list[tuple[str, Iterable[Any]]]
+    total: int
+
+    def as_text(self) -> str:
+        cells = self._cells()
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ["  ".join(map(str.rjust, row, widths)) for row in cells]
+        return "\n".join([self.title, *lines, *self._rest(len(cells) - 1)])
+
+    def as_html(self) -> str:
+        def row(tag: str, cells: list[str]) -> str:
+            return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+        header, *body = self._cells()
+        return (
+            f"<div><p><strong>{escape(self.title)}</strong></p><table>"
+            f"<thead>{row('th', header)}</thead>"
+            f"<tbody>{''.join(row('td', cells) for cells in body)}</tbody></table>"
+            f"{''.join(f'<p>{line}</p>' for line in self._rest(len(body)))}</div>"
+        )
+
+    def _cells(self) -> list[list[str]]:
+        columns = [[header, *map(cell, values)] for header, values in self.columns]
+        return [list(row) for row in zip(*columns, strict=True)]
+
+    def _rest(self, shown: int) -> list[str]:
+        return [f"and {counted(self.total - shown, 'more row')}"] * (self.total > shown)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def cell(value: object) -> str:
+    if not isinstance(value, float | np.floating):
+        return str(value)
+    return f"{value:.0f}" if 1e6 <= abs(value) < 1e12 else f"{value:.6g}"
+
+
+def series_report(
+    dataset: Dataset, row: int, name: str | None, fitted: Fitted, summary: Columns
+) -> str:
+    calendar, length = dataset.calendar, int(dataset.lengths[row])
+    span = f" from {calendar.text(row, 0)} to {calendar.text(row, length - 1)}" if length else ""
+    lines = [
+        f"Series: {dataset.ids.values[row]}",
+        f"Data:   {counted(length, 'step')}{span}, period {dataset.period}",
+    ]
+    if name is not None:
+        lines.append(f"Name:   {name}")
+    if fitted.status[row] != OK:
+        return "\n".join([*lines, f"Not fitted: {fitted.status[row]}"])
+    weight = summary["weight"][row] if "weight" in summary else 1.0
+    share = f", the best candidate, with weight {weight:.3g}" if weight < 1 else ""
+    lines.append(f"Model:  {summary['model'][row]}{share}")
+    for title, figures in fitted.details(row).items():
+        if figures:
+            lines += ["", title, *_figures(figures)]
+    return "\n".join(lines)
+
+
+def _figures(figures: dict[str, float | tuple[float, float]]) -> list[str]:
+    width = max(map(len, figures))
+    lines = []
+    for name, figure in figures.items():
+        value, *errors = figure if isinstance(figure, tuple) else (figure,)
+        error = f"  (standard error {cell(errors[0])})" if errors else ""
+        lines.append(f"  {name:<{width}}  {cell(value):>12}{error}")
+    return lines

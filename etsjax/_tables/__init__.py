@@ -1,0 +1,1 @@
+"""Users' tables to panels of arrays and back: shapes, ids, calendars and input checks."""

@@ -1,0 +1,136 @@
+"""Matches a later table to a fit by id and date: new rows, test rows and future regressors."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from etsjax._panel import Panel, SeriesError, ranges
+from etsjax._tables.dataset import Dataset, check_regressors, check_span, naming
+from etsjax._tables.rows import Rows
+from etsjax._tables.shapes import read_rows
+
+
+@dataclass(frozen=True, eq=False)
+class _Matched:
+    """A table's rows, each with its place in the fit."""
+
+    table: Rows
+    series: np.ndarray  # -1 for an id that the fit does not have
+    ticks: np.ndarray
+    ahead: np.ndarray  # 0 is the step after the series' last row
+    anchors: np.ndarray  # 0 for a time that is off the calendar
+
+
+def extended(dataset: Dataset, data: Any) -> Dataset:
+    """The dataset with new rows as its last stretch."""
+    matched, shared = _match_observations(dataset, data)
+    if (early := matched.ahead < 0).any():
+        row = int(early.argmax())
+        series, calendar = matched.series[row], dataset.calendar
+        given = calendar.clock.text(matched.ticks[row])
+        last = calendar.text(series, dataset.lengths[series] - 1)
+        raise ValueError(
+            f"{dataset.ids.label(series)}: the new row at {given} is not after the last one, {last}"
+        )
+    new = _as_panel(dataset, matched, np.arange(len(matched.series)))
+    firsts = matched.table.offsets[matched.table.counts > 0]
+    return replace(
+        dataset,
+        calendar=dataset.calendar.narrowed(matched.series[firsts], shared),
+        stretches=(*dataset.stretches, new),
+        lengths=dataset.lengths + new.lengths,
+    )
+
+
+def held_out(dataset: Dataset, data: Any) -> Panel:
+    """The rows of a table that come after the fit's, each series from its first future step."""
+    matched, _ = _match_observations(dataset, data)
+    later = np.flatnonzero(matched.ahead >= 0)
+    if len(later) == 0:
+        raise ValueError("the test data has no rows after those that were fitted")
+    return _as_panel(dataset, matched, later)
+
+
+def future_regressors(dataset: Dataset, future: Any, steps: int) -> dict[str, np.ndarray]:
+    """Each regressor as `(series, steps)`. Rows for other series or dates are ignored."""
+    names = dataset.names.regressors
+    if not names:
+        if future is not None:
+            raise ValueError("future= holds regressors, but none were named with regressors=")
+        return {}
+    if future is None:
+        raise ValueError(f"pass the future values of the regressors {list(names)} as future=")
+    matched = _match(dataset, future, target=False)
+    used = (matched.series >= 0) & (matched.anchors != 0)
+    used &= (matched.ahead >= 0) & (matched.ahead < steps)
+    columns = {}
+    for name in names:
+        column = columns[name] = np.full((len(dataset), steps), np.nan)
+        column[matched.series[used], matched.ahead[used]] = matched.table.regressors[name][used]
+        if (lacking := np.isnan(column)).any():
+            series, step = divmod(int(lacking.argmax()), steps)
+            date = dataset.calendar.text(series, dataset.lengths[series] + step)
+            raise ValueError(
+                f"{dataset.ids.label(series)}: the future value of {name!r} at {date} is missing"
+            )
+    return columns
+
+
+def _match_observations(dataset: Dataset, data: Any) -> tuple[_Matched, np.ndarray]:
+    """Match rows that must all have a place. Also gives the anchors that suit each series."""
+    matched = _match(dataset, data, target=True)
+    table = matched.table
+    if (unknown := matched.series < 0).any():
+        label = table.ids.label(table.series_of(int(unknown.argmax())))
+        raise ValueError(f"{label} is unknown: it is not in the fit")
+    check_regressors(table)
+    if len(matched.series) == 0:
+        return matched, matched.anchors
+    with naming(dataset.ids):
+        return matched, dataset.calendar.check(matched.series, matched.ticks, matched.anchors)
+
+
+def _match(dataset: Dataset, data: Any, target: bool) -> _Matched:
+    table = read_rows(data, dataset.names, target=target)
+    series = np.repeat(_series_in_fit(dataset, table), table.counts)
+    calendar = dataset.calendar
+    if table.ticks is None:
+        ahead = ranges(np.zeros_like(table.counts), table.counts)
+        ticks = calendar.ticks(series, dataset.lengths[series] + ahead)
+        return _Matched(table, series, ticks, ahead, calendar.anchors[series])
+    try:
+        ticks = calendar.clock.convert(table.ticks, table.clock)
+    except SeriesError as error:
+        raise ValueError(f"{table.ids.label(table.series_of(error.row))}: {error.cause}") from None
+    steps, anchors = calendar.locate(series, ticks)
+    return _Matched(table, series, ticks, steps - dataset.lengths[series], anchors)
+
+
+def _series_in_fit(dataset: Dataset, table: Rows) -> np.ndarray:
+    if table.ticks is None and dataset.timed:
+        raise ValueError("the fit has dates, so this data needs them too: pass a table or Series")
+    if table.shape not in ("single", "arrays"):
+        return dataset.ids.find(table.ids.values)
+    if len(table.ids) != len(dataset):
+        raise ValueError(
+            f"the fit has {len(dataset):,} series but this data has {len(table.ids):,}, with no ids"
+        )
+    return np.arange(len(dataset))
+
+
+def _as_panel(dataset: Dataset, matched: _Matched, kept: np.ndarray) -> Panel:
+    series, ahead = matched.series[kept], matched.ahead[kept]
+    lengths = np.zeros(len(dataset), dtype=np.int64)
+    np.maximum.at(lengths, series, np.minimum(ahead, 2**62) + 1)
+    with naming(dataset.ids):
+        check_span(lengths, np.bincount(series, minlength=len(dataset)))
+    points = (np.cumsum(lengths) - lengths)[series] + ahead
+
+    def filled(column: np.ndarray) -> np.ndarray:
+        result = np.full(lengths.sum(), np.nan)
+        result[points] = column[kept]
+        return result
+
+    regressors = {name: filled(column) for name, column in matched.table.regressors.items()}
+    return Panel(filled(matched.table.values), lengths, dataset.period, regressors)

@@ -1,0 +1,49 @@
+"""A table's rows as arrays, in order of series and time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from etsjax._tables.clock import Clock
+from etsjax._tables.frames import Ids
+from etsjax._tables.frequency import Frequency
+
+_BLOCK_ROWS = 1 << 17  # few enough for temporary arrays to stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Names:
+    """What the user's columns are called."""
+
+    id: str = "unique_id"
+    time: str = "ds"
+    target: str = "y"
+    regressors: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    shape: str  # "single", "long", "wide" or "arrays"
+    ids: Ids
+    counts: np.ndarray  # (series,) rows in each, at least one where there are ticks
+    values: np.ndarray  # (rows,)
+    ticks: np.ndarray | None = None  # (rows,) rising within a series; None for bare numbers
+    clock: Clock = field(default_factory=lambda: Clock("int64"))
+    regressors: dict[str, np.ndarray] = field(default_factory=dict)
+    declared: Frequency | None = None  # what a pandas index or Period type says of itself
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return np.cumsum(self.counts) - self.counts
+
+    def series_of(self, row: int) -> int:
+        return int(np.searchsorted(self.offsets, row, side="right")) - 1
+
+    def blocks(self) -> Iterator[tuple[slice, slice]]:
+        """Whole series a few at a time, as a slice of the series and a slice of the rows."""
+        firsts = np.flatnonzero(np.diff(self.offsets // _BLOCK_ROWS, prepend=-1)).tolist()
+        for first, stop in zip(firsts, [*firsts[1:], len(self.counts)], strict=True):
+            end = self.offsets[stop - 1] + self.counts[stop - 1]
+            yield slice(first, stop), slice(self.offsets[first], end)

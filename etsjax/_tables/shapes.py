@@ -1,0 +1,286 @@
+"""Reads every shape of data that users may pass into sorted `Rows`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from etsjax._panel import SeriesError, ranges
+from etsjax._tables import frames
+from etsjax._tables.clock import Clock, read_times
+from etsjax._tables.frames import Column, Frame, Ids
+from etsjax._tables.frequency import Frequency, from_pandas
+from etsjax._tables.rows import Names, Rows
+
+Result = TypeVar("Result")
+
+_DEFAULT = Names()
+_SHAPES = "an array, a list of numbers or of arrays, a pandas Series, or a pandas or Polars frame"
+_LONG_HINT = "For a long table, name its columns with id_col=, time_col= and target_col="
+_EMPTY = "the data is empty: it has no rows"
+
+
+def read_rows(data: Any, names: Names, *, target: bool = True) -> Rows:
+    """Without `target` the table is one of regressors alone, and every value is NaN."""
+    if isinstance(data, pd.Series) and data.index.nlevels > 1:
+        data = _series_as_frame(data, names)
+    if nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_polars_dataframe(data):
+        return _read_frame(data, names, target)
+    if names.regressors:
+        raise ValueError(f"regressors need a table with the columns {list(names.regressors)}")
+    if isinstance(data, pd.Series):
+        name = data.name if isinstance(data.name, str) else names.target
+        ids = Ids.of(pd.Series([name]))
+        rows = _read_long("single", ids, None, _index_column(data), data, {})
+        return replace(rows, declared=_declared(data.index) or rows.declared)
+    return _read_arrays(data, names)
+
+
+def _series_as_frame(series: pd.Series, names: Names) -> Frame:
+    if not {names.id, names.time} <= set(series.index.names):
+        raise ValueError(f"the index needs levels {names.id!r} and {names.time!r}. {_LONG_HINT}")
+    return series.to_frame(names.target)
+
+
+def _read_arrays(data: Any, names: Names) -> Rows:
+    library = "polars" if nw.dependencies.is_polars_series(data) else "pandas"
+    if isinstance(data, str | bytes) or not (
+        isinstance(data, Sequence) or hasattr(data, "__array__")
+    ):
+        raise ValueError(f"data must be {_SHAPES}, not {type(data).__name__}")
+    if not isinstance(data, Sequence | np.ndarray):
+        if hasattr(data, "columns"):
+            raise ValueError(f"data must be {_SHAPES}, not {type(data).__name__}")
+        data = np.asarray(data)
+    if isinstance(data, np.ndarray) and data.ndim not in (1, 2):
+        raise ValueError(f"an array must have one or two dimensions, not {data.ndim}")
+    if len(data) == 0:
+        raise ValueError(_EMPTY)
+    if np.ndim(data[0]) == 0:
+        shape, ids = "single", _lone_id(names, library)
+        values, counts = _flat(data), np.array([len(data)])
+    else:
+        shape, ids = "arrays", Ids(np.arange(len(data)), "pandas", "int64")
+        values, counts = _end_to_end(data, ids)
+    rows = Rows(shape, ids, counts, values)
+    try:
+        return replace(rows, values=frames.numbers(values))
+    except SeriesError as error:
+        series = rows.series_of(error.row)
+        place = f"{ids.label(series)} at position {error.row - rows.offsets[series]}"
+        raise ValueError(f"{place}: {error.cause}") from None
+
+
+def _flat(values: Any) -> np.ndarray:
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan, values.data)
+    try:
+        return np.asarray(values)
+    except ValueError:  # numbers mixed with lists, which `numbers` then names
+        return np.fromiter(values, dtype=object)
+
+
+def _end_to_end(data: Any, ids: Ids) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(data, np.ndarray) and data.ndim == 2:
+        return _flat(data).ravel(), np.full(len(data), data.shape[1])
+    arrays = [_flat(series) for series in data]
+    for row, array in enumerate(arrays):
+        if array.ndim != 1 or array.dtype.kind in "mM":
+            raise ValueError(f"{ids.label(row)} is not a one-dimensional array of numbers")
+    return np.concatenate(arrays), np.array([len(array) for array in arrays])
+
+
+def _lone_id(names: Names, library: str) -> Ids:
+    dtype = "String" if library == "polars" else str(pd.Series([names.target]).dtype)
+    return Ids(np.array([names.target], dtype=object), library, dtype)
+
+
+def _read_frame(native: Frame, names: Names, target: bool) -> Rows:
+    is_pandas = isinstance(native, pd.DataFrame)
+    if is_pandas:
+        levels = [n for n in (names.id, names.time) if n in native.index.names and n not in native]
+        native = native.reset_index(levels) if native.index.nlevels > 1 and levels else native
+    frame = nw.from_native(native, eager_only=True)
+    columns = list(frame.columns)
+
+    def column(name: str) -> Column:
+        if name not in columns:
+            shown = ", ".join(map(repr, columns[:20]))
+            raise ValueError(f"the table has no column {name!r}; it has {shown}. {_LONG_HINT}")
+        return frame.get_column(name).to_native()
+
+    if len(frame) == 0 or not columns:
+        raise ValueError(_EMPTY)
+    if is_pandas and names.id not in columns and native.index.name == names.id:
+        return _read_frame(native.reset_index(), names, target)
+    long = names.id in columns or names.id != _DEFAULT.id
+    has_target = names.target in columns or names.target != _DEFAULT.target
+    if not (long or names.regressors or (has_target and names.time in columns)):
+        return _read_wide(frame, names)
+    indexed = is_pandas and names.time not in columns and _is_time_index(native.index, names)
+    times = _index_column(native) if indexed else column(names.time)
+    values = column(names.target) if target else np.full(len(frame), np.nan)
+    regressors = {name: column(name) for name in names.regressors}
+    if not long:
+        ids = _lone_id(names, "pandas" if is_pandas else "polars")
+        return _read_long("single", ids, None, times, values, regressors)
+    return _read_long("long", *_group(column(names.id), names.id), times, values, regressors)
+
+
+def _is_time_index(index: pd.Index, names: Names) -> bool:
+    return index.name == names.time or isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
+
+
+def _index_column(data: Any) -> pd.Series:
+    if data.index.nlevels > 1:
+        raise ValueError(f"the index has several levels, so it is no time index. {_LONG_HINT}")
+    return pd.Series(data.index)
+
+
+def _declared(index: pd.Index) -> Frequency | None:
+    freq = getattr(index, "freq", None)
+    return None if freq is None or freq.n < 1 else from_pandas(freq)
+
+
+def _group(column: Column, name: str) -> tuple[Ids, tuple[np.ndarray, np.ndarray]]:
+    """The sorted ids, and the runs of rows with one id: where each starts, and its series."""
+    if (row := frames.first_null(column)) is not None:
+        raise ValueError(f"row {row} has no id in the column {name!r}")
+    starts = frames.run_starts(column)
+    try:
+        codes, distinct = frames.factorize(frames.take(column, starts))
+    except TypeError as error:
+        raise ValueError(f"the ids in {name!r} must be text or numbers ({error})") from None
+    return Ids.of(distinct), (starts, codes)
+
+
+def _read_long(
+    shape: str,
+    ids: Ids,
+    runs: tuple[np.ndarray, np.ndarray] | None,
+    times: Column,
+    values: Column,
+    regressors: dict[str, Column],
+) -> Rows:
+    if len(times) == 0:
+        raise ValueError(_EMPTY)
+    starts, codes = runs or (np.zeros(1, dtype=np.int64), np.zeros(1, dtype=np.int64))
+
+    def named(read: Callable[[Column], Result], column: Column, where: Callable) -> Result:
+        try:
+            return read(column)
+        except SeriesError as error:
+            series = codes[np.searchsorted(starts, error.row, side="right") - 1]
+            raise ValueError(f"{ids.label(series)}{where(error.row)}: {error.cause}") from None
+
+    ticks, clock = named(read_times, times, lambda row: "")
+
+    def numbers(column: Column, what: str = "") -> np.ndarray:
+        return named(frames.numbers, column, lambda row: f"{what} at {clock.text(ticks[row])}")
+
+    values = numbers(values)
+    regressors = {name: numbers(x, f", column {name!r}") for name, x in regressors.items()}
+    counts, order = _sort(starts, codes, ticks, len(ids))
+    regressors = {name: column[order] for name, column in regressors.items()}
+    declared = _period_frequency(clock)
+    rows = Rows(shape, ids, counts, values[order], ticks[order], clock, regressors, declared)
+    _refuse_repeats(rows)
+    return rows
+
+
+def _period_frequency(clock: Clock) -> Frequency | None:
+    return None if clock.periods is None else from_pandas(pd.PeriodDtype(clock.periods).freq)
+
+
+def _sort(
+    starts: np.ndarray, codes: np.ndarray, ticks: np.ndarray, series: int
+) -> tuple[np.ndarray, np.ndarray | slice]:
+    """The rows in each series, and the order that sorts the table by series and time."""
+    sizes = np.diff(starts, append=len(ticks))
+    counts = np.bincount(codes, sizes, series).astype(np.int64)
+    if len(starts) == series:  # each series is in one piece
+        rising = ticks[1:] > ticks[:-1]
+        rising[starts[1:] - 1] = True
+        if rising.all():
+            if (codes[1:] > codes[:-1]).all():
+                return counts, slice(None)
+            runs = np.argsort(codes)
+            return counts, ranges(starts[runs], sizes[runs])
+    keys, distinct = pd.factorize(ticks, sort=True)
+    keys += np.repeat(codes * len(distinct), sizes)
+    return counts, np.argsort(keys)
+
+
+def _refuse_repeats(rows: Rows) -> None:
+    assert rows.ticks is not None
+    repeated = rows.ticks[1:] == rows.ticks[:-1]
+    repeated[rows.offsets[1:] - 1] = False
+    if repeated.any():
+        row = int(repeated.argmax())
+        hint = ". If the table holds several series, pass id_col=" * (rows.shape == "single")
+        raise ValueError(
+            f"{rows.ids.label(rows.series_of(row))}: the timestamp "
+            f"{rows.clock.text(rows.ticks[row])} is repeated (duplicate rows){hint}"
+        )
+
+
+def _read_wide(frame: nw.DataFrame[Any], names: Names) -> Rows:
+    """A time index or column, and a column for each series."""
+    native = frame.to_native()
+    is_pandas = isinstance(native, pd.DataFrame)
+    time = _wide_time_column(frame, names)
+    times = _index_column(native) if time is None else native[time]
+    if time is not None:
+        native = native.drop(columns=time) if is_pandas else native.drop(time)
+    if native.shape[1] == 0:
+        raise ValueError(f"the table has times but no column of values. {_LONG_HINT}")
+    if is_pandas:
+        ids = Ids.of(pd.Series(native.columns.to_flat_index()))
+    else:
+        ids = Ids(np.array(native.columns, dtype=object), "polars", "String")
+    # Read the times once, as a series whose values are the numbers of the rows.
+    first = replace(ids, values=ids.values[:1])
+    index = _read_long("wide", first, None, times, np.arange(len(times)), {})
+    assert index.ticks is not None
+    order = index.values.astype(np.int64)
+    values = _wide_values(native)[order].T.ravel()
+    try:
+        values = frames.numbers(values)
+    except SeriesError as error:
+        series, row = divmod(error.row, len(order))
+        place = f"{ids.label(series)} at {index.clock.text(index.ticks[row])}"
+        raise ValueError(
+            f"{place}: {error.cause}. Each column was read as a series. {_LONG_HINT}"
+        ) from None
+    declared = (_declared(native.index) if time is None else None) or index.declared
+    counts, ticks = np.full(len(ids), len(order)), np.tile(index.ticks, len(ids))
+    return Rows("wide", ids, counts, values, ticks, index.clock, declared=declared)
+
+
+def _wide_values(native: Frame) -> np.ndarray:
+    if isinstance(native, pd.DataFrame):
+        numeric = all(dtype.kind in "biuf" for dtype in set(native.dtypes))
+        return native.to_numpy(np.float64, na_value=np.nan) if numeric else native.to_numpy(object)
+    if all(dtype.is_float() or dtype.is_integer() for dtype in set(native.dtypes)):
+        return native.to_numpy()
+    return np.array(native.rows(), dtype=object)
+
+
+def _wide_time_column(frame: nw.DataFrame[Any], names: Names) -> str | None:
+    """None stands for a pandas index."""
+    native = frame.to_native()
+    if names.time in frame.columns:
+        return names.time
+    is_pandas = isinstance(native, pd.DataFrame)
+    if is_pandas and _is_time_index(native.index, names):
+        return None
+    if names.time == _DEFAULT.time and names.target == _DEFAULT.target:
+        dated = [name for name, dtype in frame.schema.items() if dtype in (nw.Date, nw.Datetime)]
+        if len(dated) == 1 and names.target not in frame.columns:
+            return dated[0]
+        if is_pandas and not dated:
+            return None
+    raise ValueError(f"the table has no column {names.time!r} and no time index. {_LONG_HINT}")

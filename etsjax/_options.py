@@ -75,7 +75,7 @@ class Options:
             raise ValueError(f"regressors were named, but none of {list(methods)} can use them")
         return methods
 
-    def _method(self, model: object) -> Method:
+    def _method(self, model: Any) -> Method:
         tuning = {"loss": self.loss, "optimizer": self.optimizer}
         tuning = {name: value for name, value in tuning.items() if value is not None}
         if isinstance(model, str):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import cast
 
 import numpy as np
 from matplotlib import dates as mdates
@@ -47,7 +48,7 @@ def fan_charts(
             marker = "o" if len(times) == 1 else None
             legend[name] = chart.plot(times, mean[row], color=colour, marker=marker, zorder=3)[0]
             for depth, (level, (lower, upper)) in enumerate(bands.items()):
-                alpha = (0.15 + 0.1 * depth / len(bands) * 2) / math.sqrt(len(forecasts))
+                alpha = (0.15 + 0.2 * depth / len(bands)) / math.sqrt(len(forecasts))
                 band = _band(chart, times, (lower[row], upper[row]), colour, alpha)
                 if len(forecasts) == 1:
                     legend[f"{level:g}%"] = band
@@ -59,7 +60,7 @@ def fan_charts(
     if len(rows) == 1:
         axes[0].set_ylabel(_value_label(dataset), parse_math=False)
         return axes[0]
-    figure = axes[0].figure
+    figure = cast(Figure, axes[0].figure)
     if ax is None and len(rows) < len(dataset):
         figure.suptitle(f"{len(rows)} of {len(dataset):,} series")
     return figure

@@ -61,7 +61,7 @@ def counted(number: int, noun: str) -> str:
 def cell(value: object) -> str:
     if not isinstance(value, float | np.floating):
         return str(value)
-    return f"{value:.0f}" if 1e6 <= abs(value) < 1e12 else f"{value:.6g}"
+    return f"{value:.0f}" if 1e6 <= abs(float(value)) < 1e12 else f"{value:.6g}"
 
 
 def series_report(

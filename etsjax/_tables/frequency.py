@@ -109,7 +109,7 @@ def parse_frequency(freq: object) -> Frequency:
 def from_pandas(freq: object) -> Frequency | None:
     try:
         offset = pd.tseries.frequencies.to_offset(freq)
-        code = offset.name.split("-")[0]
+        code = offset.rule_code.split("-")[0]
     except (ValueError, NotImplementedError, OverflowError):
         return None
     words = [word for pattern, word in _PANDAS_CODES.items() if re.fullmatch(pattern, code)]

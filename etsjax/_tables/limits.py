@@ -1,7 +1,7 @@
 """Limits on size, far above real use, and the checks of plain arguments."""
 
 from collections.abc import Iterable
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,10 @@ MAX_CELLS = 1_000_000_000  # numbers in one result
 Levels = float | Iterable[float] | None
 
 
-def whole_number(value: object, name: str, *, least: int = 1, most: int = MAX_CELLS) -> int:
+def whole_number(value: Any, name: str, *, least: int = 1, most: int = MAX_CELLS) -> int:
     if isinstance(value, bool) or not isinstance(value, Real) or value % 1 != 0:
         raise ValueError(f"{name} must be a whole number, not {value!r}")
-    number = int(value // 1)
+    number = int(value) if isinstance(value, Integral) else int(float(value))
     if number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
     if number > most:

@@ -1,0 +1,100 @@
+"""A method simple enough to check by hand, and small tables, for tests of what surrounds it."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from etsjax._methods.distributions import Student
+from etsjax._methods.protocol import OK, Trace
+from etsjax._methods.stored import stored
+from etsjax._panel import SeriesError
+
+
+@dataclass(frozen=True)
+class Walk:
+    """A random walk of unit variance that refuses negative values and keeps what it was given."""
+
+    name: str = "Walk"
+    takes_regressors: bool = False  # if so, each has a coefficient of 1
+    calls: list = field(default_factory=list)
+
+    def fit(self, panel, runtime):
+        self.calls.append((panel, runtime))
+        status = np.where(panel.counts == 0, "has no observations", OK).astype(object)
+        status[panel.reduce(np.fmin, panel.values, np.nan) < 0] = "has a negative value"
+        return WalkFit(status, np.full(len(panel), np.nan), panel.counts).advance(panel)
+
+
+@stored("test.WalkFit")
+@dataclass(frozen=True)
+class WalkFit:
+    status: np.ndarray
+    level: np.ndarray
+    fitted_to: np.ndarray
+
+    def summary(self):
+        model = np.full(len(self.status), "Walk", dtype=object)
+        return {"model": model, "level": self.level, "fitted_to": self.fitted_to}
+
+    def candidates(self):
+        rows = np.flatnonzero(self.status == OK)
+        return {"row": rows, "model": self.summary()["model"][rows], "weight": np.ones(len(rows))}
+
+    def best(self):
+        return self
+
+    def details(self, row):
+        return {"State": {"level": self.level[row], "drift": (0.0, 0.25)}}
+
+    def smoothing_parameters(self):
+        return np.ones(len(self.status), dtype=int)
+
+    def components(self, history):
+        return {"level": pd.Series(_net(history)).groupby(history.rows).ffill().to_numpy()}
+
+    def trace(self, history):
+        fitted = history.lagged(self.components(history)["level"], 1)
+        fitted = fitted + sum(history.regressors.values())
+        return Trace(fitted, history.values - fitted, {})
+
+    def advance(self, new):
+        ok = self.status == OK
+        for row in new.rows[(new.values < 0) & ok[new.rows]]:
+            raise SeriesError(int(row), "has a negative value")
+        level, known = self.level.copy(), ~np.isnan(new.values) & ok[new.rows]
+        level[new.rows[known]] = _net(new)[known]
+        return replace(self, level=level)
+
+    def forecast(self, horizon):
+        scale = np.sqrt(np.arange(1, horizon.steps + 1)) + 0 * self.level[:, None]
+        return Student(self.level[:, None] + 0 * scale + sum(horizon.regressors.values()), scale)
+
+    def simulate(self, horizon, shocks, rng):
+        return self.forecast(horizon).mean + shocks.cumsum(axis=-1)
+
+
+def _net(panel):
+    return panel.values - sum(panel.regressors.values())
+
+
+def long(**times):
+    """A series for each keyword, whose values count up from 1, 101, 201 and so on."""
+    parts = [
+        pd.DataFrame({"unique_id": name, "ds": ds, "y": 100.0 * i + np.arange(1, len(ds) + 1)})
+        for i, (name, ds) in enumerate(times.items())
+    ]
+    return pd.concat(parts, ignore_index=True)
+
+
+def months(count, start="2020-01-01"):
+    return pd.date_range(start, periods=count, freq="MS")
+
+
+def in_library(library, frame):
+    return frame if library == "pandas" else pl.from_pandas(frame)
+
+
+def as_pandas(frame):
+    return frame.to_pandas() if isinstance(frame, pl.DataFrame) else frame

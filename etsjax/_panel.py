@@ -53,6 +53,32 @@ class Panel:
         """The number of observed values in each series."""
         return self.reduce(np.add, (~np.isnan(self.values)).astype(np.int64), 0)
 
+    @cached_property
+    def extremes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each series' lowest and highest value, NaN if it has none."""
+        return self.reduce(np.fmin, self.values, np.nan), self.reduce(np.fmax, self.values, np.nan)
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """Each series' mean absolute value, or 1 where that is 0 or undefined."""
+        sizes = self.mean(np.abs(self.values))
+        return np.where(sizes > 0, sizes, 1.0)
+
+    @cached_property
+    def first_observed(self) -> np.ndarray:
+        """The steps before each series' first value: all of them if it has none."""
+        if (self.counts == self.lengths).all():
+            return np.zeros_like(self.lengths)
+        steps = np.where(np.isnan(self.values), self.lengths[self.rows], self.positions)
+        return self.reduce(np.minimum, steps, 0)
+
+    @cached_property
+    def last_observed(self) -> np.ndarray:
+        """The steps that it takes to reach each series' last value: 0 if it has none."""
+        if (self.counts == self.lengths).all():
+            return self.lengths
+        return self.reduce(np.maximum, np.where(np.isnan(self.values), 0, self.positions + 1), 0)
+
     def reduce(self, ufunc: np.ufunc, points: np.ndarray, empty: float) -> np.ndarray:
         """Reduce an array that lines up with `values` to one entry a series."""
         result = np.full((len(self), *points.shape[1:]), empty, dtype=points.dtype)

@@ -1,0 +1,66 @@
+"""From each series' candidates to weights: all on the best, or spread over the plausible."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from etsjax._engine.fitting import Candidates, Job, Request
+from etsjax._engine.models import Models, joined, with_season
+from etsjax.core._likelihood import criteria
+from etsjax.core._model import Form, Smoothing, State, take_lanes
+
+TEMPERATURE = 8.0  # a weight is exp(−ΔAICc / this); Akaike's 2 trusts the winner too much
+_NEGLIGIBLE = 1e-3  # of the best candidate's weight
+_HOPELESS = 10.0  # a named model that overshoots by more than this is refused
+
+
+class Weighed(NamedTuple):
+    """Every candidate's figures, and the models of those with weight."""
+
+    row: np.ndarray
+    code: np.ndarray
+    deviance: np.ndarray
+    parameters: np.ndarray
+    weight: np.ndarray
+    models: Models
+
+
+def weigh(job: Job, request: Request, criterion: str, combined: bool, found: Candidates) -> Weighed:
+    starts = np.flatnonzero(np.diff(found.row, prepend=-1))
+    sizes = np.diff(starts, append=len(found.row))
+
+    def lowest(values: np.ndarray) -> np.ndarray:
+        return np.repeat(np.minimum.reduceat(values, starts), sizes)
+
+    score = criteria(found.deviance, job.panel.counts[found.row], found.parameters)[criterion]
+    score = np.minimum(score, 1e300)  # a lone candidate stands even if it has no AICc
+    tolerated = np.clip(lowest(found.overshoot), 1, _HOPELESS)
+    score = np.where(np.isfinite(found.deviance) & (found.overshoot <= tolerated), score, np.inf)
+    usable, order = score < np.inf, np.arange(len(score))
+    excess = np.where(usable, score, 0) - np.where(usable, lowest(score), 0)
+    if combined:
+        weight = np.where(usable, np.exp(-excess / TEMPERATURE), 0)
+        # One additive model is always kept, to carry on if an update brings a zero.
+        additive = np.array(["M" not in code for code in request.codes])[found.code] & usable
+        reserve = additive & (score == lowest(np.where(additive, score, np.inf)))
+        weight = np.where(weight > _NEGLIGIBLE, weight, np.where(reserve, weight + 1e-300, 0))
+    else:
+        tied = usable & (excess < 1e-9)
+        weight = 1.0 * (tied & (order == lowest(np.where(tied, order, len(order)))))
+    weight /= np.repeat(np.add.reduceat(weight, starts), sizes).clip(1e-300)
+    models = take_lanes(found.models, np.flatnonzero(weight))
+    return Weighed(found.row, found.code, found.deviance, found.parameters, weight, models)
+
+
+def gathered(job: Job, chunks: list[Weighed]) -> Weighed:
+    """The chunks as one. A season of zeros goes to those whose series all lack one."""
+    if not chunks:
+        none, state = np.zeros(0), State(np.zeros(0), np.zeros(0))
+        coefficients = np.zeros((len(job.panel.regressors), 0))
+        models = Models(
+            Form(*[none > 0] * 5), Smoothing(*[none] * 4), state, state, none, coefficients
+        )
+        return Weighed(*[none.astype(int)] * 2, none, none.astype(int), none, models)
+    if any(chunk.models.final.season is not None for chunk in chunks):
+        chunks = [c._replace(models=with_season(c.models, job.panel.period)) for c in chunks]
+    return joined(chunks)

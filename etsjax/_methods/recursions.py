@@ -1,0 +1,285 @@
+"""Fitted recursions for a panel, one or a weighted few for each series.
+
+Every method that runs on the ETS recursion keeps one of these, and gets its forecasts, paths,
+updates and one-step results from it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import jax
+import numpy as np
+from scipy import special
+
+from etsjax._engine import models as batch
+from etsjax._engine.hardware import Hardware
+from etsjax._engine.models import Models
+from etsjax._methods.distributions import SCORES, Distribution, Simulated, Student
+from etsjax._methods.protocol import Columns, Horizon
+from etsjax._methods.stored import stored
+from etsjax._panel import Panel, join
+from etsjax._runtime import Runtime
+from etsjax.core._forecast import antithetic
+from etsjax.core._model import Form, Smoothing, State, has_exact_moments, rescaled, take_lanes
+from etsjax.core._recursion import Step
+
+_CHUNK_VALUES = 1 << 20  # of one intermediate array
+
+
+@stored("Recursions")
+@dataclass(frozen=True)
+class Recursions:
+    """Lanes are in order of series, and each series' heaviest is first. A series may have none."""
+
+    unit: np.ndarray  # (series,) the states are for the series divided by this
+    first: np.ndarray  # (series,) rows before the initial state
+    gap: np.ndarray  # (series,) rows after the final state, all missing
+    centres: Columns  # each (series,): a regressor's effect is zero at this value
+    row: np.ndarray  # (lanes,)
+    weight: np.ndarray  # (lanes,)
+    form: np.ndarray  # (5, lanes) as `Form`
+    smoothing: np.ndarray  # (4, lanes) alpha, beta, gamma, phi
+    initial: np.ndarray  # (2 or 2 + period, lanes) level, slope, season in order of use
+    final: np.ndarray  # like `initial`
+    sigma2: np.ndarray  # (lanes,)
+    coefficients: np.ndarray  # (regressors, lanes)
+    classical: bool  # Holt-Winters' update of a multiplicative season
+
+    @classmethod
+    def of(
+        cls,
+        models: Models,
+        row: np.ndarray,
+        weight: np.ndarray,
+        *,
+        unit: np.ndarray,
+        first: np.ndarray,
+        gap: np.ndarray,
+        centres: Columns | None = None,
+        classical: bool = False,
+    ) -> "Recursions":
+        none = np.zeros((0, len(row)))
+        return cls(
+            *(unit, first, gap, centres or {}, row, weight),
+            *(np.stack(models.form), np.stack(models.smoothing)),
+            *(_rows(models.initial), _rows(models.final), models.sigma2),
+            *(none if models.coefficients is None else models.coefficients, classical),
+        )
+
+    @cached_property
+    def models(self) -> Models:
+        states = _state(self.initial), _state(self.final)
+        coefficients = self.coefficients if self.centres else None
+        return Models(
+            Form(*self.form), Smoothing(*self.smoothing), *states, self.sigma2, coefficients
+        )
+
+    @cached_property
+    def leaders(self) -> np.ndarray:
+        """The first lane of each series that has any."""
+        return np.flatnonzero(np.diff(self.row, prepend=-1))
+
+    def keep(self, lanes: np.ndarray) -> "Recursions":
+        """Only these lanes, in the order given, with each series' weights adding to 1 again."""
+        names = "row", "weight", "form", "smoothing", "initial", "final", "sigma2", "coefficients"
+        kept = {name: getattr(self, name)[..., lanes] for name in names}
+        kept["weight"] /= np.bincount(kept["row"], kept["weight"])[kept["row"]]
+        return replace(self, **kept)
+
+    def of_leaders(self, values: np.ndarray, absent: object = np.nan) -> np.ndarray:
+        """For each series, the value of its first lane."""
+        result = np.full(len(self.unit), absent, values.dtype)
+        result[self.row[self.leaders]] = values[self.leaders]
+        return result
+
+    def initial_state(self, lane: int) -> State:
+        """In the series' own units."""
+        form, state = take_lanes((self.models.form, self.models.initial), lane)
+        return rescaled(Form(*map(bool, form)), state, self.unit[self.row[lane]])
+
+    def distribution(self, horizon: Horizon, dof: np.ndarray | float = np.inf) -> Distribution:
+        """A t distribution with the mixture's mean and variance, or simulated quantiles for a
+        lone model whose moments have no closed form."""
+        mean, deviation = np.full((2, len(self.unit), horizon.steps), np.nan)
+        hardware, simulated = Hardware.of(Runtime()), {}
+
+        def fill(lanes: np.ndarray) -> None:
+            row, weight = self.row[lanes], self.weight[lanes, None]
+            starts = np.flatnonzero(np.diff(row, prepend=-1))
+            means, variances, quantiles = self._moments(lanes, horizon.steps, hardware)
+            effect = self._effect(lanes, horizon)
+            means += effect
+            unit = self.unit[row, None]
+            with np.errstate(over="ignore", invalid="ignore"):  # very far ahead, a variance may
+                mean[row[starts]] = np.add.reduceat(weight * means, starts)
+                variances += (means - mean[row]) ** 2
+                variance = np.add.reduceat(weight * variances, starts)
+            deviation[row[starts]] = np.sqrt(np.where(variance == variance, variance, np.inf))
+            for i, values in quantiles.items():
+                if weight[i] == 1:
+                    simulated[int(row[i])] = (values + np.reshape(effect[i], (-1, 1))) * unit[i]
+
+        for _ in hardware.map(fill, list(self._chunks(horizon.steps))):
+            pass
+        unit = self.unit[:, None]
+        student = Student(mean * unit, deviation * unit, dof)
+        if not simulated:
+            return student
+        return Simulated(student, np.array(list(simulated)), np.stack(list(simulated.values())))
+
+    def paths(self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Each path follows one of its series' lanes, drawn by weight."""
+        n, series, steps = shocks.shape
+        hardware, result = Hardware.of(Runtime()), np.full(shocks.shape, np.nan)
+        rows, (for_lanes, for_gaps) = self.row[self.leaders], rng.spawn(2)
+        draws = np.arange(len(rows)) + for_lanes.random((n, series))[:, rows]
+        last = np.append(self.leaders[1:], len(self.row)) - 1
+        drawn = np.clip(np.searchsorted(np.cumsum(self.weight), draws), self.leaders, last).ravel()
+        path, sizes = np.repeat(np.arange(n), len(rows)), _gap_sizes(self.gap[self.row[drawn]])
+        for longest in np.unique(sizes).tolist():
+            alike = np.flatnonzero(sizes == longest)
+            for part in np.array_split(alike, -(-len(alike) * (longest + steps) // _CHUNK_VALUES)):
+                lanes = drawn[part]
+                row = self.row[lanes]
+                ahead = self.gap[row, None] + np.arange(steps)
+                noise = np.zeros((len(part), longest + steps))
+                noise[:, :longest] = for_gaps.standard_normal((len(part), longest))
+                np.put_along_axis(noise, ahead, shocks[path[part], row], axis=1)
+                models = take_lanes(self.models, lanes)
+                values = batch.future_paths(models, noise.T, self.classical, hardware).T
+                values = np.take_along_axis(values, ahead, axis=1) + self._effect(lanes, horizon)
+                result[path[part], row] = values * self.unit[row, None]
+        return result
+
+    def advance(self, new: Panel) -> "Recursions":
+        """Move each final state on to the last observed value of `new`."""
+        panel, gap = self.resumed(new)
+        final = self.final.copy()
+        for lanes, _, state in self._run(panel, self.models.final):
+            final[:, lanes] = _rows(state)
+        return replace(self, final=final, gap=gap)
+
+    def resumed(self, new: Panel) -> tuple[Panel, np.ndarray]:
+        """The rows from each final state to the last value of `new`, and the gap after that."""
+        reached = new.last_observed
+        waited = np.where(reached > 0, self.gap, 0)
+        missing = np.full(waited.sum(), np.nan)
+        before = Panel(missing, waited, new.period, dict.fromkeys(new.regressors, missing))
+        rows = np.arange(len(new))
+        panel = join([before, new.windows(rows, np.zeros_like(rows), reached)])
+        return self.at_unit_size(panel), self.gap - waited + new.lengths - reached
+
+    def at_unit_size(self, panel: Panel) -> Panel:
+        regressors = {k: x - self.centres[k][panel.rows] for k, x in panel.regressors.items()}
+        return Panel(panel.values / self.unit[panel.rows], panel.lengths, panel.period, regressors)
+
+    def one_step(self, history: Panel) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted one-step forecasts, and their errors: relative if the first lane's are."""
+        panel, points = self._since_start(history)
+        mean, effect = np.zeros((2, len(panel.values)))
+        for lanes, steps, _ in self._run(panel, self.models.initial):
+            inside, places = _places(panel, self.row[lanes], len(steps.mean))
+            weights = np.repeat(self.weight[lanes], panel.lengths[self.row[lanes]])
+            np.add.at(mean, places, weights * steps.mean.T[inside])
+        for column, coefficients in zip(panel.regressors.values(), self.coefficients, strict=True):
+            pooled = np.bincount(self.row, self.weight * coefficients, len(panel))
+            effect += pooled[panel.rows] * column
+        fitted, spread = np.full((2, len(history.values)), np.nan)
+        unit = np.where(self.of_leaders(self.weight) > 0, self.unit, np.nan)[panel.rows]
+        relative = self.of_leaders(self.models.form.relative_error, False)[panel.rows]
+        fitted[points], spread[points] = (mean + effect) * unit, np.where(relative, mean * unit, 1)
+        return fitted, (history.values - fitted) / spread
+
+    def components(self, history: Panel) -> Columns:
+        """The first lane's states after each row, and its innovations."""
+        alone = self.keep(self.leaders)
+        panel, points = alone._since_start(history)
+        names = "level", "slope", "season", "remainder"
+        columns = {name: np.full(len(history.values), np.nan) for name in names}
+        for lanes, steps, _ in alone._run(panel, alone.models.initial):
+            form, unit = take_lanes(alone.models.form, lanes), self.unit[alone.row[lanes]]
+            states = rescaled(form, State(steps.level, steps.slope, steps.season), unit)
+            slope = np.where(form.trended, states.slope, np.nan)
+            remainder = steps.innovation * np.where(form.relative_error, 1, unit)
+            inside, places = _places(panel, alone.row[lanes], len(steps.mean))
+            for name, part in zip(
+                names, (states.level, slope, states.season, remainder), strict=True
+            ):
+                if part is not None:
+                    columns[name][points[places]] = part.T[inside]
+        columns["remainder"][np.isnan(history.values)] = np.nan
+        return columns
+
+    def _since_start(self, history: Panel) -> tuple[Panel, np.ndarray]:
+        """The rows from the initial state on, at unit size, and their places in `history`."""
+        first = np.minimum(self.first, history.lengths)
+        panel = history.windows(np.arange(len(history)), first, history.lengths)
+        return self.at_unit_size(panel), np.flatnonzero(history.positions >= first[history.rows])
+
+    def _run(self, panel: Panel, state: State) -> Iterator[tuple[np.ndarray, Step, State]]:
+        hardware = Hardware.of(Runtime())
+        for lanes, y in batch.lane_batches(panel, self.row, self.models):
+            models, start = take_lanes((self.models, state), lanes)
+            stop = panel.lengths[self.row[lanes]]
+            yield lanes, *batch.filtered(models, start, y, stop, self.classical, hardware)
+
+    def _chunks(self, steps: int) -> Iterator[np.ndarray]:
+        """Whole series' lanes, with gaps of similar length."""
+        sizes = _gap_sizes(self.gap[self.row])
+        for longest in np.unique(sizes).tolist():
+            alike = np.flatnonzero(sizes == longest)
+            starts = np.flatnonzero(np.diff(self.row[alike], prepend=-1))
+            series = max(1, _CHUNK_VALUES // (16 * max(24, longest + steps)))
+            yield from np.split(alike, starts[series::series])
+
+    def _moments(
+        self, lanes: np.ndarray, steps: int, hardware: Hardware
+    ) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
+        """`(lanes, steps)` means and variances, and the quantiles of the lanes simulated."""
+        models, gap = take_lanes(self.models, lanes), self.gap[self.row[lanes]]
+        ahead = gap[:, None] + np.arange(steps)
+        both = batch.exact_moments(models, int(gap.max()) + steps, hardware)
+        means, variances = (np.take_along_axis(part.T, ahead, axis=1) for part in both)
+        inexact, quantiles = np.flatnonzero(~has_exact_moments(models.form)), {}
+        if len(inexact):
+            # Every series meets the same draws, so none depends on its place in the panel.
+            shocks = np.asarray(_shocks(jax.random.key(0), int(gap.max()) + steps, hardware.dtype))
+            ranks = np.rint(special.ndtr(SCORES) * (shocks.shape[1] - 1)).astype(int)
+        for i in inexact.tolist():
+            copies = take_lanes(models, np.full(shocks.shape[1], i))
+            values = batch.future_paths(copies, shocks, self.classical, hardware)[ahead[i]]
+            means[i], variances[i] = values.mean(axis=1), values.var(axis=1)
+            quantiles[i] = np.sort(values, axis=1)[:, ranks]
+        return means, variances, quantiles
+
+    def _effect(self, lanes: np.ndarray, horizon: Horizon) -> np.ndarray:
+        """The regressors' part of each lane's future values, at unit size."""
+        row, effect = self.row[lanes], np.zeros((len(lanes), 1))
+        for (name, centre), coefficients in zip(
+            self.centres.items(), self.coefficients, strict=True
+        ):
+            column = horizon.regressors[name][row] - centre[row, None]
+            effect = effect + coefficients[lanes, None] * column
+        return effect
+
+
+_shocks = jax.jit(antithetic, static_argnums=(1, 2))
+
+
+def _rows(state: State) -> np.ndarray:
+    return np.vstack(jax.tree.leaves(state))
+
+
+def _state(rows: np.ndarray) -> State:
+    return State(rows[0], rows[1], rows[2:] if len(rows) > 2 else None)
+
+
+def _gap_sizes(gaps: np.ndarray) -> np.ndarray:
+    return np.where(gaps > 0, batch.rounded_up(gaps, 8, 8), 0)
+
+
+def _places(panel: Panel, row: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Which entries of a `(lanes, size)` block are rows of the panel, and where those are."""
+    inside = np.arange(size) < panel.lengths[row, None]
+    return inside, (panel.offsets[row, None] + np.arange(size))[inside]

@@ -1,0 +1,80 @@
+"""Exact forecast means and variances, for the models of classes 1 to 3.
+
+Each position of the cycle has a track: the level and slope with that position's seasonal state
+added in, or multiplied in. A track z moves as
+
+    z' = Fz + (g + γ[1, 0])u          additive season or none, for an error u
+    z' = (Fz + gTε)(1 + γε)           multiplicative season, with T = level + φ·slope
+
+where γ is 0 except on the track's own steps, at which T is the one-step mean. Both are linear in
+z, so its mean and covariance follow exactly. Covariances are kept about the mean, so that a small
+variance is not lost beside a large level.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+
+from etsjax.core._model import Array, Form, Smoothing, State, choose, time_axis
+from etsjax.core._recursion import varying
+
+_Row = tuple[Array, Array]  # a linear function of (level, slope)
+
+
+class _Track(NamedTuple):
+    level: Array
+    slope: Array
+    level_variance: Array
+    covariance: Array
+    slope_variance: Array
+
+    def mean(self, a: _Row) -> Array:
+        return a[0] * self.level + a[1] * self.slope
+
+    def covary(self, a: _Row, b: _Row) -> Array:
+        mixed = (a[0] * b[1] + a[1] * b[0]) * self.covariance
+        return a[0] * b[0] * self.level_variance + mixed + a[1] * b[1] * self.slope_variance
+
+    def product(self, a: _Row, b: _Row) -> Array:
+        return self.covary(a, b) + self.mean(a) * self.mean(b)
+
+
+def moments(
+    form: Form, smoothing: Smoothing, state: State, sigma2: Array, steps: int
+) -> tuple[Array, Array]:
+    """The mean and variance of each of the next `steps` values, time first."""
+    relative = form.relative_season
+    season = jnp.zeros_like(state.level)[None] if state.season is None else state.season
+    period, season = len(season), season[:steps]
+    position = time_axis(len(season), season.ndim)
+
+    def advance(track: _Track, inputs: Any) -> tuple[_Track, tuple[Array, Array]]:
+        due, (alpha, beta, gamma, phi) = inputs[0], smoothing._replace(**inputs[1])
+        trend = (1, phi)
+        now = _Track(*(lax.dynamic_index_in_dim(part, due, keepdims=False) for part in track))
+        noise = sigma2 * choose(form.relative_error, now.product(trend, trend), 1)
+        own = jnp.where(position == due, gamma, 0)
+        # z' = Mz + (Nz)ε + q·(noise uncorrelated with both), by rows: the level, then the slope
+        k = choose(relative, own, 0)
+        lift = (1 + k * sigma2 * alpha, k * sigma2 * beta)
+        m = ((lift[0], lift[0] * phi), (lift[1], (1 + lift[1]) * phi))
+        n = ((alpha + k, (alpha + k) * phi), (beta, (beta + k) * phi))
+        q = (alpha + choose(relative, 0, own), beta)
+        rest = choose(relative, 2 * (k * sigma2) ** 2 * track.product(trend, trend), noise)
+
+        def covariance(i: int, j: int) -> Array:
+            scaled = choose(relative, sigma2 * track.product(n[i], n[j]), 0)
+            return track.covary(m[i], m[j]) + scaled + q[i] * q[j] * rest
+
+        covariances = covariance(0, 0), covariance(0, 1), covariance(1, 1)
+        after = _Track(track.mean(m[0]), track.mean(m[1]), *covariances)
+        return after, (now.mean(trend), now.covary(trend, trend) + noise)
+
+    level = choose(relative, state.level * season, state.level + season)
+    slope = state.slope * choose(relative, season, jnp.ones_like(season))
+    zero = jnp.zeros_like(level)
+    due = jnp.arange(steps, dtype=jnp.int32) % period
+    return lax.scan(
+        advance, _Track(level, slope, zero, zero, zero), (due, varying(smoothing, season.ndim))
+    )[1]

@@ -209,7 +209,8 @@ def _fit_chunk(
             outcome._replace(estimate=batch.with_season(outcome.estimate, groups[0][0]))
         )
         pairs += [m[1] for m in made]
-    return _best_starts(job, request, hardware, *batch.joined(pairs), batch.joined(outcomes))
+    row, code = batch.joined(pairs)
+    return _best_starts(job, request, hardware, row, code, batch.joined(outcomes))
 
 
 def _best_starts(

@@ -99,7 +99,7 @@ def fit_block(kind: Kind, fused: bool, block: Block, settings: Settings) -> Outc
     def prepare() -> Any:
         lanes = block.lanes._replace(form=form)
         problem, dof = set_up(recipe.period, block.series, lanes, settings.bounds, 0, block.given)
-        return problem._replace(space=problem.space._replace(form=None)), dof
+        return problem._replace(space=problem.space._replace(form=block.lanes.form)), dof
 
     calls_library = kind.regressors or recipe.period > MAX_FREE_SEASON
     problem, season_dof = (as_one_kernel(prepare) if fused and not calls_library else prepare)()

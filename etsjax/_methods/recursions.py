@@ -61,10 +61,19 @@ class Recursions:
     ) -> "Recursions":
         none = np.zeros((0, len(row)))
         return cls(
-            *(unit, first, gap, centres or {}, row, weight),
-            *(np.stack(models.form), np.stack(models.smoothing)),
-            *(_rows(models.initial), _rows(models.final), models.sigma2),
-            *(none if models.coefficients is None else models.coefficients, classical),
+            unit=unit,
+            first=first,
+            gap=gap,
+            centres=centres or {},
+            row=row,
+            weight=weight,
+            form=np.stack(models.form),
+            smoothing=np.stack(models.smoothing),
+            initial=_rows(models.initial),
+            final=_rows(models.final),
+            sigma2=models.sigma2,
+            coefficients=none if models.coefficients is None else models.coefficients,
+            classical=classical,
         )
 
     @cached_property

@@ -63,7 +63,7 @@ def smoothing_of(
 ) -> Smoothing:
     """All four parameters. Each is a scalar or, given `steps`, may have a value for each step."""
     check_model(model)
-    shapes = [()] if steps is None else [(), (steps,)]
+    shapes: list[tuple[int, ...]] = [()] if steps is None else [(), (steps,)]
     parts = zip(Smoothing._fields, parameters_of(model.code), (0.0, 0.0, 0.0, 1.0), strict=True)
     return Smoothing(*(_part(model, params, *part, shapes, dtype) for part in parts))
 

@@ -24,6 +24,11 @@ def swept(
         inputs = _sweep.Inputs(point.smoothing, point.coefficients)
         return (inputs, point.initial, penalty(problem, point)), point
 
+    (inputs, initial, extra), to_position, point = jax.vjp(decode, x, has_aux=True)
+    squared, steps = isinstance(recipe.loss, Squared), jnp.max(problem.length)
+    form = problem.space.form
+    sweep = _sweep.Sweep(form, series.y, series.regressors, steps, recipe.classical, squared)
+
     def criterion(total: Sums) -> Array:
         return deviance(Sums(total.error_squares, 0) if squared else total, problem.count)
 
@@ -32,10 +37,6 @@ def swept(
         value, to_sums = jax.vjp(criterion, total)
         return value, total, *_sweep.backward(sweep, inputs, tape, *to_sums(jnp.ones_like(value)))
 
-    (inputs, initial, extra), to_position, point = jax.vjp(decode, x, has_aux=True)
-    squared, steps = isinstance(recipe.loss, Squared), jnp.max(problem.length)
-    form = problem.space.form
-    sweep = _sweep.Sweep(form, series.y, series.regressors, steps, recipe.classical, squared)
     value, total, *adjoints, tape = (as_one_kernel(both_ways) if fused else both_ways)(tape)
     (gradient,) = to_position((*adjoints, jnp.ones_like(value)))
     return value + extra, gradient, estimate_at(problem, point, tape.states, total), tape

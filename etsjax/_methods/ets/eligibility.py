@@ -29,7 +29,7 @@ def eligible_models(prepared: Prepared, request: Request) -> tuple[np.ndarray, n
     simplest = possible & (np.cumsum(possible, axis=1) == 1)
     eligible = np.where(comparable.any(axis=1, keepdims=True), comparable, simplest)
 
-    name, none = label(request.codes[0]), ~eligible.any(axis=1)
+    name, none = label(request.codes[0]), eligible.sum(axis=1) == 0
     with_period = f" with period {period}" * bool(seasonal[0])
     status = statuses(
         (panel.counts == 0, "has no observed values"),

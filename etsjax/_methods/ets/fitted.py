@@ -77,9 +77,20 @@ class ETSFit:
         discounted_row, step = prepared.discounted
         surprised[discounted_row[step >= (prepared.lengths - prepared.gap)[discounted_row]]] = True
         return cls(
-            *(_with_failures(status, recursions, loglik, request), recursions, code, request.codes),
-            *(sum(1 * each for each in free), panel.counts, loglik, parameters, errors, combined),
-            *(prepared.discounted, prepared.lengths, _ordinary_errors(panel), surprised),
+            status=_with_failures(status, recursions, loglik, request),
+            recursions=recursions,
+            code=code,
+            codes=request.codes,
+            estimated=np.sum(np.broadcast_arrays(*free), axis=0),
+            count=panel.counts,
+            loglik=loglik,
+            parameters=parameters,
+            standard_errors=errors,
+            combined=combined,
+            discounted=prepared.discounted,
+            lengths=prepared.lengths,
+            ordinary=_ordinary_errors(panel),
+            surprised=surprised,
         )
 
     def summary(self) -> Columns:

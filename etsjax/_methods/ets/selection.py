@@ -60,7 +60,8 @@ def gathered(job: Job, chunks: list[Weighed]) -> Weighed:
         models = Models(
             Form(*[none > 0] * 5), Smoothing(*[none] * 4), state, state, none, coefficients
         )
-        return Weighed(*[none.astype(int)] * 2, none, none.astype(int), none, models)
+        index = np.zeros(0, np.int64)
+        return Weighed(index, index, none, index, none, models)
     if any(chunk.models.final.season is not None for chunk in chunks):
         chunks = [c._replace(models=with_season(c.models, job.panel.period)) for c in chunks]
     return joined(chunks)

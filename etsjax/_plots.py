@@ -35,35 +35,48 @@ def fan_charts(
     axes = _grid(len(rows)) if ax is None else list(np.ravel(np.array(ax, dtype=object)))
     if len(axes) < len(rows):
         raise ValueError(f"{len(rows)} series need as many axes, not {len(axes)}: pass series=")
-    legend: dict[str, Artist] = {}
-    for row, chart in zip(rows, axes, strict=False):
+    charts = list(zip(rows.tolist(), axes, strict=False))
+    for row, chart in charts:
         _line(chart, dataset, row, _series(dataset, row, dataset.history.values), history)
         if not dataset.single:
             chart.set_title(str(dataset.ids.values[row]), parse_math=False, fontsize="medium")
+    entries = _fans(charts, dataset, forecasts, levels)
+    figure, handles, blanks = cast(Figure, axes[0].figure), entries.values(), [" "] * len(entries)
+    if ax is None and len(rows) > 1:
+        legend = figure.legend(handles, blanks, loc="outside lower center", ncols=6, frameon=False)
+        if len(rows) < len(dataset):
+            figure.suptitle(f"{len(rows)} of {len(dataset):,} series")
+    else:
+        legend = axes[0].legend(handles, blanks, fontsize="small", edgecolor="none")
+    for label, name in zip(legend.get_texts(), entries, strict=True):
+        label.set(text=name, parse_math=False)  # set here, as a legend hides names like "_a"
+    if len(rows) > 1:
+        return figure
+    axes[0].set_ylabel(_value_label(dataset), parse_math=False)
+    return axes[0]
+
+
+def _fans(
+    charts: list[tuple[int, Axes]],
+    dataset: Dataset,
+    forecasts: Mapping[str, Distribution],
+    levels: list[float],
+) -> dict[str, Artist]:
+    """Draw every model on every chart, and return the entries of the legend."""
+    entries: dict[str, Artist] = {}
     for number, (name, forecast) in enumerate(forecasts.items()):
         colour, mean = f"C{number}", forecast.mean
         bands = {level: interval(forecast, level) for level in sorted(levels, reverse=True)}
-        for row, chart in zip(rows, axes, strict=False):
+        for row, chart in charts:
             times = _times(chart, dataset, row, dataset.lengths[row] + np.arange(mean.shape[1]))
             marker = "o" if len(times) == 1 else None
-            legend[name] = chart.plot(times, mean[row], color=colour, marker=marker, zorder=3)[0]
+            entries[name] = chart.plot(times, mean[row], color=colour, marker=marker, zorder=3)[0]
             for depth, (level, (lower, upper)) in enumerate(bands.items()):
                 alpha = (0.15 + 0.2 * depth / len(bands)) / math.sqrt(len(forecasts))
                 band = _band(chart, times, (lower[row], upper[row]), colour, alpha)
                 if len(forecasts) == 1:
-                    legend[f"{level:g}%"] = band
-    key = axes[0].legend(
-        list(legend.values()), [" "] * len(legend), frameon=False, fontsize="small"
-    )
-    for label, name in zip(key.get_texts(), legend, strict=True):
-        label.set(text=name, parse_math=False)  # set here, as a legend hides names like "_a"
-    if len(rows) == 1:
-        axes[0].set_ylabel(_value_label(dataset), parse_math=False)
-        return axes[0]
-    figure = cast(Figure, axes[0].figure)
-    if ax is None and len(rows) < len(dataset):
-        figure.suptitle(f"{len(rows)} of {len(dataset):,} series")
-    return figure
+                    entries[f"{level:g}%"] = band
+    return entries
 
 
 def components_figure(

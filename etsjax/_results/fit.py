@@ -1,7 +1,7 @@
 """A fit, and the verbs that every method answers."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -150,6 +150,8 @@ class Fit:
 
     def update(self, new_data: Any) -> "Fit":
         """A new fit with the same parameters, and the states moved over rows that follow."""
+        if isinstance(new_data, Sized) and len(new_data) == 0:  # a night with no new rows
+            return self
         dataset = matching.extended(self._dataset, new_data)
         with naming(dataset.ids):
             models = {name: m.advance(dataset.stretches[-1]) for name, m in self._models.items()}

@@ -1,5 +1,6 @@
 """Time columns of every type as int64 ticks, and back."""
 
+import datetime
 import re
 from dataclasses import dataclass, replace
 
@@ -137,9 +138,16 @@ def _from_index(index: pd.Index) -> tuple[np.ndarray, Clock]:
     zone = getattr(index, "tz", None)
     if zone is None:
         return _from_array(index.to_numpy())
-    # dateutil's zones print as the path of their file.
-    name = re.sub(r"^tzfile\('(?:.*zoneinfo/)?(.*)'\)$", r"\1", str(zone)).replace("tzutc()", "UTC")
-    return _from_array(index.tz_convert(None).to_numpy(), name)
+    return _from_array(index.tz_convert(None).to_numpy(), _zone_name(zone))
+
+
+def _zone_name(zone: datetime.tzinfo) -> str:
+    """The name that pandas reads back as the same zone."""
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):  # zoneinfo, pytz
+        return name
+    if (offset := zone.utcoffset(None)) is not None:
+        return str(datetime.timezone(offset))
+    return re.sub(r"^tzfile\('(?:.*zoneinfo/)?(.*)'\)$", r"\1", str(zone))  # dateutil
 
 
 def _from_objects(index: pd.Index) -> tuple[np.ndarray, Clock]:

@@ -13,7 +13,7 @@ from etsjax._tables import frames, limits
 from etsjax._tables.calendar import Calendar
 from etsjax._tables.frames import Column, Frame, Ids
 from etsjax._tables.frequency import Frequency, parse_frequency
-from etsjax._tables.rows import Names, Rows
+from etsjax._tables.rows import BLOCK_ROWS, Names, Rows
 from etsjax._tables.shapes import read_rows
 from etsjax._tables.survey import survey
 
@@ -71,7 +71,11 @@ class Dataset:
         return rows, (self.lengths[:, None] + np.arange(steps)).ravel()
 
     def times(self, rows: np.ndarray, steps: np.ndarray) -> Column:
-        return self.calendar.clock.column(self.calendar.ticks(rows, steps), self.ids.library)
+        ticks = np.empty(len(rows), dtype=np.int64)
+        for first in range(0, len(rows), BLOCK_ROWS):
+            block = slice(first, first + BLOCK_ROWS)
+            ticks[block] = self.calendar.ticks(rows[block], steps[block])
+        return self.calendar.clock.column(ticks, self.ids.library)
 
     def table(
         self, rows: np.ndarray, steps: np.ndarray | None, *columns: Mapping[str, Column]

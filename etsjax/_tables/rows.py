@@ -10,7 +10,7 @@ from etsjax._tables.clock import Clock
 from etsjax._tables.frames import Ids
 from etsjax._tables.frequency import Frequency
 
-_BLOCK_ROWS = 1 << 17  # few enough for temporary arrays to stay in the processor's cache
+BLOCK_ROWS = 1 << 17  # few enough for temporary arrays to stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Rows:
 
     def blocks(self) -> Iterator[tuple[slice, slice]]:
         """Whole series a few at a time, as a slice of the series and a slice of the rows."""
-        firsts = np.flatnonzero(np.diff(self.offsets // _BLOCK_ROWS, prepend=-1)).tolist()
+        firsts = np.flatnonzero(np.diff(self.offsets // BLOCK_ROWS, prepend=-1)).tolist()
         for first, stop in zip(firsts, [*firsts[1:], len(self.counts)], strict=True):
             end = self.offsets[stop - 1] + self.counts[stop - 1]
             yield slice(first, stop), slice(self.offsets[first], end)

@@ -117,8 +117,8 @@ def _read_frame(native: Frame, names: Names, target: bool) -> Rows:
     if is_pandas and names.id not in columns and native.index.name == names.id:
         return _read_frame(native.reset_index(), names, target)
     long = names.id in columns or names.id != _DEFAULT.id
-    has_target = names.target in columns or names.target != _DEFAULT.target
-    if not (long or names.regressors or (has_target and names.time in columns)):
+    lone = names.target != _DEFAULT.target or {names.time, names.target} <= set(columns)
+    if not (long or lone or names.regressors):
         return _read_wide(frame, names)
     indexed = is_pandas and names.time not in columns and _is_time_index(native.index, names)
     times = _index_column(native) if indexed else column(names.time)
@@ -220,7 +220,7 @@ def _refuse_repeats(rows: Rows) -> None:
     repeated[rows.offsets[1:] - 1] = False
     if repeated.any():
         row = int(repeated.argmax())
-        hint = ". If the table holds several series, pass id_col=" * (rows.shape == "single")
+        hint = "" if rows.shape == "long" else ". If a column names the series, pass id_col="
         raise ValueError(
             f"{rows.ids.label(rows.series_of(row))}: the timestamp "
             f"{rows.clock.text(rows.ticks[row])} is repeated (duplicate rows){hint}"
@@ -277,9 +277,10 @@ def _wide_time_column(frame: nw.DataFrame[Any], names: Names) -> str | None:
     is_pandas = isinstance(native, pd.DataFrame)
     if is_pandas and _is_time_index(native.index, names):
         return None
-    if names.time == _DEFAULT.time and names.target == _DEFAULT.target:
+    # A column `y` among others is a long table whose time column has another name.
+    if names.time == _DEFAULT.time and (names.target not in frame.columns or frame.shape[1] == 1):
         dated = [name for name, dtype in frame.schema.items() if dtype in (nw.Date, nw.Datetime)]
-        if len(dated) == 1 and names.target not in frame.columns:
+        if len(dated) == 1:
             return dated[0]
         if is_pandas and not dated:
             return None

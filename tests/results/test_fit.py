@@ -130,7 +130,7 @@ def test_update_handles_gaps_and_series_with_no_new_rows(library):
     assert updated.forecast(2).to_frame(80).equals(expected.forecast(2).to_frame(80))
     assert updated.fitted().equals(expected.fitted())
     assert updated.summary()["fitted_to"].to_list() == [6, 6, 6]
-    assert first.forecast(1).mean[0] == 6
+    assert first.update(in_library(library, whole[:0])).forecast(1).mean[0] == 6
 
 
 def test_update_does_not_touch_the_history(monkeypatch):

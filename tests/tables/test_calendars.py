@@ -103,6 +103,14 @@ def test_iso_text_is_read_as_dates(text, following, library):
     assert pd.Timestamp(out["ds"].to_list()[0]) == pd.Timestamp(following)
 
 
+@pytest.mark.parametrize(
+    "zone", ["UTC", "dateutil/Europe/Paris", datetime.timezone(datetime.timedelta(hours=1), "CET")]
+)
+def test_other_kinds_of_zone(zone):
+    times = dates("2020-01-01", "MS", zone)
+    assert etsjax.forecast(long(a=times[:30]), 10, Walk())["ds"].tolist() == times[30:].tolist()
+
+
 def test_days_go_on_where_the_clocks_skip_midnight():
     local = pd.date_range("2018-10-30", periods=14)
     times = local.tz_localize("America/Sao_Paulo", nonexistent="shift_forward")
@@ -254,7 +262,8 @@ def test_surveys_of_parts_merge_to_that_of_the_whole():
 
 
 def test_a_table_of_many_blocks(monkeypatch):
-    monkeypatch.setattr("etsjax._tables.rows._BLOCK_ROWS", 16)
+    monkeypatch.setattr("etsjax._tables.rows.BLOCK_ROWS", 16)
+    monkeypatch.setattr("etsjax._tables.dataset.BLOCK_ROWS", 16)
     table = long(**{f"s{i:02}": months(3 + 5 * i) for i in range(12)}).drop([40, 200])
     fitted = etsjax.fit(pl.from_pandas(table), Walk()).fitted().drop_nulls("y").to_pandas()
     pd.testing.assert_frame_equal(fitted[table.columns], table.reset_index(drop=True))

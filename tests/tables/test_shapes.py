@@ -69,6 +69,10 @@ def test_panels(data, ids, last):
     assert isinstance(fit.summary(), pl.DataFrame) == isinstance(data, pl.DataFrame)
 
 
+def test_target_col_picks_one_column_of_a_wide_table():
+    assert etsjax.fit(WIDE, Walk(), target_col="a").forecast(2).mean.tolist() == [17, 17]
+
+
 def test_arrays_count_their_steps_from_zero():
     assert etsjax.forecast([[1, 2, 3], [1]], 2, Walk())["ds"].tolist() == [3, 4, 1, 2]
 
@@ -150,6 +154,7 @@ def changed(column, row, value):
         (TABLE.drop(columns="y"), "no column 'y'"),
         (TABLE.drop(columns="ds"), "no column 'ds'"),
         (TABLE.set_axis(["shop", "month", "sales"], axis=1)[:8], "not numeric.*id_col="),
+        (pd.DataFrame({"year": [2020, 2021], "y": [1, 2]}), "no column 'ds'"),
         (TABLE[:0], "no rows"),
     ],
 )

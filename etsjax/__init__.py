@@ -3,11 +3,13 @@
 from etsjax._api import fit, forecast
 from etsjax._backtest import backtest
 from etsjax._methods import Deseasonalised, Mean, MovingAverage, Regression
+from etsjax._methods.ets import ETS
 from etsjax._results.fit import Fit, load
 from etsjax._results.forecast import Forecast
 from etsjax._results.models import FitWarning
 
 __all__ = [
+    "ETS",
     "Deseasonalised",
     "Fit",
     "FitWarning",

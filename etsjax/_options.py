@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from etsjax._methods.ets import ETS
 from etsjax._methods.protocol import Method
 from etsjax._methods.transformed import Transformed
 from etsjax._results.models import takes_regressors
@@ -79,8 +80,6 @@ class Options:
         tuning = {"loss": self.loss, "optimizer": self.optimizer}
         tuning = {name: value for name, value in tuning.items() if value is not None}
         if isinstance(model, str):
-            from etsjax._methods.ets import ETS
-
             model = ETS(model, **tuning)
         elif isinstance(model, type) or not isinstance(model, Method):
             raise ValueError(

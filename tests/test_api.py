@@ -34,7 +34,7 @@ def test_the_table_has_nixtlas_columns_and_the_forecasts_values():
         ({"workers": 0}, "workers"),
         ({"dtype": "float16"}, "dtype"),
         ({"progress": "yes"}, "progress"),
-        ({"loss": "mse"}, r"ETS\(loss="),
+        ({"loss": "squared"}, r"ETS\(loss="),
         ({"transform": "sqrt"}, "transform"),
         ({"id_col": "shop"}, "no column 'shop'"),
         ({"id_col": "ds"}, "named twice"),

@@ -15,7 +15,7 @@ from etsjax.core._space import make_space
 class Lanes(NamedTuple):
     series: Array  # (lanes,) which series each one fits
     form: Form
-    start: Array  # (4, lanes) shares
+    start: Array  # (5, lanes), as in `STARTS`
 
 
 def set_up(

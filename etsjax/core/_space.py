@@ -14,8 +14,14 @@ from etsjax.core._bounds import Bounds, free_parameters, from_shares
 from etsjax.core._initial import Guess
 from etsjax.core._model import MAX_FREE_SEASON, Array, Form, Smoothing, State, choose
 
-# Shares of alpha, beta, gamma and phi to search from, since the likelihood has local optima.
-STARTS = ((0.3, 0.1, 0.05, 0.8), (0.02, 0.02, 0.01, 0.8), (0.8, 0.4, 0.3, 0.5))
+# The likelihood has local optima, so there are several starts: the shares of alpha, beta, gamma
+# and phi, and how much of the guessed slope and season to take. The last suits erratic series.
+STARTS = (
+    (0.3, 0.1, 0.05, 0.8, 1.0),
+    (0.02, 0.02, 0.01, 0.8, 1.0),
+    (0.8, 0.4, 0.3, 0.5, 1.0),
+    (0.1, 0.002, 0.3, 0.5, 0.0),
+)
 
 _STRIDE = 0.25  # the longest move of a phase in one step
 
@@ -61,7 +67,7 @@ def make_space(
     given: State | None = None,
     regression: tuple[Array, Array] | None = None,
 ) -> Space:
-    """A space around `start` (four shares) and the guessed state, for a series of `count` values.
+    """A space around a `start`, as in `STARTS`, and the guessed state, for a series of `count` values.
 
     The parts of `given` that are not NaN are held fixed. `regression` is the guessed
     coefficients, and their standard errors for a noise of 1 (0 for a column to leave out).
@@ -69,7 +75,7 @@ def make_space(
     period = 1 if guess.season is None else len(guess.season)
     free = free_parameters(form, period > 1, bounds)
     curvatures = (7 * count, 5 * count, 5 * count, 7.0)
-    origin = list(phase_of(start))
+    origin = list(phase_of(start[:4]))
     scale = [jnp.where(f, c**-0.5, 0) for f, c in zip(free, curvatures, strict=True)]
 
     # An initial state is known about as well as the mean of the errors that it reaches.
@@ -80,9 +86,11 @@ def make_space(
         guess.noise / jnp.sqrt(2 * reach)
         for reach in (level_reach, slope_reach, jnp.minimum(count / period, 12))
     )
-    level, slope = _trend(form, guess)
+    level, slope = _trend(form, guess, start[4] > 0)
     slope_scale *= choose(form.trended, 1, 0) / jnp.where(form.relative_trend, level, 1)
     season = guess.season
+    if 1 < period <= MAX_FREE_SEASON:
+        season = jnp.where(start[4] > 0, season, 1 * form.relative_season)
     if given is not None:
         level, level_scale = _held(given.level, level, level_scale)
         slope, slope_scale = _held(choose(form.trended, given.slope, jnp.nan), slope, slope_scale)
@@ -102,11 +110,11 @@ def make_space(
     return Space(form, bounds, origins, scales, season)
 
 
-def _trend(form: Form, guess: Guess) -> tuple[Array, Array]:
+def _trend(form: Form, guess: Guess, trusted: Array) -> tuple[Array, Array]:
     """The guessed line, or a flat one where it would start a multiplicative model below zero."""
     positive = form.relative_error | form.relative_trend | form.relative_season
     lowest = guess.level + choose(form.relative_trend, jnp.minimum(guess.slope, 0), guess.slope)
-    sloped = form.trended & ~(positive & (lowest <= 0.05 * guess.flat_level))
+    sloped = form.trended & trusted & ~(positive & (lowest <= 0.05 * guess.flat_level))
     level = jnp.where(sloped, guess.level, guess.flat_level)
     slope = jnp.where(sloped, guess.slope, 0)
     growth = 1 + slope / jnp.where(form.relative_trend, jnp.maximum(level, guess.flat_level), 1)

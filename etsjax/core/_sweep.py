@@ -73,14 +73,16 @@ def forward(sweep: Sweep, inputs: Inputs, initial: State, tape: Tape) -> tuple[S
         total = total._replace(squares=total.squares + after.innovation**2)
         if sweep.error_squares:
             total = total._replace(error_squares=total.error_squares + after.error**2)
-        return state, states, total, product * after.spread
+        # A multiplicative error needs a positive mean. Past zero lie only wild optima, so such a
+        # point gets no finite value, and the search draws back.
+        return state, states, total, product * jnp.maximum(after.spread, 0)
 
     def advance_run(index: Array, carry: Any) -> Any:
         stop = jnp.minimum(sweep.steps, (index + 1) * run)
         state, states, total, product = lax.fori_loop(
             index * run, stop, advance, (*carry, zero + 1)
         )
-        log_spread = total.log_spread + jnp.log(jnp.abs(product))
+        log_spread = total.log_spread + jnp.log(product)
         return state, states, total._replace(log_spread=log_spread)
 
     first, zero = jnp.int32(0), jnp.zeros_like(initial.level)

@@ -24,7 +24,8 @@ def swept(
         inputs = _sweep.Inputs(point.smoothing, point.coefficients)
         return (inputs, point.initial, penalty(problem, point)), point
 
-    (inputs, initial, extra), to_position, point = jax.vjp(decode, x, has_aux=True)
+    decoded, to_position, point = jax.vjp(decode, x, has_aux=True)
+    inputs, initial, extra = decoded
     squared, steps = isinstance(recipe.loss, Squared), jnp.max(problem.length)
     form = problem.space.form
     sweep = _sweep.Sweep(form, series.y, series.regressors, steps, recipe.classical, squared)

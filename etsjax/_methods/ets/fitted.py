@@ -235,12 +235,13 @@ class ETSFit:
         lanes, lowest = self.recursions, new.extremes[0]
         multiplicative = np.array(["M" in code for code in self.codes])[self.code]
         able = ~(multiplicative & (lowest[lanes.row] <= 0))
-        for row in np.setdiff1d(lanes.row[~able], lanes.row[able])[:1].tolist():
-            raise SeriesError(
-                row,
-                f"{self._labels[self._best_code[row]]} is multiplicative and needs positive "
-                f"values, but the new data has {lowest[row]:g}; fit again",
-            )
+        if rows := np.setdiff1d(lanes.row[~able], lanes.row[able]).tolist():
+            causes = {
+                row: f"{label} is multiplicative and needs positive values, but the new data has "
+                f"{lowest[row]:g}; fit again"
+                for row, label in zip(rows, self._labels[self._best_code[rows]], strict=True)
+            }
+            raise SeriesError.of(causes)
         return self if able.all() else self._keep(np.flatnonzero(able))
 
 

@@ -21,7 +21,7 @@ _PATTERN = re.compile(r"([AMZ])(Ad|Md|[NAMZ])([NAMZ])")
 
 # The priors smooth the likelihood's local optima away, so one start is enough, and a weight
 # needs only a rough AICc.
-_COMBINING: dict[str, Any] = {"prior": True, "starts": ((0.4, 0.05, 0.15, 0.8),), "tolerance": 1e-2}
+_COMBINING: dict[str, Any] = {"prior": True, "starts": ((0.4, 0.05, 0.15, 0.8, 1.0),), "tolerance": 1e-2}
 
 
 @dataclass(frozen=True)

@@ -137,14 +137,14 @@ def _advancing(
 
 def _advance(model: Model, new: Panel, status: np.ndarray) -> Model:
     """A series with a value that its model cannot take fails from here on, and the rest go on."""
-    while True:
+    while True:  # once more for each check that refuses any, since an error has all its series
         failed = status[:, 0] != OK
         try:
             return model.advance(new.with_values(np.where(failed[new.rows], np.nan, new.values)))
         except SeriesError as error:
             if failed[error.row]:
                 raise
-            status[error.row] = error.cause
+            status[list(error.causes)] = np.array([*error.causes.values()], dtype=object)[:, None]
 
 
 def _first_failures(dataset: Dataset, plan: _Windows, status: np.ndarray) -> np.ndarray:

@@ -61,8 +61,8 @@ class WalkFit:
 
     def advance(self, new):
         ok = self.status == OK
-        for row in new.rows[(new.values < 0) & ok[new.rows]]:
-            raise SeriesError(int(row), "has a negative value")
+        if rows := new.rows[(new.values < 0) & ok[new.rows]].tolist():
+            raise SeriesError.of(dict.fromkeys(rows, "has a negative value"))
         level, known = self.level.copy(), ~np.isnan(new.values) & ok[new.rows]
         level[new.rows[known]] = _net(new)[known]
         return replace(self, level=level)

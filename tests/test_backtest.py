@@ -6,6 +6,7 @@ from utilsforecast import losses
 from utilsforecast.evaluation import evaluate
 
 import etsjax
+from etsjax._results.models import Model
 
 TABLE = long(a=months(12), b=months(10))
 
@@ -103,3 +104,17 @@ def test_utilsforecast_evaluates_the_table_as_it_is(library):
     scores = scores.set_index(["metric", "unique_id"])["walk"]
     assert (scores["mae", "a"], scores["mae", "b"]) == (2, 1.5)
     assert scores["coverage_level95", "b"] == 1
+
+
+@pytest.mark.parametrize(
+    "options", [{"model": etsjax.Mean(), "transform": "log"}, {"model": "MNN"}], ids=["log", "MNN"]
+)
+def test_series_that_cannot_move_on_are_dropped_together(options, monkeypatch):
+    data = np.random.default_rng(0).uniform(9, 11, (40, 20))
+    data[1::2, 17] = -np.arange(1, 21)
+    attempts, advance = [], Model.advance
+    monkeypatch.setattr(Model, "advance", lambda *args: attempts.append(1) or advance(*args))
+    with pytest.warns(etsjax.FitWarning, match=r"20 of 40.*series 1: .* -1\b.*series 3: .* -2\b"):
+        out = etsjax.backtest(data, 2, windows=2, refit=False, **options)
+    assert len(attempts) == 2
+    assert out.iloc[:, -1].isna().tolist() == ([False] * 6 + [True] * 2) * 20

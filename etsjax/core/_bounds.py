@@ -89,7 +89,7 @@ def from_shares(
     phi = choose(form.damped, phi, jnp.ones_like(phi))
     if classical:
         beta = choose(form.trended, alpha * beta, 0 * beta)
-        return Smoothing(alpha, beta, (1 - alpha) * gamma, phi), 0 * alpha
+        return Smoothing(alpha, beta, (1 - alpha) * gamma * (period > 1), phi), 0 * alpha
     free = free_parameters(form, period > 1, bounds)
     if period > 1:
         gamma = jnp.where(

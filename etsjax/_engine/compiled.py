@@ -7,7 +7,10 @@ from typing import Any
 import jax
 
 # Use AVX-512 where there is any, and keep large sums out of a library that kernels cannot call.
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
 
 
 class Program:

@@ -10,13 +10,14 @@ import numpy as np
 
 from etsjax._engine import models as batch
 from etsjax._engine.hardware import Hardware
+from etsjax._engine.inference import multistep_errors
 from etsjax._engine.models import Models
 from etsjax._engine.program import Block, Kind, Outcome, Settings, Shape, capacities, fit_program
 from etsjax._engine.runaway import CHECKED_STEPS, overshoot
 from etsjax._panel import Panel
 from etsjax._runtime import Runtime, progress_bar
 from etsjax.core._bounds import Bounds, free_parameters
-from etsjax.core._likelihood import deviance, parameter_count, residual_dof, resolution
+from etsjax.core._likelihood import Sums, deviance, parameter_count, residual_dof, resolution
 from etsjax.core._model import Form, State, form_of, take_lanes
 from etsjax.core._problem import Recipe, Series
 from etsjax.core._search import Stopping
@@ -37,6 +38,7 @@ class Request:
     loss: Loss = Likelihood()  # noqa: RUF009 (it is frozen)
     optimizer: Any = None
     classical: bool = False
+    far_ahead: bool = False  # starts also cap alpha, and are judged by their multi-step errors
 
     @property
     def forms(self) -> Form:
@@ -68,9 +70,9 @@ class Candidates(NamedTuple):
     code: np.ndarray  # an index into the request's
     models: Models
     deviance: np.ndarray  # of the series at unit size; NaN where the search found nothing
+    score: np.ndarray  # what to compare models by: the deviance, or its multi-step analogue
     parameters: np.ndarray  # k
     overshoot: np.ndarray  # above 1, the forecast runs away
-    evaluations: np.ndarray  # over all starts
 
 
 def fit_panel(
@@ -120,7 +122,8 @@ def _call(
     """The program for these blocks, one for each device, and its arguments."""
     recipe = Recipe(period, request.loss, request.optimizer, None, request.classical)
     growth, dtype = bool(request.forms.relative_trend.any()), hardware.dtype
-    kind = Kind(recipe, shape, growth, len(job.panel.regressors), job.given is not None, dtype)
+    columns, given, capped = len(job.panel.regressors), job.given is not None, request.far_ahead
+    kind = Kind(recipe, shape, growth, columns, given, capped, dtype)
     tolerance = max(request.tolerance, 1e-3 if dtype == np.float32 else 0)
     bounds, prior, tolerance = jax.tree.map(dtype.type, (request.bounds, request.prior, tolerance))
     settings = Settings(bounds, prior, Stopping(tolerance, np.int32(recipe.max_steps)))
@@ -235,15 +238,14 @@ def _best_starts(
     )
     found = np.isfinite(outcome.value) & (estimate.excess < 1e-6)
     beyond = np.where(found, overshoot(job.panel, row, models, hardware), np.inf)
-    rank = np.where(beyond > 1, 1e15 * np.minimum(beyond, 1e15), outcome.value.astype(float))
-    rank = np.where(found, rank, np.inf).reshape(-1, starts)
-    best = (np.arange(len(rank)) * starts + rank.argmin(axis=1))[order]
     with np.errstate(invalid="ignore"):
-        fitness = np.where(found, deviance(estimate.total, count), np.nan)
-    evaluations = outcome.evaluations.reshape(-1, starts).sum(axis=1)[order]
-    models = jax.tree.map(
-        lambda a: a if a.dtype == bool else a.astype(float), take_lanes(models, best)
-    )
-    return Candidates(
-        row[best], code[best], models, fitness[best], k[best], beyond[best], evaluations
-    )
+        score = fitness = np.where(found, deviance(estimate.total, count), np.nan)
+    value = outcome.value.astype(float)
+    if request.far_ahead:
+        squares = count * multistep_errors(job.panel, row, models, hardware)
+        score = value = np.where(found, deviance(Sums(squares, 0), count), np.nan)
+    rank = np.where(beyond > 1, 1e15 * np.minimum(beyond, 1e15), value)
+    rank = np.where(found & (rank == rank), rank, np.inf).reshape(-1, starts)
+    best = (np.arange(len(rank)) * starts + rank.argmin(axis=1))[order]
+    chosen = take_lanes(Candidates(row, code, models, fitness, score, k, beyond), best)
+    return jax.tree.map(lambda a: a.astype(float) if a.dtype == np.float32 else a, chosen)

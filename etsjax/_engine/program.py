@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
@@ -86,6 +87,7 @@ class Kind:
     relative_trend: bool  # whether any lane may have one; its power function is slow
     regressors: int
     given: bool
+    capped: bool  # whether a start has a sixth entry, the most that alpha may be
     dtype: np.dtype
 
 
@@ -98,7 +100,10 @@ def fit_block(kind: Kind, fused: bool, block: Block, settings: Settings) -> Outc
 
     def prepare() -> Any:
         lanes = block.lanes._replace(form=form)
-        problem, dof = set_up(recipe.period, block.series, lanes, settings.bounds, 0, block.given)
+        low, high = settings.bounds
+        if kind.capped:
+            high = high._replace(alpha=jnp.clip(lanes.start[5], low.alpha, high.alpha))
+        problem, dof = set_up(recipe.period, block.series, lanes, Bounds(low, high), 0, block.given)
         return problem._replace(space=problem.space._replace(form=block.lanes.form)), dof
 
     calls_library = kind.regressors or recipe.period > MAX_FREE_SEASON

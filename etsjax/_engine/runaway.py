@@ -30,7 +30,9 @@ def overshoot(panel: Panel, row: np.ndarray, models: Models, hardware: Hardware)
         steps = np.arange(1, CHECKED_STEPS + 1)[:, None]
         pace = np.minimum(1, 6 / panel.counts[row])
         allowed = (high - low + 1e-4) * (1 + pace * steps)
-        reached = np.maximum(np.maximum(mean - high, 2 * (low - mean)), np.sqrt(variance) / 2) / allowed
+        reached = (
+            np.maximum(np.maximum(mean - high, 2 * (low - mean)), np.sqrt(variance) / 2) / allowed
+        )
     result[lanes] = np.nan_to_num(reached.max(axis=0), nan=np.inf, posinf=np.inf)
     return result
 

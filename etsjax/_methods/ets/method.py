@@ -21,7 +21,20 @@ _PATTERN = re.compile(r"([AMZ])(Ad|Md|[NAMZ])([NAMZ])")
 
 # The priors smooth the likelihood's local optima away, so one start is enough, and a weight
 # needs only a rough AICc.
-_COMBINING: dict[str, Any] = {"prior": True, "starts": ((0.4, 0.05, 0.15, 0.8, 1.0),), "tolerance": 1e-2}
+_COMBINING: dict[str, Any] = {
+    "prior": True,
+    "starts": ((0.4, 0.05, 0.15, 0.8, 1.0),),
+    "tolerance": 1e-2,
+}
+
+# Within a long season the errors run in streaks, and the likelihood chases each one with a high
+# alpha, which spoils the forecast of the next cycle. So each model is also fitted with alpha held
+# low, and is judged by its errors many steps ahead.
+_LONG_SEASON = 24
+_FAR_AHEAD: dict[str, Any] = {
+    "far_ahead": True,
+    "starts": tuple((0.7, 0.01, 0.15, 0.8, 1.0, cap) for cap in (1.0, 0.1, 0.01)),
+}
 
 
 @dataclass(frozen=True)
@@ -59,10 +72,10 @@ class ETS:
             raise ValueError(
                 f"optimizer must be an optax one, such as optax.adam(0.05), not {self.optimizer!r}"
             )
-        self._request()
+        self._request(1)
 
     def fit(self, panel: Panel, runtime: Runtime) -> ETSFit:
-        request, combined = self._request(), self.model == "combined"
+        request, combined = self._request(panel.period), self.model == "combined"
         prepared = prepare(panel, robust=combined)
         eligible, status = eligible_models(prepared, request)
         job = Job(prepared.panel, prepared.unit, eligible)
@@ -70,13 +83,15 @@ class ETS:
         chunks = fit_panel(job, request, runtime, finish)
         return ETSFit.of(prepared, request, status, selection.gathered(job, chunks), combined)
 
-    def _request(self) -> Request:
+    def _request(self, period: int) -> Request:
         limits = Smoothing(self.alpha, self.beta, self.gamma, self.phi)
         codes = _codes(self.model)
         fitting = [code for code in codes if _has_parameters(code, limits)]
         if not fitting:
             check_limits_apply(codes[-1], limits)
         tuning = _COMBINING if self.model == "combined" else {}
+        if tuning and period >= _LONG_SEASON:
+            tuning = tuning | _FAR_AHEAD
         search = {"loss": as_loss(self.loss), "optimizer": self.optimizer}
         return Request(tuple(fitting), make_bounds(limits), **search, **tuning)
 

@@ -9,7 +9,9 @@ from etsjax._engine.models import Models, joined, with_season
 from etsjax.core._likelihood import criteria
 from etsjax.core._model import Form, Smoothing, State, take_lanes
 
-TEMPERATURE = 8.0  # a weight is exp(−ΔAICc / this); Akaike's 2 trusts the winner too much
+# A weight is exp(−ΔAICc / this). Akaike's 2 trusts the winner too much, and multi-step errors
+# overlap, so they are still weaker evidence.
+TEMPERATURE = {False: 8.0, True: 100.0}
 _NEGLIGIBLE = 1e-3  # of the best candidate's weight
 _HOPELESS = 10.0  # a named model that overshoots by more than this is refused
 
@@ -32,14 +34,14 @@ def weigh(job: Job, request: Request, criterion: str, combined: bool, found: Can
     def lowest(values: np.ndarray) -> np.ndarray:
         return np.repeat(np.minimum.reduceat(values, starts), sizes)
 
-    score = criteria(found.deviance, job.panel.counts[found.row], found.parameters)[criterion]
+    score = criteria(found.score, job.panel.counts[found.row], found.parameters)[criterion]
     score = np.minimum(score, 1e300)  # a lone candidate stands even if it has no AICc
     tolerated = np.clip(lowest(found.overshoot), 1, _HOPELESS)
-    score = np.where(np.isfinite(found.deviance) & (found.overshoot <= tolerated), score, np.inf)
+    score = np.where(np.isfinite(found.score) & (found.overshoot <= tolerated), score, np.inf)
     usable, order = score < np.inf, np.arange(len(score))
     excess = np.where(usable, score, 0) - np.where(usable, lowest(score), 0)
     if combined:
-        weight = np.where(usable, np.exp(-excess / TEMPERATURE), 0)
+        weight = np.where(usable, np.exp(-excess / TEMPERATURE[request.far_ahead]), 0)
         # One additive model is always kept, to carry on if an update brings a zero.
         additive = np.array(["M" not in code for code in request.codes])[found.code] & usable
         reserve = additive & (score == lowest(np.where(additive, score, np.inf)))

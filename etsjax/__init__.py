@@ -2,7 +2,16 @@
 
 from etsjax._api import fit, forecast
 from etsjax._backtest import backtest
-from etsjax._methods import Deseasonalised, Mean, MovingAverage, Regression
+from etsjax._methods import (
+    Deseasonalised,
+    Drift,
+    HoltWinters,
+    Mean,
+    MovingAverage,
+    Naive,
+    Regression,
+    SeasonalNaive,
+)
 from etsjax._methods.ets import ETS
 from etsjax._results.fit import Fit, load
 from etsjax._results.forecast import Forecast
@@ -11,12 +20,16 @@ from etsjax._results.models import FitWarning
 __all__ = [
     "ETS",
     "Deseasonalised",
+    "Drift",
     "Fit",
     "FitWarning",
     "Forecast",
+    "HoltWinters",
     "Mean",
     "MovingAverage",
+    "Naive",
     "Regression",
+    "SeasonalNaive",
     "backtest",
     "fit",
     "forecast",

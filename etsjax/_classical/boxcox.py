@@ -43,7 +43,7 @@ def guerrero(panel: Panel) -> np.ndarray:
     spreads = np.sqrt(squares * groups.counts / np.maximum(groups.counts - 1, 1))
     spreads[spreads < 1e-13 * means] = 0.0  # rounding in a constant group
     cycles = Panel(np.log(np.where(usable, means, np.nan)), counts, 1)
-    smallest = panel.reduce(np.fmin, panel.values, np.nan)
+    smallest = panel.extremes[0]
     lowest = np.where(smallest == 0, _LOWEST_WITH_ZEROS, _LOWEST)
 
     powers = np.ones(len(panel))

@@ -28,7 +28,7 @@ def decompose(panel: Panel, multiplicative: bool) -> tuple[np.ndarray, np.ndarra
     if period < 2:
         raise ValueError("a seasonal decomposition needs a period of 2 or more; pass period=")
     check_seasons(panel, period)
-    smallest = panel.reduce(np.fmin, panel.values, np.nan)
+    smallest = panel.extremes[0]
     short, not_positive = panel.lengths < 2 * period, multiplicative & (smallest <= 0)
     values = np.where((short | not_positive)[panel.rows], np.nan, panel.values)
 

@@ -5,9 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
+import jax
 import numpy as np
 
+from etsjax._engine.models import Models
 from etsjax._methods.protocol import OK, Columns, Fitted, Method
+from etsjax._panel import Panel
+from etsjax.core._model import Smoothing, State, form_of
 
 Details = dict[str, dict[str, float | tuple[float, float]]]
 
@@ -25,6 +29,18 @@ def scale_draws(dof: np.ndarray, paths: int, rng: np.random.Generator) -> np.nda
     """`(paths, series, 1)` factors for an uncertain variance: they turn normal paths into t."""
     dof = np.where(dof > 0, dof, np.nan)[:, None]
     return np.sqrt(dof / rng.chisquare(dof, (paths, len(dof), 1)))
+
+
+def gap_after(panel: Panel, before: np.ndarray | int = 0) -> np.ndarray:
+    """The missing rows that end each series, going on from a gap of `before` rows."""
+    return panel.lengths - panel.last_observed + np.where(panel.counts == 0, before, 0)
+
+
+def known_models(code: str, smoothing: Smoothing, initial: State) -> Models:
+    """A lane for each initial state, with these parameters, before it has seen any data."""
+    lanes = len(initial.level)
+    form, smoothing = jax.tree.map(lambda value: np.full(lanes, value), (form_of(code), smoothing))
+    return Models(form, smoothing, initial, initial, np.zeros(lanes), None)
 
 
 def check_method(method: object, wrapper: str) -> None:

@@ -19,7 +19,7 @@ import numpy as np
 
 from etsjax._classical.averages import moving_average, pad_weights, window_sums, window_weights
 from etsjax._classical.blocks import map_blocks
-from etsjax._methods.base import Details, SingleModel, scale_draws, statuses
+from etsjax._methods.base import Details, SingleModel, gap_after, scale_draws, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.stored import stored
@@ -68,7 +68,7 @@ class MovingAverage:
             drift=drift,
             dof=np.where(counts > k, counts - k, k - 1),
             recent=_last(observed, ok, k),
-            gap=_trailing_gap(panel),
+            gap=gap_after(panel),
         )
 
 
@@ -81,14 +81,6 @@ def _observed(panel: Panel) -> Panel:
 def _last(observed: Panel, ok: np.ndarray, k: int) -> np.ndarray:
     starts = (observed.offsets + observed.lengths)[ok] - k
     return observed.values[ranges(starts, np.full_like(starts, k))].reshape(-1, k)
-
-
-def _trailing_gap(panel: Panel) -> np.ndarray:
-    gap, rows = np.zeros_like(panel.lengths), np.flatnonzero(panel.counts < panel.lengths)
-    gappy = panel.take(rows)
-    reached = np.where(np.isnan(gappy.values), 0, gappy.positions + 1)
-    gap[rows] = gappy.lengths - gappy.reduce(np.maximum, reached, 0)
-    return gap
 
 
 def _age(weights: np.ndarray) -> float:
@@ -171,10 +163,7 @@ class MovingAverageFit(SingleModel):
         averages = moving_average(_observed(history), self.weights)
         levels = np.r_[np.nan, averages][np.cumsum(~np.isnan(history.values))]
         # Before its first observation a series would pick up its neighbour's last average.
-        first = history.reduce(
-            np.fmin, np.where(np.isnan(history.values), np.nan, history.positions), np.nan
-        )
-        started = history.positions >= first[history.rows]
+        started = history.positions >= history.first_observed[history.rows]
         return np.where(started & self.ok[history.rows], levels, np.nan)
 
     def summary(self) -> Columns:
@@ -199,8 +188,7 @@ class MovingAverageFit(SingleModel):
     def advance(self, new: Panel) -> Self:
         k, ok = len(self.weights), self.ok
         window = join([Panel(self.recent.ravel(), ok * k, 1), _observed(new)])
-        gap = _trailing_gap(new) + np.where(new.counts == 0, self.gap, 0)
-        return replace(self, recent=_last(window, ok, k), gap=gap)
+        return replace(self, recent=_last(window, ok, k), gap=gap_after(new, self.gap))
 
     def forecast(self, horizon: Horizon) -> Student:
         steps = self.gap[:, None] + np.arange(1.0, horizon.steps + 1)

@@ -81,7 +81,7 @@ class Transformed:
             (inner.status != OK, lambda row: f"{inner.status[row]} (on the transformed scale)"),
         )
         power, unit = np.where(status == OK, [power, unit], np.nan)
-        return BoxCoxFit(status, inner, power, unit, panel.reduce(np.fmax, panel.values, np.nan))
+        return BoxCoxFit(status, inner, power, unit, panel.extremes[1])
 
 
 def _transform(panel: Panel, power: np.ndarray, unit: np.ndarray) -> Panel:
@@ -89,7 +89,7 @@ def _transform(panel: Panel, power: np.ndarray, unit: np.ndarray) -> Panel:
 
 
 def _outside_domain(panel: Panel, power: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    smallest = panel.reduce(np.fmin, panel.values, np.nan)
+    smallest = panel.extremes[0]
     return (smallest < 0) | ((smallest == 0) & (power <= 0)), smallest
 
 
@@ -144,10 +144,10 @@ class BoxCoxFit(Wrapper):
 
     def advance(self, new: Panel) -> Self:
         refused, smallest = _outside_domain(new, self.power)
-        for row in np.flatnonzero(refused & (self.status == OK)):
-            raise SeriesError(int(row), _cause(smallest[row], self.power[row]))
+        if rows := np.flatnonzero(refused & (self.status == OK)).tolist():
+            raise SeriesError.of({row: _cause(smallest[row], self.power[row]) for row in rows})
         inner = self.inner.advance(_transform(new, self.power, self.unit))
-        largest = np.fmax(self.largest, new.reduce(np.fmax, new.values, np.nan))
+        largest = np.fmax(self.largest, new.extremes[1])
         return replace(self, inner=inner, largest=largest)
 
     def forecast(self, horizon: Horizon) -> Distribution:

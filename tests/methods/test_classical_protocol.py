@@ -1,4 +1,4 @@
-"""What every method that does not run on the ETS recursion must do."""
+"""What every classical method must do."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,18 +7,39 @@ import pytest
 from classical_support import fit, forecast, panel_of, paths, short_of_the_pole
 from numpy.testing import assert_allclose, assert_array_equal
 
-from etsjax._methods import Deseasonalised, Mean, MovingAverage, Regression, Transformed
+from etsjax._methods import (
+    Deseasonalised,
+    Drift,
+    HoltWinters,
+    Mean,
+    MovingAverage,
+    Naive,
+    Regression,
+    SeasonalNaive,
+    Transformed,
+)
+from etsjax._methods.holt_winters.skew import Skewed
 
 METHODS = {
     "mean": Mean(),
     "average": MovingAverage(3, weights=[1, 2, 3]),
     "regression": Regression(),
+    "naive": Naive(),
+    "seasonal naive": SeasonalNaive(),
+    "drift": Drift(),
+    "simple": HoltWinters(trend=False, season=False, alpha=0.4, start=3),
+    "damped": HoltWinters(trend="damped", season=False),
+    "triple": HoltWinters(),
+    "triple multiplicative": HoltWinters(season="multiplicative"),
+    "adjusted drift": Deseasonalised(Drift(), kind="multiplicative"),
+    "log triple": Transformed(HoltWinters(), "log"),
     "additive": Deseasonalised(MovingAverage(3)),
     "multiplicative": Deseasonalised(Regression(), kind="multiplicative"),
     "log": Transformed(Regression(), "log"),
     "boxcox": Transformed(Deseasonalised(MovingAverage(2)), "boxcox"),
     "nonnegative": Transformed(Mean(), nonnegative=True),
 }
+ESTIMATED = {"damped": 3, "triple": 3, "triple multiplicative": 3, "log triple": 3}
 pytestmark = [
     pytest.mark.parametrize("method", METHODS.values(), ids=METHODS),
     pytest.mark.filterwarnings("error"),
@@ -53,7 +74,7 @@ def test_results_follow_the_units(method, unit):
     assert scaled.summary()["model"] == plain.summary()["model"]
 
 
-def test_a_series_that_fails_has_a_cause_and_nan_everywhere(method):
+def test_a_series_that_fails_has_a_cause_and_nan_everywhere(method, request):
     series = seasonal(), [], [np.nan] * 12
     panel, fitted = panel_of(*series, period=4), fit(method, *series, period=4)
     assert fitted.status[0] == "ok"
@@ -68,7 +89,8 @@ def test_a_series_that_fails_has_a_cause_and_nan_everywhere(method):
         assert name == "model" or np.isnan(column[1:]).all()
     assert fitted.candidates()["row"].tolist() == [0]
     assert fitted.candidates()["weight"].tolist() == [1]
-    assert fitted.smoothing_parameters().tolist() == [0, 0, 0]
+    estimated = ESTIMATED.get(request.node.callspec.id, 0)
+    assert fitted.smoothing_parameters().tolist() == [estimated, 0, 0]
     assert all(fitted.details(0).values())
     assert_array_equal(bands(fitted.best()), bands(fitted))
 
@@ -93,7 +115,9 @@ def test_advancing_agrees_with_the_trace_and_with_advancing_in_parts(method):
     assert_allclose(bands(parts), bands(once))
     assert_array_equal(bands(once)[:, 1], bands(fitted)[:, 1])
     following = fitted.trace(panel_of([*y, 50], other, period=4)).fitted[30]
-    assert_allclose(forecast(once, 1).quantile(0.5)[0], following)
+    distribution = forecast(once, 1)
+    centre = distribution.mean if isinstance(distribution, Skewed) else distribution.quantile(0.5)
+    assert_allclose(centre[0], following)
 
 
 def test_missing_rows_at_the_end_are_steps_of_the_horizon(method):

@@ -1,0 +1,64 @@
+"""Which columns hold the ids and the values, where the user has not said."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from etsjax._files.layout import Layout, key
+from etsjax._files.sheet import Sheet
+
+_ID_NAMES = {"id", "series", "seriesid", "item", "itemid", "sku", "store", "storeid", "product"}
+_LEAST_RUN = 3  # rows with one label, for it to look like the name of a series
+
+
+def id_column(layout: Layout, free: Sequence[int], repeated: bool) -> int | None:
+    """Times are `repeated` in a long table of several series."""
+    if (column := layout.find("unique_id")) is not None:
+        return column
+    texts = [n for n in free if layout.names[n] and layout.kinds[n] == "text"]
+    named = [n for n in (free if repeated else texts) if key(layout.names[n]) in _ID_NAMES]
+    if not repeated:
+        return named[0] if len(named) == 1 and _recurs(layout, named[0]) else None
+    labels = sorted({*texts, *named})
+    if len(labels) > 1 and len(named) != 1:
+        raise ValueError(f"the ids may be in {layout.listed(labels)}: choose with --id-col")
+    return (named or labels or [None])[0]
+
+
+def _recurs(layout: Layout, column: int) -> bool:
+    """As a series' id does, and a row's own does not."""
+    return len({row[column] for row in layout.preview}) < len(layout.preview)
+
+
+def value_columns(layout: Layout, free: Sequence[int], *, one: bool) -> list[int]:
+    """A long table has `one`, and a wide table has a column for each series."""
+    y = layout.find("y")
+    if y is not None and y in free and (one or layout.find("ds") is not None):
+        return [y]
+    free = [n for n in free if layout.names[n]]
+    columns = [n for n in free if layout.kinds[n] == "number"]
+    if not (one and columns):  # a series may start below the rows that were looked at
+        columns = [n for n in free if layout.kinds[n] in ("number", "blank")]
+    if not columns:
+        raise ValueError(f"none of the columns {layout.listed()} holds values: pass --target-col")
+    if one and len(columns) > 1:
+        raise ValueError(f"the values may be in {layout.listed(columns)}: choose with --target-col")
+    return columns
+
+
+def pass_over_text(sheet: Sheet, layout: Layout, columns: Sequence[int], rows: np.ndarray) -> None:
+    """Leave a wide table's columns of text out, unless one names series that follow each other."""
+    texts = [n for n in columns if layout.kinds[n] == "text"]
+    for column in texts:
+        codes, labels = sheet.distinct(column)
+        codes = codes[rows]
+        runs = 1 + np.count_nonzero(np.diff(codes))
+        named = (labels[np.unique(codes)] != "").all()
+        if named and 1 < runs == len(np.unique(codes)) <= len(rows) / _LEAST_RUN:
+            raise ValueError(
+                f"the column {layout.names[column]!r} may name series: pass it as --id-col if so, "
+                "or else name the values with --target-col"
+            )
+    if texts:
+        warnings.warn(f"left out the columns of text: {layout.listed(texts)}", stacklevel=2)

@@ -1,0 +1,160 @@
+"""The three commands: arguments and files in, tables out."""
+
+import io
+from enum import StrEnum
+from importlib.metadata import version
+from typing import Annotated, BinaryIO
+
+import pandas as pd
+import typer
+from typer import Option
+
+import etsjax
+from etsjax._files import writing
+from etsjax._files.reading import read_table
+from etsjax._options import Options
+from etsjax._tables import limits
+from etsjax.cli import _outputs
+from etsjax.cli._shared import Shared, levels, number_or_text, output_option, with_shared
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+Part = StrEnum("Part", ["summary", "candidates", "components", "fitted", "accuracy", "diagnostics"])
+Horizon = Annotated[
+    str, Option("--horizon", "-h", metavar="STEPS", help="Steps ahead, or a span: '2 years'.")
+]
+Levels = Annotated[
+    list[str] | None,
+    Option("--level", "-l", metavar="PERCENT", help="Prediction intervals to add, such as 80,95."),
+]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"etsjax {version('etsjax')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    _: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Forecast the series in a CSV or Parquet file by exponential smoothing."""
+
+
+@app.command()
+@with_shared
+def forecast(
+    shared: Shared,
+    *,
+    horizon: Horizon,
+    level: Levels = None,
+    future: Annotated[
+        str | None, Option(metavar="FILE", help="The regressors' values over the horizon.")
+    ] = None,
+    plot: Annotated[str | None, output_option("FILE", "Draw fan charts: .png, .svg, .pdf.")] = None,
+) -> None:
+    """Forecast every series, with a row for each future step."""
+    form, percents = _prepare(shared, [plot], future), limits.percentages(levels(level))
+    if bool(shared.regressors) != (future is not None):
+        raise ValueError("--regressors and --future, the file of their future values, go together")
+    table, options = shared.load()
+    ahead = None if future is None else read_table(future, table.reading, table).data
+    steps = number_or_text(horizon)
+    if plot is None:  # which holds only a part of the fits at a time
+        result = etsjax.forecast(table.data, steps, level=percents, future=ahead, **options)
+        return _deliver(shared, form, result, {})
+    from etsjax.cli import _pictures
+
+    forecasts = etsjax.fit(table.data, **options).forecast(steps, future=ahead)
+    drawing = forecasts.plot(percents or (80, 95), series=shared.chosen(table))
+    _deliver(shared, form, forecasts.to_frame(percents), {plot: _pictures.encoded(drawing, plot)})
+
+
+@app.command()
+@with_shared
+def backtest(
+    shared: Shared,
+    *,
+    horizon: Horizon,
+    level: Levels = None,
+    windows: Annotated[int, Option(metavar="N", help="The number of cutoffs.")] = 3,
+    step: Annotated[
+        str | None, Option(metavar="STEPS", help="Between cutoffs; by default the horizon.")
+    ] = None,
+    train_size: Annotated[
+        str | None, Option(metavar="STEPS", help="Fit to only this much before a cutoff.")
+    ] = None,
+    refit: Annotated[bool, Option(help="Estimate at every cutoff, or at the first alone.")] = True,
+    plot: Annotated[str | None, output_option("FILE", "Draw the windows over the data.")] = None,
+) -> None:
+    """Forecast the end of every series from earlier cutoffs, beside what happened."""
+    form, percents = _prepare(shared, [plot]), limits.percentages(levels(level))
+    table, options = shared.load()
+    result = etsjax.backtest(
+        table.data,
+        number_or_text(horizon),
+        windows=windows,
+        step=number_or_text(step),
+        train_size=number_or_text(train_size),
+        refit=refit,
+        level=percents,
+        **options,
+    )
+    if plot is None:
+        return _deliver(shared, form, result, {})
+    from etsjax.cli import _pictures
+
+    model, settings = options.pop("model"), Options(**options)
+    dataset, names = settings.read(table.data), list(settings.methods(model))
+    figure = _pictures.backtest_figure(dataset, result, names, shared.chosen(table))
+    _deliver(shared, form, result, {plot: _pictures.encoded(figure, plot)})
+
+
+@app.command()
+@with_shared
+def report(
+    shared: Shared,
+    *,
+    part: Annotated[
+        Part | None, Option("--table", help="Write this table of every series, not the text.")
+    ] = None,
+    plot: Annotated[str | None, output_option("FILE", "Draw one series' components.")] = None,
+    plot_residuals: Annotated[str | None, output_option("FILE", "Draw its residuals.")] = None,
+) -> None:
+    """Describe the fitted models: parameters, initial states, variance and criteria."""
+    form = _prepare(shared, [plot, plot_residuals])
+    if part is None and form != "csv":
+        raise ValueError(f"the report is text: choose a --table to write as {form}")
+    if (plot or plot_residuals) and len(shared.model or ()) > 1:
+        raise ValueError("these plots show one model: give --model once")
+    table, options = shared.load()
+    fit, series = etsjax.fit(table.data, **options), shared.chosen(table)
+    pictures = {}
+    for path, draw in ((plot, fit.plot_components), (plot_residuals, fit.plot_residuals)):
+        if path is not None:
+            from etsjax.cli import _pictures
+
+            pictures[path] = _pictures.encoded(draw(series), path)
+    if part is not None:
+        return _deliver(shared, form, getattr(fit, part)(), pictures)
+    text = fit.report(series).replace("with series=, or see summary()", "with --series")
+    _outputs.write({**pictures, shared.output: io.BytesIO(f"{text}\n".encode())})
+
+
+def _prepare(shared: Shared, plots: list[str | None], future: str | None = None) -> str:
+    """Refuse outputs that cannot be written before any work is done. Returns the table's form."""
+    for plot in plots:
+        if plot is not None:
+            from etsjax.cli import _pictures
+
+            _pictures.prepare(plot)
+    _outputs.check([shared.output, *plots], [shared.file, future])
+    return _outputs.table_format(shared.output, shared.format)
+
+
+def _deliver(shared: Shared, form: str, table: pd.DataFrame, pictures: dict[str, BinaryIO]) -> None:
+    with writing.encoded(table, form, shared.workers) as file:
+        _outputs.write({**pictures, shared.output: file})

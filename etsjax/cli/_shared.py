@@ -1,0 +1,153 @@
+"""The options that every command takes."""
+
+import dataclasses
+import functools
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from typing import Annotated, Any
+
+import pandas as pd
+from typer import Argument, Option
+
+from etsjax._files.reading import Reading, Table, read_table
+from etsjax._files.sheet import PIPE
+from etsjax._options import Options
+from etsjax.cli._models import methods, parse_models
+
+Format = StrEnum("Format", ["csv", "tsv", "parquet"])
+Decimal = StrEnum("Decimal", ["point", "comma"])
+Encoding = StrEnum("Encoding", {name: name for name in ("utf-8", "utf-16", "latin-1")})
+_UTF8 = Encoding("utf-8")
+
+
+def _group(title: str) -> Callable[..., Any]:
+    def option(metavar: str | None, text: str, *names: str, **more: Any) -> Any:
+        return Option(*names, metavar=metavar, help=text, rich_help_panel=title, **more)
+
+    return option
+
+
+_model, _columns, _text, output_option = map(_group, ("Model", "Columns", "Reading", "Output"))
+_METHODS = ", ".join(each.__name__ for each in methods().values())
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Shared:
+    file: Annotated[str, Argument(help="A CSV or Parquet file, or - for standard input.")] = PIPE
+    model: Annotated[
+        list[str] | None,
+        _model(
+            "MODEL",
+            f"combined (the default), auto, a code such as MAdM, or one of {_METHODS}. Options go "
+            "in brackets and a label in front: 'slow=ANN(alpha=0.1)'. Repeat it to compare models.",
+            "--model",
+            "-m",
+        ),
+    ] = None
+    period: Annotated[int | None, _model("N", "Steps in a season; by default from the dates.")] = (
+        None
+    )
+    freq: Annotated[str | None, _model("STEP", "The step between rows: month, 15min.")] = None
+    transform: Annotated[str | None, _model("NAME", "log, boxcox or a Box-Cox lambda.")] = None
+    nonnegative: Annotated[
+        bool, _model(None, "Keep forecasts at or above zero.", "--nonnegative")
+    ] = False
+    workers: Annotated[int | None, _model("N", "The most CPU threads to use.", min=1)] = None
+    id_col: Annotated[str | None, _columns("NAME", "The column that names the series.")] = None
+    time_col: Annotated[str | None, _columns("NAME", "The column of times.")] = None
+    target_col: Annotated[
+        list[str] | None, _columns("NAME", "The column of values. Repeat it in a wide file.")
+    ] = None
+    regressors: Annotated[
+        list[str] | None, _columns("NAME", "A column that explains the series. May be repeated.")
+    ] = None
+    date_format: Annotated[
+        str | None, _text("FORMAT", "dmy, mdy, ymd, excel, unix, integer, or like '%d.%m.%Y'.")
+    ] = None
+    time_zone: Annotated[str | None, _text("ZONE", "The calendar's zone: Europe/Paris.")] = None
+    decimal: Annotated[Decimal | None, _text(None, "The decimal mark.")] = None
+    missing: Annotated[
+        list[str] | None, _text("TEXT", "A cell that means no value. May be repeated.")
+    ] = None
+    separator: Annotated[str | None, _text("CHAR", "What is between fields, or 'tab'.")] = None
+    encoding: Annotated[Encoding, _text(None, "The encoding of text.")] = _UTF8
+    output: Annotated[
+        str, output_option("FILE", "Where to write, or - for standard output.", "--output", "-o")
+    ] = PIPE
+    format: Annotated[
+        Format | None, output_option(None, "By default from the output's suffix, or csv.")
+    ] = None
+    series: Annotated[
+        list[str] | None, output_option("ID", "A series to plot or report. May be repeated.")
+    ] = None
+
+    def load(self) -> tuple[Table, dict[str, Any]]:
+        """The data, and the keywords of `etsjax.fit`. A bad model is refused before reading."""
+        model = parse_models(self.model or ["combined"])
+        options: dict[str, Any] = {
+            "period": self.period,
+            "freq": number_or_text(self.freq or ("1" if self.date_format == "integer" else None)),
+            "transform": number_or_text(self.transform),
+            "nonnegative": self.nonnegative,
+            "workers": self.workers,
+            "regressors": self.regressors,
+        }
+        Options(**options).methods(model)
+        table = read_table(self.file, self._reading())
+        names = table.names
+        columns = {"id_col": names.id, "time_col": names.time, "target_col": names.target}
+        if isinstance(table.data, pd.DataFrame) and names.time not in table.data.columns:
+            del columns["target_col"]
+        return table, {"model": model, **options, **columns}
+
+    def chosen(self, table: Table) -> list[object] | None:
+        """`--series`, as integers where a Parquet file's ids are."""
+        if not self.series:
+            return None
+        data, name = table.data, table.names.id
+        ids = data.get(name, data.columns) if isinstance(data, pd.DataFrame) else pd.Index([""])
+        return [number_or_text(each) if ids.dtype.kind in "iu" else each for each in self.series]
+
+    def _reading(self) -> Reading:
+        return Reading(
+            id_col=self.id_col,
+            time_col=self.time_col,
+            target_cols=self.target_col or (),
+            regressors=self.regressors or (),
+            date_format=self.date_format,
+            time_zone=self.time_zone,
+            decimal=self.decimal and {"point": ".", "comma": ","}[self.decimal],
+            missing=self.missing or (),
+            separator="\t" if self.separator in ("tab", "\\t") else self.separator,
+            encoding=str(self.encoding),
+            workers=self.workers,
+        )
+
+
+def with_shared(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of `Shared` in place of a command's first parameter."""
+    shared = inspect.signature(Shared).parameters
+    _, *own = inspect.signature(command).parameters.values()
+    parameters = [*own, *shared.values()]
+
+    @functools.wraps(command)
+    def spread(**values: Any) -> None:
+        command(Shared(**{name: values.pop(name) for name in shared}), **values)
+
+    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    spread.__annotations__ = {each.name: each.annotation for each in parameters}
+    return spread
+
+
+def number_or_text(text: str | None) -> Any:
+    if text is None or not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)", text):
+        return text
+    return float(text) if "." in text else int(text)
+
+
+def levels(texts: Sequence[str] | None) -> list[float] | None:
+    """`--level 80 --level 95`, or `--level 80,95`."""
+    parts = [part.strip(" %") for text in texts or () for part in text.split(",")]
+    return [number_or_text(part) for part in parts] or None

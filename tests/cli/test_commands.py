@@ -1,0 +1,243 @@
+import io
+import os
+import re
+import shlex
+import shutil
+import threading
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+
+import etsjax
+from etsjax.cli import _outputs, run
+
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "command-line.md"
+RNG = np.random.default_rng(0)
+SALES = pd.DataFrame(
+    {
+        "unique_id": np.repeat(["north", "south"], 30),
+        "ds": np.tile(pd.date_range("2022-01", periods=30, freq="MS"), 2),
+        "y": RNG.normal(100, 10, 60),
+        "price": RNG.uniform(1, 2, 60),
+    }
+)
+QUICK = "forecast sales.csv -h 2 -m mean"
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsysbinary):
+    """Runs a command line beside sales.csv, and gives its output and its messages."""
+    monkeypatch.chdir(tmp_path)
+    SALES.to_csv("sales.csv", index=False)
+
+    def cli(line, status=0, piped=b""):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(piped)))
+        found = run(shlex.split(line))
+        out, err = capsysbinary.readouterr()
+        assert found == status, err
+        return out, err.decode()
+
+    return cli
+
+
+def assert_table(output, expected):
+    dates = [name for name in ("ds", "cutoff") if name in expected]
+    found = pd.read_csv(io.BytesIO(output), parse_dates=dates)
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-12)
+
+
+def test_forecast_gives_what_the_library_does(cli):
+    out, err = cli(
+        "forecast sales.csv -h '1 quarter' -m mean -m 'ma=moving-average(3)' -l 80,95 -l 99.5 "
+        "--transform 0.5 --nonnegative --period 6 --freq month --workers 1"
+    )
+    models = {"Mean": etsjax.Mean(), "ma": etsjax.MovingAverage(3)}
+    options = {"level": [80, 95, 99.5], "transform": 0.5, "nonnegative": True, "period": 6}
+    assert_table(out, etsjax.forecast(SALES, 3, models, **options))
+    assert err == ""
+
+
+def test_backtest_and_report_give_what_the_library_does(cli):
+    out, _ = cli("backtest sales.csv -h 2 -m mean --windows 2 --step 1 --train-size 9 --no-refit")
+    options = {"windows": 2, "step": 1, "train_size": 9, "refit": False}
+    assert_table(out, etsjax.backtest(SALES, 2, etsjax.Mean(), **options))
+    fit = etsjax.fit(SALES, etsjax.Mean())
+    assert cli("report sales.csv -m mean --series south")[0].decode() == fit.report("south") + "\n"
+    assert_table(cli("report sales.csv -m mean --table accuracy")[0], fit.accuracy())
+
+
+@pytest.mark.parametrize("lone", [False, True])
+def test_future_regressors_are_read_as_the_history_was(cli, lone):
+    data = SALES[:30].drop(columns="unique_id") if lone else SALES
+    past, plan = data[data["ds"] < "2024-04"], data[data["ds"] >= "2024-04"].drop(columns="y")
+    plan = plan.assign(price=1.125)  # alone, this file's dates and numbers are ambiguous
+    for name, table in (("past.csv", past), ("plan.csv", plan)):
+        table = table.rename(columns={"unique_id": "Shop", "ds": "When"})
+        table.to_csv(name, index=False, sep=";", decimal=",", date_format="%m/%d/%Y")
+    out, _ = cli("forecast past.csv -h 3 -m regression --regressors price --future plan.csv")
+    expected = etsjax.forecast(past, 3, etsjax.Regression(), regressors="price", future=plan)
+    assert_table(out, expected)
+
+
+def test_named_columns_head_the_output(cli):
+    out, _ = cli(
+        "backtest -h 1 --windows 1 -m mean --id-col shop --time-col n --target-col sold",
+        piped=b"Shop,N,Sold,Cost\n1,1,4,0\n1,2,6,0\n1,3,9,0\n",
+    )
+    assert out == b"shop,n,cutoff,sold,Mean\n1,3,2,9.0,5.0\n"
+
+
+def test_wide_files_with_named_columns(cli):
+    wide = b"when,a,b,c\n2020,1,2,3\n2021,3,4,5\n"
+    out, _ = cli("forecast -h 1 -m mean --time-col when --target-col c --target-col a", piped=wide)
+    assert out == b"unique_id,when,Mean\nc,2022,4.0\na,2022,2.0\n"
+    across = b"code,name,2019,2020,2021\nx,a,1,2,3\n"
+    out, _ = cli("forecast -h 1 -m mean --id-col name", piped=across)
+    assert out == b"unique_id,ds,Mean\na,2022,2.0\n"
+
+
+def test_parquet_through_files_and_pipes(cli):
+    data = SALES.assign(unique_id=np.repeat([10, 9], 30))
+    duckdb.from_df(data).write_parquet("sales.parquet")
+    cli("forecast sales.parquet -h 2 -m mean -o out.parquet --plot p.png --series 9")
+    piped = Path("sales.parquet").read_bytes()
+    assert cli("forecast -h 2 -m mean --format parquet", piped=piped)[0] == (
+        Path("out.parquet").read_bytes()
+    )
+    found = duckdb.read_parquet("out.parquet")
+    assert list(map(str, found.types)) == ["BIGINT", "DATE", "DOUBLE"]
+    expected = etsjax.forecast(data, 2, etsjax.Mean())
+    pd.testing.assert_frame_equal(found.df(), expected, check_dtype=False)
+
+
+def test_times_keep_their_offset(cli):
+    hours = b"at,load\n2024-03-31 00:00,1\n2024-03-31 01:00,3\n"
+    out, _ = cli("forecast -h 1 -m mean --time-zone Europe/Paris --format tsv", piped=hours)
+    assert out == b"unique_id\tds\tMean\nload\t2024-03-31 03:00:00+02:00\t2.0\n"
+
+
+def test_formulas_stay_text_and_numbers_stay_numbers(cli):
+    ids = ["+a", "-5", "-a", "=1+1", "@a", "a-b", "a;=1"]
+    data = ("unique_id,ds,y\n" + "".join(f"{name},1,-2\n" for name in ids)).encode()
+    out, _ = cli("forecast -h 1 -m '@m=mean'", piped=data)
+    guarded = ["'+a", "-5", "'-a", "'=1+1", "'@a", "a-b", "a;'=1"]
+    assert out.decode().split() == ["unique_id,ds,'@m", *(f"{name},2,-2.0" for name in guarded)]
+    cli("""forecast -h 1 -m '@"m".n=mean' -o out.parquet""", piped=data)
+    found = duckdb.read_parquet("out.parquet").df()
+    assert (list(found["unique_id"]), found.columns[-1]) == (ids, '@"m".n')
+
+
+def test_plots(cli):
+    table, _ = cli(QUICK)
+    assert cli(f"{QUICK} --plot fan.svg")[0] == table
+    cli("backtest sales.csv -h 2 -m mean -l 80 --plot windows.png")
+    cli("report sales.csv -m mean --series north --plot parts.pdf --plot-residuals errors.png")
+    assert b"<svg" in Path("fan.svg").read_bytes()
+    assert Path("parts.pdf").read_bytes().startswith(b"%PDF")
+    assert all(Path(f"{name}.png").read_bytes()[1:4] == b"PNG" for name in ("windows", "errors"))
+
+
+FAILURES = {
+    "forecast sales.csv": (2, "--horizon"),
+    f"{QUICK} --colour": (2, "No such option"),
+    "forecast absent.csv -h 1": (1, "absent.csv: No such file"),
+    "forecast sales.csv -h 0": (1, "horizon"),
+    "forecast sales.csv -h 1 -m arima": (1, "unknown model"),
+    f"{QUICK} -l high": (1, "level"),
+    f"{QUICK} --target-col sold": (1, "no column 'sold', only 'unique_id', 'ds', 'y', 'price'"),
+    f"{QUICK} --target-col ds": (1, "sales.csv"),
+    f"{QUICK} --date-format german": (1, "--date-format must be"),
+    f"{QUICK} --time-zone Mars": (1, "unknown --time-zone"),
+    f"{QUICK} --regressors price": (1, "--future"),
+    f"{QUICK} --plot no/p.png": (1, "no folder"),
+    f"{QUICK} --plot p.txt": (1, ".png"),
+    f"{QUICK} --plot p.png --series west": (1, "no series 'west'"),
+    "report sales.csv -m mean --plot p.png": (1, "--series 'north'"),
+    "forecast -h 1 -m mean": (1, "pass --freq, such as 'month'"),
+}
+
+
+@pytest.mark.parametrize(("line", "failure"), FAILURES.items(), ids=list(FAILURES))
+def test_a_failure_is_one_line_and_leaves_the_output_whole(cli, line, failure):
+    Path("out.csv").write_text("yesterday")
+    out, err = cli(f"{line} -o out.csv", failure[0], piped=b"ds,y\n2024-01-01,1\n")
+    assert re.fullmatch(r"etsjax: error: .*\n", err)
+    assert failure[1] in err
+    assert (out, Path("out.csv").read_text()) == (b"", "yesterday")
+    assert sorted(os.listdir()) == ["out.csv", "sales.csv"]
+
+
+def test_a_warning_is_one_line(cli):
+    out, err = cli("forecast -h 1 -m mean", piped=b'ds,a,"b\nc"\n1,2,\n')
+    assert out == b'unique_id,ds,Mean\na,2,2.0\n"b\nc",2,\n'
+    assert re.fullmatch(r"etsjax: warning: 1 of 2 series could not be fitted.*\n", err)
+
+
+@pytest.mark.parametrize(("fault", "status"), [(OSError("disk full"), 1), (KeyboardInterrupt, 130)])
+def test_a_write_that_stops_halfway_changes_no_file(cli, monkeypatch, fault, status):
+    copy = shutil.copyfileobj
+
+    def failing(source, target, *more):
+        copy(source, target, *more)
+        if getattr(source, "name", "").endswith("output"):
+            raise fault
+
+    monkeypatch.setattr(_outputs.shutil, "copyfileobj", failing)
+    for name in ("out.csv", "p.svg"):
+        Path(name).write_text("yesterday")
+    cli(f"{QUICK} -o out.csv --plot p.svg", status)
+    assert Path("out.csv").read_text() == Path("p.svg").read_text() == "yesterday"
+    assert sorted(os.listdir()) == ["out.csv", "p.svg", "sales.csv"]
+
+
+def test_no_name_of_an_input_can_be_an_output(cli, monkeypatch):
+    before = Path("sales.csv").read_bytes()
+    os.symlink("sales.csv", "soft.csv")
+    os.link("sales.csv", "hard.csv")
+    for name in ("./sales.csv", "soft.csv", "hard.csv"):
+        assert "is also an input" in cli(f"{QUICK} -o {name}", 1)[1]
+    assert "another output" in cli(f"{QUICK} -o p.png --plot ./p.png", 1)[1]
+    with open("sales.csv") as redirected:
+        monkeypatch.setattr("sys.stdin", redirected)
+        assert run(["forecast", "-h", "1", "-m", "mean", "-o", "sales.csv"]) == 1
+    assert Path("sales.csv").read_bytes() == before
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_named_pipe_is_written_to_and_not_replaced(cli):
+    os.mkfifo("pipe")
+    received = []
+    reader = threading.Thread(
+        target=lambda: received.append(Path("pipe").read_bytes()), daemon=True
+    )
+    reader.start()
+    cli(f"{QUICK} -o pipe")
+    reader.join(30)
+    assert received == [cli(QUICK)[0]]
+    assert Path("pipe").is_fifo()
+
+
+def test_the_commands_on_the_page_run(cli):
+    page = PAGE.read_text(encoding="utf-8")
+    for code in re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        exec(code, {})
+    blocks = re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    commands = "".join(blocks).replace("\\\n", "").splitlines()
+    assert len(commands) > 5
+    for command in commands:
+        piped = b""
+        for stage in command.split(" | "):
+            program, rest = stage.split(" ", 1)
+            assert program in ("cat", "etsjax")
+            piped, err = (Path(rest).read_bytes(), "") if program == "cat" else cli(rest, 0, piped)
+            assert err == ""
+
+
+@pytest.mark.parametrize("command", ["forecast", "backtest", "report"])
+def test_every_option_is_on_the_page(cli, command):
+    options = set(re.findall(r"--[a-z][a-z-]+\b(?!…)", cli(f"{command} --help")[0].decode()))
+    assert len(options) > 20
+    assert options - {"--refit"} <= set(re.findall(r"--[a-z-]+", PAGE.read_text(encoding="utf-8")))

@@ -10,6 +10,8 @@ from etsjax._tables.clock import DAY, Clock
 from etsjax._tables.frequency import Frequency
 
 _LAST_DAY = int(np.datetime64("9999-12-31").astype(np.int64))
+# The anchors of a step under a day. Elapsed time is preferred, where a series' rows suit both.
+_WALL_TIME, _ELAPSED_TIME = 1, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +22,7 @@ class Calendar:
     frequency: Frequency
     origins: np.ndarray  # (series,) the first row, in ticks, days, business days or months
     time_of_day: np.ndarray  # (series,) in ticks
-    anchors: np.ndarray  # (series,) the days of the month that suit every row seen, as bits
+    anchors: np.ndarray  # (series,) the days of the month or kinds of time that suit its rows
 
     @classmethod
     def starting(cls, ticks: np.ndarray, clock: Clock, frequency: Frequency) -> "Calendar":
@@ -35,6 +37,8 @@ class Calendar:
 
     def locate(self, rows: np.ndarray, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The step of each tick in its series, and the anchors that it suits: none if off grid."""
+        if self._may_keep_wall_time:
+            return self._locate_in_zone(rows, ticks)
         points, time_of_day, anchors = _coordinates(ticks, self.clock, self.frequency.unit)
         steps = points - self.origins[rows]
         on_grid = time_of_day == self.time_of_day[rows]
@@ -43,9 +47,25 @@ class Calendar:
             steps //= self._stride
         return steps, (anchors & self.anchors[rows]) * on_grid
 
-    def check(self, rows: np.ndarray, ticks: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    def _locate_in_zone(self, rows: np.ndarray, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        origins, stride = self.origins[rows], self._stride
+        elapsed, wall = ticks - origins, self.clock.local(ticks) - self.clock.local(origins)
+        by_elapsed, by_wall = elapsed % stride == 0, wall % stride == 0
+        late = np.flatnonzero(~by_wall)  # perhaps because the clocks skipped its time
+        by_wall[late] = wall[late] % stride <= self.clock.skipped(ticks[late])
+        steps = np.where(by_elapsed, elapsed, wall) // stride
+        by_wall &= wall // stride == steps
+        return steps, (by_elapsed * _ELAPSED_TIME | by_wall * _WALL_TIME) & self.anchors[rows]
+
+    def check(
+        self, rows: np.ndarray, ticks: np.ndarray, steps: np.ndarray, anchors: np.ndarray
+    ) -> np.ndarray:
         """The anchors that suit all the ticks of each run of `rows`, or a `SeriesError`."""
         starts = np.concatenate([[0], np.flatnonzero(rows[1:] != rows[:-1]) + 1])
+        if self.clock.zone is not None:  # a time that the clocks repeat has room for one row
+            again = np.diff(steps, prepend=0) == 0
+            again[starts] = False
+            anchors = anchors * ~again
         shared = np.bitwise_and.reduceat(anchors, starts)
         if not shared.all():
             start = starts[shared.argmin()]
@@ -64,6 +84,10 @@ class Calendar:
 
     def ticks(self, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
         points = self.origins[rows] + steps * self._stride
+        if self._may_keep_wall_time:
+            wall = np.flatnonzero(self.anchors[rows] == _WALL_TIME)
+            local = self.clock.local(self.origins[rows[wall]]) + steps[wall] * self._stride
+            points[wall] = self.clock.from_local(local)
         if self.frequency.unit in ("index", "time"):
             return points
         if self.frequency.unit == "month":
@@ -86,6 +110,10 @@ class Calendar:
         if (beyond := reach > limit).any():
             cause = f"the horizon runs past the last time that {self.clock.dtype} can hold"
             raise SeriesError(int(beyond.argmax()), cause)
+
+    @property
+    def _may_keep_wall_time(self) -> bool:
+        return self.frequency.unit == "time" and bool(self.clock.keeps_wall_time(self._stride))
 
     @property
     def _stride(self) -> int:

@@ -12,6 +12,7 @@ from etsjax._tables import frames
 from etsjax._tables.frames import Column
 
 DAY = 86_400 * 10**9  # in nanoseconds
+HOUR = DAY // 24
 _NANOSECONDS = {"D": DAY, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _UTC_OFFSET = r"[T ]\d.*(?:Z|[+-]\d\d(?::?\d\d)?)$"
 
@@ -33,9 +34,17 @@ class Clock:
         """In nanoseconds."""
         return _NANOSECONDS[np.datetime_data(self.dtype)[0]]
 
+    def keeps_wall_time(self, step: np.ndarray | int) -> np.ndarray | bool:
+        """Whether a step, in ticks, is long enough to stay in step with a clock that changes."""
+        return self.zone is not None and step > HOUR // self.tick
+
     def local(self, ticks: np.ndarray) -> np.ndarray:
         """The ticks that the clock on the wall shows."""
         return ticks if self.zone is None else self.index(ticks).tz_localize(None).asi8
+
+    def skipped(self, ticks: np.ndarray) -> np.ndarray:
+        """How far the clock on the wall has just jumped forward: 0 at nearly every tick."""
+        return np.maximum(self.local(ticks) - self.local(ticks - 1) - 1, 0)
 
     def split_days(self, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The local day, and the ticks since its start."""
@@ -48,7 +57,10 @@ class Clock:
         return days, time_of_day
 
     def join_days(self, days: np.ndarray, time_of_day: np.ndarray) -> np.ndarray:
-        local = days * (DAY // self.tick) + time_of_day
+        return self.from_local(days * (DAY // self.tick) + time_of_day)
+
+    def from_local(self, local: np.ndarray) -> np.ndarray:
+        """A time that comes twice is the first, and one that is skipped is the end of the jump."""
         if self.zone is None:
             return local
         earlier = np.ones(len(local), dtype=bool)

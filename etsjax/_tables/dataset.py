@@ -105,8 +105,7 @@ def naming(ids: Ids) -> Iterator[None]:
 
 
 def read(data: Any, names: Names, *, period: object = None, freq: object = None) -> Dataset:
-    if period is not None:
-        period = limits.whole_number(period, "the period", most=limits.MAX_PERIOD)
+    period = limits.period(period)
     frequency = None if freq is None else parse_frequency(freq)
     rows = read_rows(data, names)
     check_regressors(rows)
@@ -180,7 +179,7 @@ def _on_grid(rows: Rows, frequency: Frequency, period: int) -> tuple[Calendar, P
     for block, span in rows.blocks():
         owners = np.repeat(series[block], rows.counts[block])
         steps, suited = calendar.locate(owners, rows.ticks[span])
-        anchors[block] = calendar.check(owners, rows.ticks[span], suited)
+        anchors[block] = calendar.check(owners, rows.ticks[span], steps, suited)
         if not complete:
             for source, target in zip(columns, filled, strict=True):
                 target[offsets[owners] + steps] = source[span]

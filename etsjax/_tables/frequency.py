@@ -9,7 +9,7 @@ import pandas as pd
 from etsjax._tables.clock import DAY
 from etsjax._tables.limits import MAX_PERIOD, whole_number
 
-# Months and days follow the clock on the wall; "time" is elapsed nanoseconds; "index" is integers.
+# Months and days follow the clock on the wall; "time" is nanoseconds; "index" is integers.
 UNITS = ("index", "time", "day", "business", "month")
 _NANOSECONDS = {
     "index": 1,
@@ -78,9 +78,7 @@ class Frequency:
 
     def steps_in(self, text: str, name: str) -> int:
         """The steps in a span such as "3 years"."""
-        span = _from_words(text)
-        if span is None:
-            raise ValueError(f"{name} must be a number of steps or like '3 years', not {text!r}")
+        span = parse_span(text, name)
         if self.unit == "index":
             raise ValueError(f"{name} is {text!r}, but the data has no dates: give it in steps")
         steps = Fraction(span.duration, self.duration)
@@ -89,6 +87,13 @@ class Frequency:
         if steps.denominator != 1:
             raise ValueError(f"{name} is {text!r}, which is not a whole number of steps of {self}")
         return int(steps)
+
+
+def parse_span(text: str, name: str) -> Frequency:
+    span = _from_words(text)
+    if span is None or span.count == 0:
+        raise ValueError(f"{name} must be a number of steps or like '3 years', not {text!r}")
+    return span
 
 
 def parse_frequency(freq: object) -> Frequency:

@@ -27,6 +27,10 @@ def whole_number(value: Any, name: str, *, least: int = 1, most: int = MAX_CELLS
     return number
 
 
+def period(value: object) -> int | None:
+    return None if value is None else whole_number(value, "the period", most=MAX_PERIOD)
+
+
 def flag(value: object, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, not {value!r}")

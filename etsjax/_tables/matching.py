@@ -52,22 +52,31 @@ def held_out(dataset: Dataset, data: Any) -> Panel:
     return _as_panel(dataset, matched, later)
 
 
+def check_future(regressors: tuple[str, ...], future: Any) -> None:
+    if future is not None and not regressors:
+        raise ValueError("future= holds regressors, but none were named with regressors=")
+    if future is None and regressors:
+        raise ValueError(f"pass the future values of the regressors {list(regressors)} as future=")
+
+
 def future_regressors(dataset: Dataset, future: Any, steps: int) -> dict[str, np.ndarray]:
     """Each regressor as `(series, steps)`. Rows for other series or dates are ignored."""
     names = dataset.names.regressors
+    check_future(names, future)
     if not names:
-        if future is not None:
-            raise ValueError("future= holds regressors, but none were named with regressors=")
         return {}
-    if future is None:
-        raise ValueError(f"pass the future values of the regressors {list(names)} as future=")
     matched = _match(dataset, future, target=False)
     used = (matched.series >= 0) & (matched.anchors != 0)
     used &= (matched.ahead >= 0) & (matched.ahead < steps)
+    # In a finer table, several rows may suit one step. The one at the forecast's own time wins.
+    exact, owners = used.copy(), matched.series[used]
+    times = dataset.calendar.ticks(owners, dataset.lengths[owners] + matched.ahead[used])
+    exact[used] = matched.ticks[used] == times
     columns = {}
     for name in names:
         column = columns[name] = np.full((len(dataset), steps), np.nan)
-        column[matched.series[used], matched.ahead[used]] = matched.table.regressors[name][used]
+        for rows in (used & ~exact, exact):
+            column[matched.series[rows], matched.ahead[rows]] = matched.table.regressors[name][rows]
         if (lacking := np.isnan(column)).any():
             series, step = divmod(int(lacking.argmax()), steps)
             date = dataset.calendar.text(series, dataset.lengths[series] + step)
@@ -88,7 +97,8 @@ def _match_observations(dataset: Dataset, data: Any) -> tuple[_Matched, np.ndarr
     if len(matched.series) == 0:
         return matched, matched.anchors
     with naming(dataset.ids):
-        return matched, dataset.calendar.check(matched.series, matched.ticks, matched.anchors)
+        rows = matched.series, matched.ticks, matched.ahead, matched.anchors
+        return matched, dataset.calendar.check(*rows)
 
 
 def _match(dataset: Dataset, data: Any, target: bool) -> _Matched:

@@ -23,8 +23,24 @@ _LONG_HINT = "For a long table, name its columns with id_col=, time_col= and tar
 _EMPTY = "the data is empty: it has no rows"
 
 
+def is_dask(data: Any) -> bool:
+    """Whether this is a Dask frame or series, told without importing Dask."""
+    return hasattr(type(data), "map_partitions")
+
+
+def require_column(name: str, columns: Sequence[str]) -> None:
+    if name not in columns:
+        shown = ", ".join(map(repr, columns[:20]))
+        raise ValueError(f"the table has no column {name!r}; it has {shown}. {_LONG_HINT}")
+
+
 def read_rows(data: Any, names: Names, *, target: bool = True) -> Rows:
     """Without `target` the table is one of regressors alone, and every value is NaN."""
+    if is_dask(data):
+        raise ValueError(
+            "a Dask frame goes only to etsjax.forecast, as its data and then also as future=. "
+            "Call .compute() on it first"
+        )
     if isinstance(data, pd.Series) and data.index.nlevels > 1:
         data = _series_as_frame(data, names)
     if nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_polars_dataframe(data):
@@ -107,9 +123,7 @@ def _read_frame(native: Frame, names: Names, target: bool) -> Rows:
     columns = list(frame.columns)
 
     def column(name: str) -> Column:
-        if name not in columns:
-            shown = ", ".join(map(repr, columns[:20]))
-            raise ValueError(f"the table has no column {name!r}; it has {shown}. {_LONG_HINT}")
+        require_column(name, columns)
         return frame.get_column(name).to_native()
 
     if len(frame) == 0 or not columns:
@@ -120,7 +134,7 @@ def _read_frame(native: Frame, names: Names, target: bool) -> Rows:
     lone = names.target != _DEFAULT.target or {names.time, names.target} <= set(columns)
     if not (long or lone or names.regressors):
         return _read_wide(frame, names)
-    indexed = is_pandas and names.time not in columns and _is_time_index(native.index, names)
+    indexed = is_pandas and names.time not in columns and is_time_index(native.index, names)
     times = _index_column(native) if indexed else column(names.time)
     values = column(names.target) if target else np.full(len(frame), np.nan)
     regressors = {name: column(name) for name in names.regressors}
@@ -130,7 +144,7 @@ def _read_frame(native: Frame, names: Names, target: bool) -> Rows:
     return _read_long("long", *_group(column(names.id), names.id), times, values, regressors)
 
 
-def _is_time_index(index: pd.Index, names: Names) -> bool:
+def is_time_index(index: pd.Index, names: Names) -> bool:
     return index.name == names.time or isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
 
 
@@ -275,7 +289,7 @@ def _wide_time_column(frame: nw.DataFrame[Any], names: Names) -> str | None:
     if names.time in frame.columns:
         return names.time
     is_pandas = isinstance(native, pd.DataFrame)
-    if is_pandas and _is_time_index(native.index, names):
+    if is_pandas and is_time_index(native.index, names):
         return None
     # A column `y` among others is a long table whose time column has another name.
     if names.time == _DEFAULT.time and (names.target not in frame.columns or frame.shape[1] == 1):

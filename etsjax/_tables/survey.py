@@ -45,6 +45,8 @@ class Survey:
     declared: Frequency | None = None
     dated: bool = False
     example: str = ""
+    packed: str = ""  # a series and its time, if its integers jump as dates written as numbers do
+    plain: bool = False  # whether some integer cannot be such a date
 
     def merge(self, other: "Survey") -> "Survey":
         votes = dict(self.votes)
@@ -56,9 +58,16 @@ class Survey:
             self.declared or other.declared,
             self.dated or other.dated,
             self.example or other.example,
+            self.packed or other.packed,
+            self.plain or other.plain,
         )
 
     def settle(self) -> Frequency:
+        if self.packed and not self.plain:
+            raise ValueError(
+                f"{self.packed} look like dates written as numbers. "
+                "Convert them to dates, or pass freq=1 if they are plain integers"
+            )
         sure = sorted((f for f, votes in self.votes.items() if votes.sure), key=_fineness)
         if len(sure) > 1:
             fine, coarse = sure[:2]
@@ -111,8 +120,6 @@ def _keyword(frequency: Frequency) -> str:
 def survey(rows: Rows) -> Survey:
     if rows.ticks is None:
         return Survey()
-    if not rows.clock.dated:
-        _refuse_packed_dates(rows, rows.ticks)
     blocks = [
         _own_grids(rows.ticks[span], rows.counts[series], rows.clock)
         for series, span in rows.blocks()
@@ -131,7 +138,8 @@ def survey(rows: Rows) -> Survey:
             totals = int(steps[group].sum()), int(singles[group].sum())
             frequency = Frequency(UNITS[unit[first]], size)
             votes[frequency] = Votes(*totals, bool(sure[first]), rows.ids.label(first))
-    return Survey(votes, bool(weekends.any()), rows.declared, rows.clock.dated, rows.ids.label(0))
+    found = Survey(votes, bool(weekends.any()), rows.declared, rows.clock.dated, rows.ids.label(0))
+    return found if rows.clock.dated else found.merge(_packed_dates(rows, rows.ticks))
 
 
 def _own_grids(ticks: np.ndarray, counts: np.ndarray, clock: Clock) -> tuple[np.ndarray, ...]:
@@ -148,11 +156,22 @@ def _own_grids(ticks: np.ndarray, counts: np.ndarray, clock: Clock) -> tuple[np.
         finer = np.where(np.repeat(by_day, counts), days, ticks)
         points = np.where(np.repeat(by_month, counts), points, finer)
     count, singles = _common_steps(points, counts, starts)
+    if clock.zone is not None and (uneven := ~by_day & (singles < counts - 1)).any():
+        wall_count, wall_singles = _common_steps(_wall_times(ticks, starts, clock), counts, starts)
+        wall = uneven & clock.keeps_wall_time(wall_count) & (wall_singles > singles)
+        count, singles = np.where(wall, wall_count, count), np.where(wall, wall_singles, singles)
     weekends = np.logical_or.reduceat(daily.on_weekend(days), starts)
     past_a_weekend = days[starts + counts - 1] - days[starts] + daily.weekday(days[starts]) > 6
     business = by_day & (count == 1) & ~weekends & past_a_weekend
     unit = np.select([by_month, business, by_day], [_MONTH, _BUSINESS, _DAY], _TIME)
     return unit, count, singles, weekends
+
+
+def _wall_times(ticks: np.ndarray, starts: np.ndarray, clock: Clock) -> np.ndarray:
+    """A row at the end of a jump may stand for any time skipped, so it is left out as evidence."""
+    local, jumped = clock.local(ticks), clock.skipped(ticks) > 0
+    jumped[starts] = False
+    return np.where(jumped, np.roll(local, 1), local)
 
 
 def _common_steps(
@@ -168,12 +187,13 @@ def _common_steps(
     return count, singles
 
 
-def _refuse_packed_dates(rows: Rows, ticks: np.ndarray) -> None:
+def _packed_dates(rows: Rows, ticks: np.ndarray) -> Survey:
     """As integers, 202312 and 202401 would have 88 missing values between them."""
     low, high = int(ticks.min()), int(ticks.max())
     yearlike = any(1800 * scale < low and high < 2200 * scale for scale in (100, 10_000))
-    if yearlike and low // 100 < high // 100 and ((ticks - 1) % 100 < 53).all():
-        raise ValueError(
-            f"{rows.ids.label(0)}: times such as {ticks[0]} look like dates written as numbers. "
-            "Convert them to dates, or pass freq=1 if they are plain integers"
-        )
+    if not yearlike or ((ticks - 1) % 100 >= 53).any():
+        return Survey(plain=True)
+    firsts, lasts = ticks[rows.offsets], ticks[rows.offsets + rows.counts - 1]
+    for row in np.flatnonzero(firsts // 100 < lasts // 100)[:1]:
+        return Survey(packed=f"{rows.ids.label(row)}: times such as {firsts[row]}")
+    return Survey()

@@ -44,6 +44,9 @@ CALENDARS = {
     "days out of summer time": (dates("2021-10-20 08:00", "D", "Europe/Berlin"), 7),
     "hours into summer time": (dates("2021-03-26 18:00", "h", "Europe/Berlin"), 24),
     "hours out of summer time": (dates("2021-10-30 18:00", "h", "Europe/Berlin"), 24),
+    "six wall hours": (dates("2021-03-24", "6h").tz_localize("Europe/Berlin"), 4),
+    "six elapsed hours": (dates("2021-03-24", "6h", "Europe/Berlin"), 4),
+    "wall half-days": (dates("2021-10-30 07:30", "12h").tz_localize("America/New_York"), 2),
     "quarter-hours": (dates("2021-01-01 00:05", "15min"), 96),
     "minutes": (dates("2021-01-01", "min"), 1440),
     "integers": (pd.Index(np.arange(-7, 33)), 1),
@@ -104,11 +107,17 @@ def test_iso_text_is_read_as_dates(text, following, library):
 
 
 @pytest.mark.parametrize(
-    "zone", ["UTC", "dateutil/Europe/Paris", datetime.timezone(datetime.timedelta(hours=1), "CET")]
+    ("zone", "name"),
+    [
+        ("UTC", "UTC"),
+        ("dateutil/Europe/Paris", "Europe/Paris"),
+        (datetime.timezone(datetime.timedelta(hours=1), "CET"), "Etc/GMT-1"),
+    ],
 )
-def test_other_kinds_of_zone(zone):
-    times = dates("2020-01-01", "MS", zone)
-    assert etsjax.forecast(long(a=times[:30]), 10, Walk())["ds"].tolist() == times[30:].tolist()
+def test_other_kinds_of_zone(zone, name):
+    times = dates("2020-01-01", "MS", name)  # pandas 2 cannot localise with a recent dateutil
+    table = pd.DataFrame({"ds": times[:30].tz_convert(zone), "y": 1.0})
+    assert etsjax.forecast(table, 10, Walk())["ds"].tolist() == times[30:].tolist()
 
 
 def test_days_go_on_where_the_clocks_skip_midnight():
@@ -117,6 +126,59 @@ def test_days_go_on_where_the_clocks_skip_midnight():
     for rows in (4, 10):
         out = etsjax.forecast(long(a=times[:rows]), 4, Walk())
         assert out["ds"].tolist() == times[rows : rows + 4].tolist()
+
+
+def on_the_wall(start, end, freq, earlier=True):
+    local = pd.date_range(start, end, freq=freq)
+    ambiguous = np.full(len(local), earlier)
+    return local.tz_localize("Europe/Berlin", ambiguous=ambiguous, nonexistent="shift_forward")
+
+
+@pytest.mark.parametrize("freq", ["2h", "3h", "6h", "90min"])
+@pytest.mark.parametrize("end", ["2020-10-27", "2021-03-30"])
+def test_wall_time_goes_on_through_times_that_are_skipped_or_repeated(freq, end):
+    times, walk = on_the_wall("2020-10-23", "2021-11-02", freq), Walk()
+    seen, later = long(a=times[times < end]), long(a=times[times >= end])
+    fit = etsjax.fit(seen, walk)
+    assert walk.calls[0][0].lengths == len(seen)
+    assert fit.forecast(len(later)).to_frame()["ds"].tolist() == later["ds"].tolist()
+    assert fit.update(later).fitted()["ds"].tolist() == times.tolist()
+
+
+@pytest.mark.parametrize("freq", [None, "6h"])
+def test_each_series_keeps_its_own_kind_of_time(freq, tmp_path):
+    wall = on_the_wall("2021-03-25", "2021-11-05", "6h")
+    elapsed = pd.date_range(wall[0], periods=len(wall), freq="6h")
+    table = long(elapsed=elapsed[:20], unsure=wall[:8], wall=wall[:20])
+    etsjax.fit(table, Walk(), freq=freq).save(tmp_path / "fit")
+    fit = etsjax.load(tmp_path / "fit")
+    expected = [*elapsed[20:880], *elapsed[8:868], *wall[20:880]]
+    assert fit.forecast(860).to_frame()["ds"].tolist() == expected
+    out = fit.update(long(unsure=wall[8:20])).forecast(1).to_frame()
+    assert out["ds"].tolist() == [elapsed[20], wall[20], wall[20]]
+
+
+def test_a_series_cannot_change_its_kind_of_time():
+    wall = on_the_wall("2021-03-24", "2021-04-01", "6h")
+    with pytest.raises(ValueError, match=r"series 'a': 2021-04-01 07:00.* is off"):
+        etsjax.fit(long(a=[*wall, wall[-1] + pd.Timedelta(hours=7)]), Walk(), freq="6h")
+
+
+@pytest.mark.parametrize("freq", ["2h", "D"])
+def test_a_repeated_wall_time_has_room_for_one_row(freq):
+    first, second = (on_the_wall("2021-10-24 02:00", "2021-11-05", freq, e) for e in (True, False))
+    assert etsjax.fit(long(a=second), Walk()).fitted()["y"].notna().all()
+    with pytest.raises(ValueError, match=r"series 'a': 2021-10-31 02:00:00\+01:00 is off"):
+        etsjax.fit(long(a=first.union(second)), Walk(), freq=freq)
+
+
+def test_a_finer_future_table_gives_the_value_at_the_forecasts_own_time():
+    times = pd.date_range("2021-10-28", periods=20, freq="6h", tz="Europe/Berlin")
+    hours = pd.date_range(times[0], times[-1], freq="h")
+    future = long(a=hours).assign(x=hours.hour)
+    past = long(a=times[:8]).assign(x=0.0, y=0.0)
+    out = etsjax.forecast(past, 10, Walk(takes_regressors=True), regressors="x", future=future)
+    assert out["Walk"].tolist() == out["ds"].dt.hour.tolist()
 
 
 def test_each_series_keeps_its_own_anchor():
@@ -191,6 +253,16 @@ def test_random_dates_have_no_frequency(seed):
 def test_dates_packed_into_integers_are_refused(form):
     with pytest.raises(ValueError, match="look like dates"):
         etsjax.fit(long(a=months(30).strftime(form).astype(int)), Walk())
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("start", [202401, 202390, 20240101, 2**40, 2**62, -5, -(2**40)])
+@pytest.mark.parametrize("rows", [1, 12, 130])
+def test_consecutive_integers_work_from_any_start(start, rows, library):
+    starts = np.array([start, start + 100])
+    table = long(a=starts[0] + np.arange(rows), b=starts[1] + np.arange(rows))
+    out = etsjax.forecast(in_library(library, table), 2, Walk())
+    assert out["ds"].to_list() == (starts[:, None] + rows + np.arange(2)).ravel().tolist()
 
 
 @pytest.mark.parametrize(

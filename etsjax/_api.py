@@ -12,11 +12,12 @@ from etsjax._options import Models, Options
 from etsjax._results.fit import Fit
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import Model, report_failures
-from etsjax._runtime import Runtime
+from etsjax._runtime import Runtime, progress_bar
 from etsjax._tables import limits, matching
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
 from etsjax._tables.limits import Levels
+from etsjax._tables.shapes import is_dask
 
 CHUNK_SERIES = 50_000
 
@@ -94,13 +95,17 @@ def forecast(
     """Fit and forecast in one call, with a row for each series and future step.
 
     Args:
-        data, model, options: As in `fit`.
+        data, model, options: As in `fit`. A long Dask frame gives a lazy Dask frame.
         h: The horizon, in steps or as a span such as "3 years".
         level: The intervals to add, in percent, such as [80, 95].
         future: The regressors' values over the horizon, matched by id and date.
     """
     settings, levels = Options(**options), limits.percentages(level)
     methods, runtime = settings.methods(model), settings.runtime()
+    if is_dask(data):
+        from etsjax._dask import Job, forecast_lazily
+
+        return forecast_lazily(data, future, Job(settings, methods, h, levels))
     dataset = settings.read(data)
     steps = dataset.horizon(h)
     regressors = matching.future_regressors(dataset, future, steps)
@@ -139,11 +144,8 @@ def _chunks(series: int, runtime: Runtime) -> Iterator[tuple[slice, Runtime]]:
     if series <= CHUNK_SERIES:
         yield slice(0, series), runtime
         return
-    from tqdm.auto import tqdm
-
     edges = np.linspace(0, series, -(-series // CHUNK_SERIES) + 1).astype(int).tolist()
-    hidden = None if runtime.progress else True  # None hides it unless there is a terminal
-    with tqdm(total=series, unit="series", disable=hidden, leave=False) as bar:
+    with progress_bar(runtime, series) as advance:
         for first, stop in pairwise(edges):
             yield slice(first, stop), replace(runtime, progress=False)
-            bar.update(stop - first)
+            advance(stop - first)

@@ -1,3 +1,7 @@
+import contextlib
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -100,6 +104,40 @@ def test_chunks_change_nothing(monkeypatch):
     monkeypatch.setattr("etsjax._api.CHUNK_SERIES", 3)
     pd.testing.assert_frame_equal(run(walk), whole)
     assert [len(panel) for panel, _ in walk.calls] == [2, 2, 3]
+
+
+def test_one_bar_counts_the_series_of_all_chunks(monkeypatch):
+    bars, walk = [], Walk()
+
+    @contextlib.contextmanager
+    def progress_bar(runtime, series):
+        bars.append([runtime.progress, series])
+        yield bars[-1].append
+
+    monkeypatch.setattr("etsjax._api.CHUNK_SERIES", 3)
+    monkeypatch.setattr("etsjax._api.progress_bar", progress_bar)
+    etsjax.forecast(np.ones((7, 4)), 1, walk)
+    assert bars == [[True, 7, 2, 2, 3]]
+    assert not any(runtime.progress for _, runtime in walk.calls)
+
+
+def test_a_forecast_imports_only_what_it_needs():
+    script = """
+import sys
+import etsjax
+
+unwanted = {"dask", "distributed", "duckdb", "matplotlib", "scipy.stats", "tqdm", "typer"}
+etsjax._api.CHUNK_SERIES = 1
+etsjax.forecast([[1, 2, 4], [3, 5, 4]], 2, etsjax.Mean(), level=80)
+print(sorted((unwanted | {"polars"}) & sys.modules.keys()))
+import polars as pl
+
+table = pl.DataFrame({"unique_id": "a", "ds": ["2020-01", "2020-02", "2020-03"], "y": [1, 2, 4]})
+etsjax.forecast(table, 2, etsjax.Mean(), level=80)
+print(sorted(unwanted & sys.modules.keys()))
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert run.stdout.split() == ["[]", "[]"]
 
 
 @both_libraries

@@ -1,0 +1,188 @@
+"""`forecast` for a Dask frame, all inside the graph.
+
+The rows are shuffled so that each partition holds whole series, the partitions' surveys are merged
+into one frequency, and each partition is then forecast as a pandas table is.
+"""
+
+import sys
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+from etsjax._api import forecast_table
+from etsjax._methods.distributions import Student
+from etsjax._methods.protocol import Method
+from etsjax._options import Options
+from etsjax._results.forecast import forecast_columns
+from etsjax._results.models import FitWarning, failure_message
+from etsjax._tables import frames, limits, matching
+from etsjax._tables.calendar import Calendar
+from etsjax._tables.clock import DAY, Clock
+from etsjax._tables.frequency import Frequency, parse_frequency, parse_span
+from etsjax._tables.rows import Names
+from etsjax._tables.shapes import is_dask, is_time_index, read_rows, require_column
+from etsjax._tables.survey import Survey, survey
+
+_HORIZON = "the horizon h"
+
+
+@dataclass(frozen=True)
+class Job:
+    """What is asked of every partition."""
+
+    options: Options
+    methods: Mapping[str, Method]
+    h: int | str
+    levels: list[float]
+
+
+def forecast_lazily(data: Any, future: Any, job: Job) -> dd.DataFrame:
+    names, partitions = job.options.names(), data.npartitions
+    matching.check_future(names.regressors, future)
+    data = data.to_frame(names.target) if data.ndim == 1 else data
+    parts = _whole_series(data, names, [names.target, *names.regressors], partitions)
+    clock = _expected_clock(parts.dtypes[names.time], names.time)
+    _check_calendar(job, clock)
+    plans = None
+    if future is not None:  # equal ids hash alike, so its partitions line up with the data's
+        plans = _whole_series(_as_dask(future), names, list(names.regressors), partitions)
+    surveyed = None
+    if job.options.freq is None:
+        surveyed = parts.reduction(partial(_survey, names), _merge, meta=_boxed(Survey())[:0])
+    # Dask already runs a partition on each core.
+    workers = job.options.workers or (1 if partitions > 1 else None)
+    job = replace(job, options=replace(job.options, workers=workers, progress=False))
+    empty = _empty_result(parts._meta, clock, job)
+    forecast = partial(_forecast_partition, job, empty)
+    return parts.map_partitions(forecast, plans, surveyed, meta=empty, clear_divisions=True)
+
+
+def _as_dask(future: Any) -> dd.DataFrame:
+    if isinstance(future, pd.DataFrame):
+        flat = future.reset_index() if future.index.nlevels > 1 else future
+        return dd.from_pandas(flat, npartitions=1, sort=False)
+    if not (is_dask(future) and future.ndim == 2):
+        raise ValueError("with a Dask frame, future= must be a Dask or pandas frame")
+    return future
+
+
+def _whole_series(frame: Any, names: Names, values: list[str], partitions: int) -> dd.DataFrame:
+    """The id, the time and these columns, with all the rows of a series in one partition."""
+    columns = [names.id, names.time, *values]
+    select = partial(_select, names, columns)
+    meta = select(frame._meta)
+    frame = frame[[name for name in frame.columns if name in columns]]  # so the rest is not read
+    frame = frame.map_partitions(select, meta=meta, clear_divisions=True)
+    if frame.npartitions == partitions == 1:
+        return frame
+    return frame.shuffle(names.id, npartitions=partitions)
+
+
+def _select(names: Names, columns: list[str], part: pd.DataFrame) -> pd.DataFrame:
+    if names.time not in part and is_time_index(part.index, names):
+        part = part.rename_axis(names.time)
+    if levels := [name for name in columns[:2] if name in part.index.names and name not in part]:
+        part = part.reset_index(levels)
+    for name in columns:
+        require_column(name, list(part.columns))
+    return part[columns].reset_index(drop=True)
+
+
+def _expected_clock(dtype: Any, name: str) -> Clock | None:
+    """The type of the result's times, which Dask needs before any is read. None for objects."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        dtype = dtype.categories.dtype
+    if pd.api.types.is_object_dtype(dtype):
+        return None
+    if dtype.kind in "bcm":
+        raise ValueError(f"the times in {name!r} must be dates, periods or integers, not {dtype}")
+    sample = pd.Series([1 if dtype.kind in "iuf" else "2000-01-01"]).astype(dtype)
+    return read_rows(pd.DataFrame({"ds": sample, "y": 0.0}), Names()).clock
+
+
+def _check_calendar(job: Job, clock: Clock | None) -> None:
+    """Refuse now whatever is wrong with the period, frequency or horizon for any data."""
+    limits.period(job.options.period)
+    frequency = None if job.options.freq is None else parse_frequency(job.options.freq)
+    if clock is not None and frequency is not None:
+        Calendar.starting(np.zeros(0, dtype=np.int64), clock, frequency)
+    elif clock is not None and not clock.dated:
+        frequency = Frequency("index", 1)
+    steps = job.h
+    if isinstance(steps, str):
+        if frequency is None:
+            parse_span(steps, _HORIZON)
+            return
+        steps = frequency.steps_in(steps, _HORIZON)
+    limits.whole_number(steps, _HORIZON, most=limits.MAX_HORIZON)
+
+
+def _empty_result(meta: pd.DataFrame, clock: Clock | None, job: Job) -> pd.DataFrame:
+    names, nothing = job.options.names(), np.zeros((0, 1))
+    times = meta[names.time].astype(object)
+    if clock is not None:
+        times = clock.column(np.zeros(0, dtype=np.int64), "pandas")
+        if clock.dated and clock.tick == DAY:  # Dask cannot write date objects to Parquet
+            times = pd.array([], dtype="date32[pyarrow]")
+    columns = [(names.id, meta[names.id]), (names.time, times)]
+    for name in job.methods:
+        columns += forecast_columns(name, Student(nothing, nothing), job.levels).items()
+    return frames.make_frame("pandas", columns)
+
+
+def _boxed(found: Survey) -> pd.DataFrame:
+    """Dask's reductions pass frames from one level to the next."""
+    return pd.DataFrame({"survey": [found]})
+
+
+def _survey(names: Names, part: pd.DataFrame) -> pd.DataFrame:
+    if part.empty:
+        return _boxed(Survey())
+    return _boxed(survey(read_rows(part, replace(names, regressors=()), target=False)))
+
+
+def _merge(surveys: pd.DataFrame) -> pd.DataFrame:
+    return _boxed(reduce(Survey.merge, surveys["survey"]))
+
+
+def _forecast_partition(
+    job: Job,
+    empty: pd.DataFrame,
+    part: pd.DataFrame,
+    future: pd.DataFrame | None,
+    surveyed: pd.DataFrame | None,
+) -> pd.DataFrame:
+    if part.empty:
+        return empty
+    options = job.options
+    if surveyed is not None:
+        options = replace(options, freq=surveyed["survey"].item().settle())
+    dataset = options.read(part)
+    names = dataset.names
+    if dataset.calendar.clock.zone and not hasattr(part[names.time].iloc[0], "tzinfo"):
+        raise ValueError(  # each partition would choose a zone from its own offsets
+            f"{dataset.ids.label(0)}: in a Dask frame, times cannot be text with a UTC offset. "
+            f"Convert {names.time!r} with dask.dataframe.to_datetime(..., utc=True)"
+        )
+    if future is not None and future.empty:
+        raise ValueError(f"{dataset.ids.label(0)}: its future values are missing from future=")
+    steps = dataset.horizon(job.h)
+    regressors = matching.future_regressors(dataset, future, steps)
+    table, statuses = forecast_table(
+        dataset, job.methods, options.runtime(), steps, job.levels, regressors
+    )
+    if (message := failure_message(dataset, statuses)) is not None:
+        # On a cluster, distributed's own `warn` also carries the warning to the user's process.
+        warn = sys.modules.get("distributed", warnings).warn
+        warn(f"in one partition, {message}", FitWarning)
+    if isinstance(empty[names.id].dtype, pd.CategoricalDtype):  # a shuffle may drop unknown ones
+        table[names.id] = table[names.id].astype("category")
+    if isinstance(empty[names.time].dtype, pd.ArrowDtype):
+        table[names.time] = table[names.time].astype(empty[names.time].dtype)
+    return table

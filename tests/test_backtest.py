@@ -107,7 +107,13 @@ def test_utilsforecast_evaluates_the_table_as_it_is(library):
 
 
 @pytest.mark.parametrize(
-    "options", [{"model": etsjax.Mean(), "transform": "log"}, {"model": "MNN"}], ids=["log", "MNN"]
+    "options",
+    [
+        {"model": etsjax.Mean(), "transform": "log"},
+        {"model": "MNN"},
+        {"model": etsjax.HoltWinters(trend=False, season="multiplicative"), "period": 4},
+    ],
+    ids=["log", "MNN", "HoltWinters"],
 )
 def test_series_that_cannot_move_on_are_dropped_together(options, monkeypatch):
     data = np.random.default_rng(0).uniform(9, 11, (40, 20))

@@ -132,23 +132,27 @@ def _header_row(rows: list[list[str]], cells: list[list[str]], wanted: set[str])
 
     def is_data(row: int) -> bool:
         kinds = cells[row]
-        if dated:
-            return any(kinds[n] == "date" for n in dated) and not (
-                numeric and all(kinds[n] == "text" for n in numeric)
-            )
-        return "number" in [kinds[n] for n in numeric] and kinds[numeric[0]] != "text"
+        if not dated:
+            return any(kinds[n] == "number" for n in numeric) and kinds[numeric[0]] != "text"
+        # A date with no value beside it may be a title, such as "March 2024".
+        return _is_dated(kinds, dated) and (not numeric or "number" in [kinds[n] for n in numeric])
 
-    def merit(row: int) -> tuple[int, int, int]:
-        names = {key(cell) for cell in rows[row] if cell}
-        return len(names & wanted), len(names) + bool(names & _TIME_NAMES), row
+    def merit(row: int) -> tuple[int, ...]:
+        words = {key(c) for c, kind in zip(rows[row], cells[row], strict=True) if kind == "text"}
+        return (
+            len(words & wanted),
+            len(words) + bool(words & _TIME_NAMES),
+            len(set(rows[row]) - {""}),
+            row,
+        )
 
     first = next(filter(is_data, range(len(rows))), 1)
-    above = [row for row in range(first) if any(rows[row])]
-    if not above:
-        return None
-    # A note such as "Exported, 2024-01-31" can pass for data, but the header's names cannot.
-    named = [row for row in range(first, len(rows)) if merit(row)[0] > 1]
-    return max([*above, *named[:1]], key=lambda row: (merit(row)[0], row < first, *merit(row)[1:]))
+    above = [row for row in range(first) if any(rows[row]) and not _is_dated(cells[row], dated)]
+    return max(above, key=merit, default=None)
+
+
+def _is_dated(kinds: list[str], dated: list[int]) -> bool:
+    return any(kinds[n] == "date" for n in dated)
 
 
 def _times_across(names: list[str]) -> list[int]:

@@ -33,6 +33,8 @@ def _reading(pattern: str, decimal: str) -> str:
             THEN replace(t, ',', '.')::DOUBLE
         WHEN regexp_full_match(t, {pattern})
             THEN {sign} * TRY_CAST(replace({bare}, ',', '.') AS DOUBLE)
+        WHEN lower(t) = 'true' THEN 1
+        WHEN lower(t) = 'false' THEN 0
     END"""
 
 
@@ -122,8 +124,6 @@ def _read_both_ways(cells: Cells, missing: Sequence[str]) -> dict[str, np.ndarra
     if typed.any():
         found = sheet.connection.execute(_row_by_row(columns[typed], "DOUBLE")).fetchnumpy()
         values = block(found["cell"], typed.sum())
-        codes = [float(text) for text in missing if re.fullmatch(r"-?\d+(\.\d+)?", text)]
-        values[np.isin(values, codes)] = np.nan
         readings["."][:, typed] = readings[","][:, typed] = values
     if not typed.all():
         query = _READINGS.replace("CELLS", _row_by_row(columns[~typed], "VARCHAR"))
@@ -132,6 +132,9 @@ def _read_both_ways(cells: Cells, missing: Sequence[str]) -> dict[str, np.ndarra
         found = sheet.connection.execute(query, {"missing": words, **patterns}).fetchnumpy()
         for mark, name in ((".", "point"), (",", "comma")):
             readings[mark][:, ~typed] = block(found[name], (~typed).sum())
+    codes = [float(text) for text in missing if re.fullmatch(r"-?\d+(\.\d+)?", text)]
+    for values in readings.values():  # so that -999 stands for -999.0 too
+        values[np.isin(values, codes)] = np.nan
     return readings
 
 

@@ -86,9 +86,9 @@ def _read_down(sheet: Sheet, layout: Layout, reading: Reading, history: Table | 
         ids = roles.id_column(layout, free, repeated=bool(history) or stamps.has_duplicates)
         free = [n for n in free if n != ids]
     if not (values or history):
-        if ids is None:
-            roles.pass_over_text(sheet, layout, free, rows)
         values = roles.value_columns(layout, free, one=ids is not None or bool(regressors))
+        if ids is None:
+            roles.pass_over_text(sheet, layout, sorted({*free} - {*values}), rows)
     if len(values) > 1 and (ids is not None or regressors):
         raise ValueError("with ids or regressors, --target-col can name only one column")
     columns = [*values, *regressors]

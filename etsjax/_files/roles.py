@@ -23,7 +23,7 @@ def id_column(layout: Layout, free: Sequence[int], repeated: bool) -> int | None
     labels = sorted({*texts, *named})
     if len(labels) > 1 and len(named) != 1:
         raise ValueError(f"the ids may be in {layout.listed(labels)}: choose with --id-col")
-    return (named or labels or [None])[0]
+    return next(iter(named or labels), None)
 
 
 def _recurs(layout: Layout, column: int) -> bool:

@@ -132,8 +132,8 @@ def _read_clocks(texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
         if match is None or int(match[1]) > (12 if match[4] else 24):
             raise SeriesError(row, "has no valid time of day: mend it, or pass --date-format")
         hour, minute, second, half, zone, sign, hours, minutes = match.groups("0")
-        hour = int(hour) if half == "0" else int(hour) % 12 + 12 * (half.lower() == "pm")
-        seconds = 3600 * hour + 60 * int(minute) + float(second.replace(",", "."))
+        whole = int(hour) if half == "0" else int(hour) % 12 + 12 * (half.lower() == "pm")
+        seconds = 3600 * whole + 60 * int(minute) + float(second.replace(",", "."))
         clocks[row] = round(seconds * _SECOND)
         if zone != "0":
             offsets[row] = (-60 if sign == "-" else 60) * (60 * int(hours) + int(minutes))

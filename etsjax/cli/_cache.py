@@ -13,7 +13,8 @@ _DAMAGED = re.compile(r"Error reading persistent compilation cache entry for '(\
 
 def enable() -> str | None:
     """Turn JAX's cache on, unless the user has set it up or off. Returns why not, if it failed."""
-    if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
         return None
     try:
         folder = private_folder()
@@ -38,7 +39,7 @@ def private_folder() -> Path:
 
 def mend(warning: str) -> bool:
     """Remove the entries that a warning of JAX calls damaged, which it would never replace."""
-    match, folder = _DAMAGED.match(warning), jax.config.jax_compilation_cache_dir
+    match, folder = _DAMAGED.match(warning), jax.config.values["jax_compilation_cache_dir"]
     if match is None or not folder or "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return False
     for entry in Path(folder).glob(f"{match[1]}-*-cache"):

@@ -14,6 +14,7 @@ import typer
 from etsjax.cli import _cache
 from etsjax.cli._commands import app
 
+_INTERRUPTED = ("Query interrupted",)
 _KEYWORDS = "id_col|time_col|target_col|freq|period|future|regressors|series|transform|nonnegative"
 _KEYWORD = re.compile(rf"(?<=[ (])({_KEYWORDS})=(True|(?=['\w]))?")
 
@@ -48,7 +49,7 @@ def run(arguments: Sequence[str]) -> int:
         except KeyboardInterrupt:
             return 130
         except Exception as error:
-            if isinstance(error.__context__, KeyboardInterrupt) or "interrupted" in str(error):
+            if isinstance(error.__context__, KeyboardInterrupt) or error.args == _INTERRUPTED:
                 return 130  # DuckDB turns an interruption into an error of its own
             if os.environ.get("ETSJAX_TRACEBACK"):
                 raise

@@ -18,7 +18,7 @@ from etsjax.cli._models import methods, parse_models
 
 Format = StrEnum("Format", ["csv", "tsv", "parquet"])
 Decimal = StrEnum("Decimal", ["point", "comma"])
-Encoding = StrEnum("Encoding", {name: name for name in ("utf-8", "utf-16", "latin-1")})
+Encoding = StrEnum("Encoding", {"utf8": "utf-8", "utf16": "utf-16", "latin1": "latin-1"})
 _UTF8 = Encoding("utf-8")
 
 

@@ -67,7 +67,7 @@ def test_the_cache_is_private_or_unused(tmp_path, monkeypatch):
 
 def test_a_damaged_entry_is_removed(tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
-    config = SimpleNamespace(jax_compilation_cache_dir=str(tmp_path))
+    config = SimpleNamespace(values={"jax_compilation_cache_dir": str(tmp_path)})
     monkeypatch.setattr(_cache, "jax", SimpleNamespace(config=config))
     for name in ("jit_a-12-cache", "jit_b-34-cache"):
         (tmp_path / name).touch()

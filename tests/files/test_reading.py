@@ -113,6 +113,7 @@ def column(cells, separator=";"):
     [
         (["1,234.5", "1,234", "12,34,567"], [1234.5, 1234, 1234567]),
         (["1.234,5", "1.234", "1.234.567"], [1234.5, 1234, 1234567]),
+        (["TRUE", "false", "1"], [1, 0, 1]),
         (["1,234", "0,125", ",5"], [1.234, 0.125, 0.5]),
         (["1\u00a0234,5", "1 234", "1'234"], [1234.5, 1234, 1234]),
         (["(1.5)", "2.5-", "−3", "+4", "-$5", "$-6", "$(7)"], [-1.5, -2.5, -3, 4, -5, -6, -7]),
@@ -166,6 +167,14 @@ def test_wide_files_down_and_across(read):
 def test_a_long_table_needs_no_known_names(read, header):
     data = read(header + "a,2024-01,1\nb,2024-01,2\n")
     assert data[["unique_id", "y"]].to_dict("list") == {"unique_id": ["a", "b"], "y": [1, 2]}
+
+
+def test_the_header_is_told_from_titles_and_first_rows(read):
+    rows = "when,sold\n2024-01,\n2024-02,-999.0\n2024-03,3\n2024-04,4\n"
+    for content in (rows, "June 2024\n" + rows, rows.removeprefix("when,sold\n")):
+        np.testing.assert_array_equal(read(content, missing=["-999"]), [np.nan, np.nan, 3, 4])
+    with pytest.raises(ValueError, match="'2024-0x' in the column 'when' is not a date"):
+        read(rows.replace("2024-01,", "2024-0x,1"))
 
 
 def test_integer_times_and_bare_columns(read):

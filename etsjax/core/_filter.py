@@ -52,7 +52,7 @@ def filter(
 ) -> Filtered:
     """One-step forecasts, errors and states. A smoothing parameter may have the shape of y."""
     _inputs.check_model(model)
-    return _filter(model, params, _inputs.floating(y, "y"), length, regressors)
+    return _filter(model, params, _inputs.series(y, length), length, regressors)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -71,7 +71,7 @@ def log_likelihood(
     That is −(n log 2πσ² + Σε²/σ²)/2, less Σ log |μ| if the error is multiplicative.
     """
     _inputs.check_model(model)
-    return _log_likelihood(model, params, _inputs.floating(y, "y"), length, regressors)
+    return _log_likelihood(model, params, _inputs.series(y, length), length, regressors)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -93,7 +93,7 @@ def update(
     smoothing = _inputs.smoothing_of(model, params, y.dtype)
     state = _inputs.state_of(model, state, y.dtype)
     row = None if regressors is None else jnp.reshape(jnp.asarray(regressors), (1, -1))
-    y -= _inputs.regression(params, row, 1, y.dtype, "regressors")[0]
+    y = y - _inputs.regression(params, row, 1, y.dtype, "regressors")[0]
     due = state.replace(season=state.season[0] if model.seasonal else None)
     after = step(model.form, smoothing, due, jnp.where(y == y, y, 0), y == y)
     season = jnp.append(state.season[1:], after.season) if model.seasonal else None
@@ -102,4 +102,4 @@ def update(
 
 def admissible(model: Model, params: Params) -> Array:
     """Whether the weight of the distant past in a forecast dies away."""
-    return is_admissible(model, _inputs.smoothing_of(model, params, jnp.result_type(float)))
+    return is_admissible(model, _inputs.smoothing_of(model, params, _inputs.dtype_of(params)))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import custom_vmap
 
 from etsjax.core import _inputs
 from etsjax.core._filter import Pass, one_pass
@@ -16,6 +17,7 @@ from etsjax.core._recursion import paths, state_after
 from etsjax.core._setup import last_observed
 
 SIMULATED_PATHS = 5000
+MAX_DRAWS = 100_000_000  # paths times steps
 
 
 class Forecast(NamedTuple):
@@ -43,8 +45,9 @@ def forecast(
     time has `len(y) + h` values.
     """
     _inputs.check_model(model)
-    data = _inputs.floating(y, "y"), length, regressors, future_regressors
-    return _forecast(model, _inputs.count_of(h, "h"), params, *data, key)
+    data = _inputs.series(y, length), length, regressors, future_regressors
+    most = _inputs.MAX_HORIZON if has_exact_moments(model.form) else MAX_DRAWS // SIMULATED_PATHS
+    return _forecast(model, _inputs.count_of(h, "h", most), params, *data, key)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -91,8 +94,9 @@ def simulate(
     With `length=0` the paths start from the initial state, and are draws from the model itself.
     """
     _inputs.check_model(model)
-    sizes = _inputs.count_of(h, "h"), _inputs.count_of(n, "n", 100_000_000)
-    data = _inputs.floating(y, "y"), length, regressors, future_regressors
+    h = _inputs.count_of(h, "h")
+    sizes = h, _inputs.count_of(n, "n", MAX_DRAWS // h)
+    data = _inputs.series(y, length), length, regressors, future_regressors
     return _simulate(model, sizes, params, *data, key)
 
 
@@ -127,10 +131,27 @@ def _after_gap(from_state: Callable[[Smoothing, State, int], Any], past: Pass, h
         steps = longest_gap + h
         rows = start + jnp.arange(steps)
         smoothing = Smoothing(*(p.take(rows, mode="clip") if p.ndim else p for p in past.smoothing))
+        if longest_gap:  # stand still in the spare steps, where an overflow would spoil a gradient
+            smoothing = Smoothing(
+                *(jnp.where(rows < past.data.length + h, p, 0) for p in smoothing)
+            )
         results = from_state(smoothing, state, steps)
         return jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, gap, h), results)
 
-    return lax.cond(gap == 0, partial(ahead, 0), partial(ahead, len(past.data.y)))
+    # Without the checkpoint, a gradient would make room for the long branch even when not taken.
+    over_gap = jax.checkpoint(partial(ahead, len(past.data.y)))
+    return lax.cond(_in_any_series(gap > 0), over_gap, partial(ahead, 0))
+
+
+@custom_vmap
+def _in_any_series(flag: Array) -> Array:
+    """One flag for a whole `vmap`, so that a `cond` on it does not run both branches."""
+    return flag
+
+
+@_in_any_series.def_vmap
+def _any_of_batch(size: int, batched: Any, flags: Array) -> tuple[Array, bool]:
+    return _in_any_series(flags.any()), False
 
 
 def _paths(model: Model, smoothing: Smoothing, state: State, innovations: Array) -> Array:

@@ -1,6 +1,7 @@
 """Checks on the public functions' arguments, made at trace time."""
 
 import operator
+from numbers import Integral
 from typing import NamedTuple
 
 import jax
@@ -27,14 +28,24 @@ def floating(values: Array, name: str) -> jax.Array:
     return values.astype(jnp.promote_types(values.dtype, jnp.float32) if inexact else float)
 
 
-def observed(y: Array, length: Array | None) -> Observed:
+def arrays(*values: Array) -> list[Array]:
+    return [None if value is None else jnp.asarray(value) for value in values]
+
+
+def series(y: Array, length: Array | None) -> jax.Array:
+    """Check y, and `length` too while it is still a plain number."""
     y = floating(y, "y")
     if y.ndim != 1 or y.size == 0:
         raise ValueError(
             f"y must be one series, of shape (time,), not {y.shape}; use jax.vmap for several"
         )
-    if isinstance(length, int) and not 0 <= length <= len(y):
+    if isinstance(length, Integral) and not 0 <= int(length) <= len(y):
         raise ValueError(f"length must be from 0 to {len(y)}, the size of y, not {length}")
+    return y
+
+
+def observed(y: Array, length: Array | None) -> Observed:
+    y = series(y, length)
     length = jnp.asarray(len(y) if length is None else length)
     if length.ndim or not jnp.issubdtype(length.dtype, jnp.integer):
         raise ValueError(f"length must be one integer, not {length.dtype}{list(length.shape)}")
@@ -46,6 +57,20 @@ def observed(y: Array, length: Array | None) -> Observed:
 def check_model(model: Model) -> None:
     if not isinstance(model, Model):
         raise ValueError(f"model must be a Model, such as Model('AAdA', period=12), not {model!r}")
+
+
+def check_params(params: Params) -> None:
+    if not isinstance(params, Params):
+        raise ValueError(
+            f"params must be a core.Params, such as fit(...).params, not a {type(params).__name__}"
+        )
+
+
+def dtype_of(params: Params) -> jnp.dtype:
+    """The precision to work in where there is no y to follow."""
+    check_params(params)
+    common = jnp.result_type(float, *jax.tree.leaves(params))
+    return jnp.promote_types(common, jnp.float32)
 
 
 def count_of(value: int, name: str, most: int = MAX_HORIZON) -> int:
@@ -63,15 +88,18 @@ def smoothing_of(
 ) -> Smoothing:
     """All four parameters. Each is a scalar or, given `steps`, may have a value for each step."""
     check_model(model)
+    check_params(params)
     shapes: list[tuple[int, ...]] = [()] if steps is None else [(), (steps,)]
     parts = zip(Smoothing._fields, parameters_of(model.code), (0.0, 0.0, 0.0, 1.0), strict=True)
     return Smoothing(*(_part(model, params, *part, shapes, dtype) for part in parts))
 
 
-def state_of(model: Model, state: State, dtype: jnp.dtype) -> State:
+def state_of(model: Model, state: State, dtype: jnp.dtype, seasons: int | None = None) -> State:
+    if not isinstance(state, State):
+        raise ValueError(f"a state must be a core.State, not a {type(state).__name__}")
     level = _part(model, state, "level", True, 0.0, [()], dtype)
     slope = _part(model, state, "slope", model.form.trended, 0.0, [()], dtype)
-    season = _part(model, state, "season", model.seasonal, 0.0, [(model.period,)], dtype)
+    season = _part(model, state, "season", model.seasonal, 0.0, [(seasons or model.period,)], dtype)
     return State(level, slope, season if model.seasonal else None)
 
 
@@ -122,11 +150,12 @@ def regression(params: Params, regressors: Array, rows: int, dtype: jnp.dtype, n
         raise ValueError(f"params has coefficients, so {name} must be given")
     regressors = regressors_of(regressors, rows, dtype, name)
     coefficients = jnp.asarray(params.coefficients, dtype)
-    if coefficients.shape != regressors.shape[1:]:
+    centres = 0 * coefficients if params.centres is None else jnp.asarray(params.centres, dtype)
+    if not coefficients.shape == centres.shape == regressors.shape[1:]:
         raise ValueError(
             f"{name} has {regressors.shape[1]} columns, but the coefficients have shape "
-            f"{coefficients.shape}"
+            f"{coefficients.shape} and the centres {centres.shape}"
         )
     known = regressors == regressors
-    effect = jnp.sum(jnp.where(known, regressors, 0) * coefficients, axis=1)
+    effect = jnp.sum(jnp.where(known, regressors - centres, 0) * coefficients, axis=1)
     return jnp.where(known.all(axis=1), effect, jnp.nan)

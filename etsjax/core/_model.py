@@ -109,6 +109,7 @@ class Params:
     initial: State
     sigma2: Array = None  # the variance of the innovations
     coefficients: Array = None  # one for each regressor
+    centres: Array = None  # what each regressor is measured from; None is 0
 
     def replace(self, **changes: Array) -> "Params":
         return replace(self, **changes)

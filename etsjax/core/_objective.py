@@ -9,7 +9,7 @@ from etsjax.core._likelihood import deviance, resolution, sums
 from etsjax.core._model import Array, Form, Params, Smoothing, State, rescaled
 from etsjax.core._problem import Estimate, Problem, Recipe, Series, estimate_at, penalty
 from etsjax.core._recursion import history, predict, run
-from etsjax.core._space import point_at
+from etsjax.core._space import Point, point_at
 from etsjax.core.losses import ErrorLoss, Likelihood
 
 
@@ -22,6 +22,14 @@ def objective(
     loss less the log prior, in the series' own units.
     """
     point = point_at(problem.space, x, recipe.classical)
+    value, estimate = misfit(recipe, problem, series, point, factor)
+    return value + penalty(problem, point), estimate
+
+
+def misfit(
+    recipe: Recipe, problem: Problem, series: Series, point: Point, factor: Array
+) -> tuple[Array, Estimate]:
+    """The objective at a point, without the search's own penalties."""
     form, seen = problem.space.form, series.y == series.y
     series = series._replace(y=jnp.where(seen, series.y, 0))
     y = series.less_regression(point.coefficients)
@@ -31,15 +39,22 @@ def objective(
     estimate = estimate_at(problem, point, states, sums(steps, weights))
     log_prior = 0.0
     if recipe.log_prior is not None:
-        log_prior = recipe.log_prior(params_of(form, estimate, series.unit, count))
+        log_prior = _prior_term(recipe.log_prior, params_of(form, estimate, series.unit, count))
     if isinstance(recipe.loss, Likelihood):
-        return deviance(estimate.total, count) - 2 * log_prior + penalty(problem, point), estimate
+        return deviance(estimate.total, count) - 2 * log_prior, estimate
     if isinstance(recipe.loss, ErrorLoss):
         loss = error_loss(recipe.loss, form, point.smoothing, states, y, weights, problem.noise)
         loss *= series.unit**recipe.loss.degree
     else:
         loss = jnp.sum(weights * _user_terms(recipe.loss, series, seen, series.y - y + steps.mean))
-    return factor * (loss - log_prior) + penalty(problem, point), estimate
+    return factor * (loss - log_prior), estimate
+
+
+def _prior_term(log_prior: Any, params: Params) -> Array:
+    term = log_prior(params)
+    if jnp.shape(term) != ():
+        raise ValueError(f"log_prior must return one number, not shape {jnp.shape(term)}")
+    return jnp.asarray(term, params.alpha.dtype)
 
 
 def _user_terms(loss: Any, series: Series, seen: Array, fitted: Array) -> Array:
@@ -56,10 +71,9 @@ def loss_factor(recipe: Recipe, problem: Problem, series: Series) -> Array:
     """The `factor` that gives a loss about the curvature of a deviance. It moves no optimum."""
     if isinstance(recipe.loss, Likelihood):
         return jnp.ones_like(problem.noise)
-    origin = jnp.zeros_like(problem.space.origin)
+    start = point_at(problem.space, jnp.zeros_like(problem.space.origin), recipe.classical)
     bare = Recipe(recipe.period, recipe.loss, classical=recipe.classical)
-    extra = penalty(problem, point_at(problem.space, origin, recipe.classical))
-    size = jnp.abs(objective(bare, problem, series, origin, 1.0)[0] - extra)
+    size = jnp.abs(misfit(bare, problem, series, start, 1.0)[0])
     usable = size > resolution(size.dtype) ** 2 * jnp.minimum(series.unit, series.unit**2)
     return lax.stop_gradient(problem.count / jnp.where(usable, size, series.unit))
 

@@ -128,9 +128,13 @@ def _ends(walks: Panel) -> np.ndarray:
 
 def _squared_errors(walks: Panel, slope: np.ndarray) -> np.ndarray:
     """Each walk's sum. An error across a gap is divided by the steps that it spans."""
-    seen = np.flatnonzero(~np.isnan(walks.values))
-    observed, steps = Panel(walks.values[seen], walks.counts, 1), np.diff(seen, prepend=-1)
-    errors = np.diff(observed.values, prepend=0) - steps * np.repeat(slope, walks.counts)
+    observed, steps = walks, np.ones(1)
+    if (walks.counts < walks.lengths).any():
+        seen = np.flatnonzero(~np.isnan(walks.values))
+        observed, steps = Panel(walks.values[seen], walks.counts, 1), np.diff(seen, prepend=-1)
+    errors = np.ediff1d(observed.values, to_begin=0)[: len(observed.values)]
+    if slope.any():
+        errors -= steps * np.repeat(slope, walks.counts)
     errors[observed.offsets[walks.counts > 0]] = 0
     return observed.reduce(np.add, errors**2 / steps, 0.0)
 

@@ -43,7 +43,7 @@ def by_the_book(y, level, slope, season, alpha, beta_star, gamma_star, phi=1, re
     for value in y:
         due, trend = season.pop(0), level + phi * slope
         forecasts.append(put(trend, due))
-        value = forecasts[-1] if np.isnan(value) else value
+        value = np.where(np.isnan(value), forecasts[-1], value)
         new = alpha * take(value, due) + (1 - alpha) * trend
         level, slope = new, beta_star * (new - level) + (1 - beta_star) * phi * slope
         season.append(gamma_star * take(value, level) + (1 - gamma_star) * due)
@@ -157,6 +157,29 @@ def test_parameters_may_be_fixed_bounded_and_free_at_once():
     assert_allclose(summary["gamma"], (1 - summary["alpha"]) * 0.25)
     assert_allclose(summary["beta"], summary["alpha"] * summary["beta_star"])
     assert summary["model"] == "HoltWinters(Ad,A)"
+
+
+def test_simple_smoothing_finds_the_best_alpha_within_its_bounds():
+    rng = np.random.default_rng(0)
+    noise = rng.normal(size=(2, 12, 40))
+    series = noise[0] + np.geomspace(0.01, 20, 12)[:, None] * noise[1].cumsum(axis=1)
+    series[:, 5] = NAN
+    for low, high in (0, 1), (0.2, 0.6):
+        summary = fit(HoltWinters(**SIMPLE, alpha=(low, high)), *series, []).summary()
+        for y, alpha, sse in zip(series, summary["alpha"], summary["sse"], strict=False):
+            grid = np.linspace(low, high, 1001)
+            forecasts = by_the_book(y[1:], y[0] + 0 * grid, 0, [0], grid, 0, 0)
+            squares = np.nansum((y[1:, None] - forecasts) ** 2, axis=0)
+            assert low <= alpha <= high
+            assert sse <= squares.min() * (1 + 1e-8)
+
+
+def test_forecasts_that_run_away_are_refused():
+    y = np.random.default_rng(0).lognormal(0, 2, 40)
+    wild = HoltWinters(season="multiplicative", alpha=0.5, beta_star=1, gamma_star=1)
+    fitted = fit(wild, y, QUARTERS, period=4)
+    assert fitted.status.tolist() == ["has forecasts that run away; use an additive season", "ok"]
+    assert np.isnan(forecast(fitted, 2).mean).tolist() == [[True, True], [False, False]]
 
 
 def test_cross_validation_minimises_the_errors_from_every_origin():

@@ -4,13 +4,17 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import ClassVar
 
+import jax
 import numpy as np
 
 from etsjax._classical.blocks import check_seasons
 from etsjax._engine.fitting import Job, Request, fit_panel
+from etsjax._engine.hardware import Hardware
 from etsjax._engine.models import Models, joined
+from etsjax._engine.runaway import overshoot
 from etsjax._methods.base import gap_after, known_models, statuses
 from etsjax._methods.holt_winters.fitted import NAMES, HoltWintersFit, not_positive
+from etsjax._methods.holt_winters.passes import Errors, smooth, with_best_alpha
 from etsjax._methods.holt_winters.start import Rule, Start, checked_rule, starting_state, window
 from etsjax._methods.protocol import OK
 from etsjax._methods.recursions import Recursions
@@ -18,9 +22,10 @@ from etsjax._panel import Panel
 from etsjax._runtime import Runtime
 from etsjax.core._bounds import USUAL, Bounds, Limit, free_parameters, from_shares, parameters_of
 from etsjax.core._model import Model, Smoothing, take_lanes
-from etsjax.core.losses import Loss, as_loss
+from etsjax.core.losses import Loss, Squared, as_loss
 
 _RANGES = Smoothing((0.0, 1.0), (0.0, 1.0), (0.0, 1.0), USUAL.phi)
+_HOPELESS = 10.0  # a forecast that overshoots by more than this is refused
 _TRENDS = {False: "N", True: "A", "damped": "Ad"}
 _SEASONS = {False: "N", True: "A", "additive": "A", "multiplicative": "M"}
 
@@ -77,19 +82,32 @@ class HoltWinters:
         free = int(sum(free_parameters(model.form, model.seasonal, bounds)))
         status = _status(panel, model, start, scored.counts, free)
 
-        places = {"unit": unit, "first": first, "classical": True}
-        if free or start.unknowns[status == OK].any():
-            request = Request((model.code,), bounds, loss=as_loss(self.loss), classical=True)
-            job = Job(scored, unit, (status == OK)[:, None], start.state)
-            rows, models = _search(job, request, runtime, _unfitted(model, bounds, start))
-            lanes = Recursions.of(models, rows, np.ones(len(rows)), gap=gap_after(panel), **places)
-        else:
-            rows = np.flatnonzero(status == OK)
-            models = take_lanes(_unfitted(model, bounds, start), rows)
-            lanes = Recursions.of(models, rows, np.ones(len(rows)), gap=0 * first, **places)
-            lanes = lanes.advance(panel.windows(np.arange(len(panel)), first, panel.lengths))
-        fit = HoltWintersFit.of(model.code, status, lanes, bounds, free, window(self.start, model))
-        return fit.measured(panel, start.unknowns)
+        job, hardware = (
+            Job(scored, unit, (status == OK)[:, None], start.state),
+            Hardware.of(runtime),
+        )
+        request = Request((model.code,), bounds, loss=as_loss(self.loss), classical=True)
+        rows, models = _choose(job, request, runtime, model, start, free)
+        final, errors = smooth(model.code, models, scored, rows, hardware)
+        sigma2 = errors.variance(scored.counts[rows], start.unknowns[rows], model.form)
+        # Relative errors give a multiplicative season a variance in closed form.
+        form = models.form._replace(relative_error=models.form.relative_season)
+        models = models._replace(form=form, final=final, sigma2=np.nan_to_num(sigma2))
+
+        kept = np.flatnonzero(_sound(scaled, rows, models, errors, hardware))
+        rows, models, errors, sigma2 = take_lanes((rows, models, errors, sigma2), kept)
+        places = {"unit": unit, "first": first, "gap": gap_after(panel), "classical": True}
+        lanes = Recursions.of(models, rows, np.ones(len(rows)), **places)
+        return HoltWintersFit(
+            status=_with_failures(status, rows, model),
+            code=model.code,
+            recursions=lanes,
+            starred=_starred(lanes, bounds),
+            estimated=free,
+            window=window(self.start, model),
+            squares=lanes.of_leaders(errors.squares),
+            has_variance=lanes.of_leaders(~np.isnan(sigma2), False),
+        )
 
     @property
     def _code(self) -> str:
@@ -138,19 +156,42 @@ def _status(panel: Panel, model: Model, start: Start, errors: np.ndarray, free: 
     )
 
 
-def _unfitted(model: Model, bounds: Bounds, start: Start) -> Models:
-    """Every series at its start, with each parameter at its lower bound, where a fixed one is."""
-    lowest = Smoothing(0.0, 0.0, 0.0, 0.0)
-    smoothing, _ = from_shares(model.form, model.cycle, bounds, lowest, classical=True)
-    return known_models(model.code, Smoothing(*map(float, smoothing)), start.state)
+def _sound(
+    panel: Panel, rows: np.ndarray, models: Models, errors: Errors, hardware: Hardware
+) -> np.ndarray:
+    """Which lanes have neither overflowed nor a forecast that leaves the scale of the data."""
+    finite = np.isfinite(np.vstack([*jax.tree.leaves(models.final), *errors])).all(axis=0)
+    return finite & (overshoot(panel, rows, models, hardware) <= _HOPELESS)
 
 
-def _search(
-    job: Job, request: Request, runtime: Runtime, unfitted: Models
+def _with_failures(status: np.ndarray, fitted: np.ndarray, model: Model) -> np.ndarray:
+    failed = status == OK
+    failed[fitted] = False
+    remedy = "an additive season" if model.form.relative_season else "smaller parameters"
+    return np.where(failed, f"has forecasts that run away; use {remedy}", status)
+
+
+def _starred(lanes: Recursions, bounds: Bounds) -> np.ndarray:
+    """beta* and gamma*. Where alpha is 0 or 1, one has no effect, and shows its lower bound."""
+    alpha, beta, gamma, _ = map(lanes.of_leaders, lanes.smoothing)
+    shares = np.stack([alpha, 1 - alpha])
+    starred = np.stack([beta, gamma]) / np.where(shares == 0, 1, shares)
+    return starred.clip(*(np.array(side[1:3])[:, None] for side in bounds))
+
+
+def _choose(
+    job: Job, request: Request, runtime: Runtime, model: Model, start: Start, free: int
 ) -> tuple[np.ndarray, Models]:
-    """The series that have an optimum, in order, and their models."""
-    none = np.zeros(0, np.int64)
+    """The series that have a model, in order, and each one's parameters and initial state."""
+    rows, bounds = np.flatnonzero(job.eligible), request.bounds
+    lowest, _ = from_shares(model.form, model.cycle, bounds, Smoothing(0, 0, 0, 0), classical=True)
+    models = take_lanes(known_models(model.code, Smoothing(*map(float, lowest)), start.state), rows)
+    if not start.unknowns[rows].any():
+        if not free:
+            return rows, models
+        if model.code == "ANN" and request.loss == Squared():
+            return rows, with_best_alpha(models, bounds, job.panel, rows, Hardware.of(runtime))
     chunks = fit_panel(job, request, runtime, lambda c: (c.row, np.isfinite(c.deviance), c.models))
-    rows, found, models = joined([(none, none > 0, take_lanes(unfitted, none)), *chunks])
+    rows, found, models = joined(chunks or [(rows, rows >= 0, models)])
     order = np.argsort(rows)
     return take_lanes((rows, models), order[found[order]])

@@ -92,18 +92,22 @@ def _given(parts: Mapping[str, Any], model: Model, unit: np.ndarray) -> Start:
 
 def _from_line(panel: Panel, model: Model, count: int) -> tuple[State, np.ndarray]:
     """The mean of the first values, after the first; or the line through them, after the second."""
-    rows, seen = np.arange(len(panel)), np.append(np.flatnonzero(~np.isnan(panel.values)), 0)
-    earlier, enough = np.cumsum(panel.counts) - panel.counts, panel.counts >= count
-
-    def reach(values: int) -> np.ndarray:
-        places = np.take(seen, earlier + values - 1, mode="clip")
-        return np.where(enough, places - panel.offsets + 1, 0)
-
-    begin, first = np.where(enough, panel.first_observed, 0), reach(1 + model.form.trended)
-    head = panel.windows(rows, begin, reach(count))
+    rows, enough = np.arange(len(panel)), panel.counts >= count
+    begin = np.where(enough, panel.first_observed, 0)
+    first, stop = (_reach(panel, enough, values) for values in (1 + model.form.trended, count))
+    head = panel.windows(rows, begin, stop)
     if not model.form.trended:
         return State(head.mean(head.values), np.zeros(len(panel))), first
     return State(*_line(head, first - begin - 1)), first
+
+
+def _reach(panel: Panel, enough: np.ndarray, values: int) -> np.ndarray:
+    """The rows that it takes to see this many values; 0 in the series without `enough`."""
+    reach, rows = enough * values, np.flatnonzero(enough & (panel.counts < panel.lengths))
+    gappy = panel.take(rows)
+    seen, earlier = gappy.positions[~np.isnan(gappy.values)], np.cumsum(gappy.counts) - gappy.counts
+    reach[rows] = seen[earlier + values - 1] + 1
+    return reach
 
 
 def _decomposed(panel: Panel, model: Model, count: int) -> tuple[State, np.ndarray]:

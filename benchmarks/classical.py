@@ -1,0 +1,98 @@
+"""The baselines and Holt-Winters beside statsforecast: warm CPU seconds, table to table.
+
+    uv run --group peers python benchmarks/classical.py
+
+The series are made up, and monthly. CPU time adds up every thread, so more cores favour neither.
+statsforecast's Holt and HoltWinters estimate their initial states, so etsjax does so here too.
+"""
+
+import argparse
+import os
+import platform
+import time
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import version
+
+import numpy as np
+import pandas as pd
+from statsforecast import StatsForecast, models
+
+import etsjax
+from etsjax import HoltWinters
+
+PERIOD, HORIZON = 12, 12
+PAIRS = {
+    "mean": (etsjax.Mean(), models.HistoricAverage()),
+    "naive": (etsjax.Naive(), models.Naive()),
+    "seasonal-naive": (etsjax.SeasonalNaive(), models.SeasonalNaive(PERIOD)),
+    "drift": (etsjax.Drift(), models.RandomWalkWithDrift()),
+    "moving-average": (etsjax.MovingAverage(6), models.WindowAverage(6)),
+    "simple-fixed": (
+        HoltWinters(trend=False, season=False, alpha=0.3),
+        models.SimpleExponentialSmoothing(0.3),
+    ),
+    "simple": (
+        HoltWinters(trend=False, season=False),
+        models.SimpleExponentialSmoothingOptimized(),
+    ),
+    "holt": (HoltWinters(season=False, start="estimated"), models.Holt()),
+    "additive": (HoltWinters(start="estimated"), models.HoltWinters(PERIOD)),
+    "multiplicative": (
+        HoltWinters(season="multiplicative", start="estimated"),
+        models.HoltWinters(PERIOD, error_type="M"),
+    ),
+}
+NO_PEER_INTERVALS = {"moving-average", "simple-fixed", "simple"}  # only conformal ones
+
+
+def made_up(series: int, length: int) -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    level = 100 * np.exp(rng.normal(0.002, 0.02, (series, length)).cumsum(axis=1))
+    angle = 2 * np.pi * (np.arange(length) / PERIOD + rng.random((series, 1)))
+    y = level * (1 + 0.2 * np.sin(angle)) * rng.lognormal(0, 0.05, (series, length))
+    dates = pd.date_range("2010-01", periods=length, freq="MS")
+    ids = np.repeat(np.arange(series), length)
+    return pd.DataFrame({"unique_id": ids, "ds": np.tile(dates, series), "y": y.ravel()})
+
+
+def cpu_seconds(run: Callable[[], pd.DataFrame], repeats: int) -> float:
+    """The best of some runs, or of fewer once they have taken ten seconds."""
+    times: list[float] = []
+    while len(times) < repeats and sum(times) < 10:
+        start = time.process_time()
+        table = run()
+        times.append(time.process_time() - start)
+        if table.isna().any(axis=None):
+            raise RuntimeError("some forecasts are missing, so the times would not compare")
+    return min(times)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--series", type=int, default=10_000)
+    parser.add_argument("--length", type=int, default=120)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--methods", nargs="+", choices=PAIRS, default=list(PAIRS))
+    args = parser.parse_args()
+    data = made_up(args.series, args.length)
+    few = data[data["unique_id"] < 4]
+
+    versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "statsforecast", "pandas"))
+    print(f"{args.series:,} series of {args.length}; {platform.machine()}, {os.cpu_count()} cores")
+    print(f"{versions}\n\n{'method':16}{'intervals':>10}{'etsjax':>9}{'statsforecast':>15}  ratio")
+    for name in args.methods:
+        method, peer = PAIRS[name]
+        for level in [None] if name in NO_PEER_INTERVALS else [None, [80, 95]]:
+            ours = partial(etsjax.forecast, h=HORIZON, model=method, level=level, progress=False)
+            theirs = partial(StatsForecast([peer], freq="MS").forecast, h=HORIZON, level=level)
+            ours(data), theirs(df=few)  # compile
+            mine = cpu_seconds(partial(ours, data), args.repeats)
+            other = cpu_seconds(partial(theirs, df=data), args.repeats)
+            shown = "yes" if level else "no"
+            print(f"{name:16}{shown:>10}{mine:9.3f}{other:15.3f}{other / mine:7.1f}", flush=True)
+    print("\nA ratio above 1 means that etsjax is faster.")
+
+
+if __name__ == "__main__":
+    main()

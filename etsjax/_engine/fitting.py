@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -13,7 +13,7 @@ from etsjax._engine.hardware import Hardware
 from etsjax._engine.inference import multistep_errors
 from etsjax._engine.models import Models
 from etsjax._engine.program import Block, Kind, Outcome, Settings, Shape, capacities, fit_program
-from etsjax._engine.runaway import CHECKED_STEPS, overshoot
+from etsjax._engine.runaway import overshoot
 from etsjax._panel import Panel
 from etsjax._runtime import Runtime, progress_bar
 from etsjax.core._bounds import Bounds, free_parameters
@@ -40,7 +40,7 @@ class Request:
     classical: bool = False
     far_ahead: bool = False  # starts also cap alpha, and are judged by their multi-step errors
 
-    @property
+    @cached_property
     def forms(self) -> Form:
         return Form(*np.array([form_of(code) for code in self.codes]).T)
 
@@ -147,9 +147,7 @@ def _compile_side_by_side(
         program.compile(*args)
 
     tasks: list[Callable[[], None]] = [partial(compile_fit, *key) for key in needed]
-    if tasks:
-        period = max(period for _, period in needed)
-        tasks.append(partial(batch.compile_moments, hardware, period, CHECKED_STEPS))
+    tasks += [partial(batch.compile_moments, hardware, period) for period in {p for _, p in needed}]
     for _ in hardware.map(lambda task: task(), tasks):
         pass
 

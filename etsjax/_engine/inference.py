@@ -62,7 +62,7 @@ def coefficient_errors(
             in_blocks(_information, (growth,), args, 8 * len(y), hardware), -1, 0
         )
         # Directions that change no innovation, such as a season's sum, carry no information.
-        sizes = np.sqrt(np.einsum("lii->li", information)).clip(1e-150)
+        sizes = np.sqrt(np.einsum("lii->li", information)).clip(1e-100)
         scaled = np.nan_to_num(information / sizes[:, :, None] / sizes[:, None])
         inverse = np.linalg.inv(scaled + 1e-12 * np.eye(scaled.shape[-1]))
         variances = (np.einsum("lii->li", inverse) / sizes**2)[:, : len(columns)]

@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from etsjax._engine.compiled import Program
@@ -95,23 +96,32 @@ def known(form: Form, growth: bool, state: State) -> Form:
 
 
 def _moments(steps: int, form: Form, smoothing: Smoothing, state: State, sigma2: Array) -> Any:
-    return moments(known(form, False, state), smoothing, state, sigma2, steps)
+    return jnp.stack(moments(known(form, False, state), smoothing, state, sigma2, steps))
 
 
-def exact_moments(models: Models, steps: int, hardware: Hardware) -> tuple[np.ndarray, np.ndarray]:
-    """`(steps, lanes)` means and variances from the final states, for classes 1 to 3."""
-    size, season = rounded_up(steps, 24, 2 if steps > 96 else 4), models.final.season
-    args = models.form, models.smoothing, models.final, models.sigma2
-    cost = max(size // 8, 8 * min(size, 1 if season is None else len(season)))
-    mean, variance = in_blocks(_moments, (size,), args, cost, hardware)
-    return mean[:steps].astype(float, copy=False), variance[:steps].astype(float, copy=False)
+def exact_moments(models: Models, steps: int, hardware: Hardware) -> np.ndarray:
+    """`(2, steps, lanes)` means and variances from the final states, for classes 1 to 3."""
+    size, state = rounded_up(steps, 24, 2 if steps > 96 else 4), models.final
+    seasonal = np.zeros(len(state.level), bool)
+    if state.season is not None:
+        seasonal = state.season.any(axis=0) | (models.smoothing.gamma != 0)
+    results = np.empty((2, steps, len(seasonal)))
+    # Each position of a season costs as much as a whole lane without one.
+    for members, start in ((seasonal, state), (~seasonal, state.replace(season=None))):
+        if members.any():
+            lanes = slice(None) if members.all() else np.flatnonzero(members)
+            args = take_lanes((models.form, models.smoothing, start, models.sigma2), lanes)
+            cost = max(size // 8, 8 * min(size, 1 if start.season is None else len(start.season)))
+            results[..., lanes] = in_blocks(_moments, (size,), args, cost, hardware)[:, :steps]
+    return results
 
 
-def compile_moments(hardware: Hardware, period: int, steps: int) -> None:
-    zero = np.zeros(0)
-    state = State(zero, zero, np.zeros((period, 0)) if period > 1 else None)
-    form, smoothing = Form(*[zero > 0] * 5), Smoothing(*[zero] * 4)
-    exact_moments(Models(form, smoothing, state, state, zero, None), steps, hardware)
+def compile_moments(hardware: Hardware, period: int) -> None:
+    """Compile for the shortest horizon, which is the likeliest, and the one that a fit checks."""
+    one = np.ones(1)
+    state = State(one, one, np.ones((period, 1)) if period > 1 else None)
+    form, smoothing = Form(*[one > 1] * 5), Smoothing(*[one] * 4)
+    exact_moments(Models(form, smoothing, state, state, one, None), 1, hardware)
 
 
 def _paths(

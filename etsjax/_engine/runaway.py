@@ -8,9 +8,9 @@ import numpy as np
 from etsjax._engine.hardware import Hardware
 from etsjax._engine.models import Models, exact_moments
 from etsjax._panel import Panel
-from etsjax.core._model import take_lanes
+from etsjax.core._model import State, take_lanes
 
-CHECKED_STEPS = 24
+_STEPS = np.array([1, 6, 12, 24])
 
 
 def overshoot(panel: Panel, row: np.ndarray, models: Models, hardware: Hardware) -> np.ndarray:
@@ -23,25 +23,30 @@ def overshoot(panel: Panel, row: np.ndarray, models: Models, hardware: Hardware)
     lanes = np.flatnonzero(form.relative_error | form.relative_trend | form.relative_season)
     if not len(lanes):
         return result
-    row, models = row[lanes], take_lanes(models, lanes)
+    row = row[lanes]
     with np.errstate(all="ignore"):  # what overflows has run away
-        mean, variance = exact_moments(_with_exact_moments(models), CHECKED_STEPS, hardware)
+        peak = _at_peak(take_lanes(models._replace(initial=State(None)), lanes))
+        mean, variance = (part[_STEPS - 1] for part in exact_moments(peak, _STEPS[-1], hardware))
         low, high = (extreme[row] for extreme in panel.extremes)
-        steps = np.arange(1, CHECKED_STEPS + 1)[:, None]
         pace = np.minimum(1, 6 / panel.counts[row])
-        allowed = (high - low + 1e-4) * (1 + pace * steps)
-        reached = (
-            np.maximum(np.maximum(mean - high, 2 * (low - mean)), np.sqrt(variance) / 2) / allowed
-        )
-    result[lanes] = np.nan_to_num(reached.max(axis=0), nan=np.inf, posinf=np.inf)
+        allowed = (high - low + 1e-4) * (1 + pace * _STEPS[:, None])
+        reached = np.maximum(np.maximum(mean - high, 2 * (low - mean)), np.sqrt(variance) / 2)
+        result[lanes] = np.nan_to_num((reached / allowed).max(axis=0), nan=np.inf, posinf=np.inf)
     return result
 
 
-def _with_exact_moments(models: Models) -> Models:
-    """The nearest model of classes 1 to 3: growth becomes a slope, and an error relative."""
+def _at_peak(models: Models) -> Models:
+    """A cheap stand-in with exact moments: the season stays at its peak, growth becomes a slope,
+    and an error beside a multiplicative season becomes relative."""
     form, state = models.form, models.final
-    slope = np.where(form.relative_trend, state.level * (state.slope - 1), state.slope)
+    level = state.level
+    slope = np.where(form.relative_trend, level * (state.slope - 1), state.slope)
     absolute = form.relative_season & ~form.relative_error
-    sigma2 = np.where(absolute, models.sigma2 / state.level**2, models.sigma2)
+    sigma2 = np.where(absolute, models.sigma2 / level**2, models.sigma2)
+    if state.season is not None:
+        peak = state.season.max(axis=0)
+        level = np.where(form.relative_season, level * peak, level + peak)
+        slope = np.where(form.relative_season, slope * peak, slope)
     form = form._replace(relative_error=form.relative_error | form.relative_season)
-    return models._replace(form=form, final=state.replace(slope=slope), sigma2=sigma2)
+    smoothing = models.smoothing._replace(gamma=np.zeros_like(level))
+    return models._replace(form=form, smoothing=smoothing, final=State(level, slope), sigma2=sigma2)

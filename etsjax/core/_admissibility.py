@@ -46,8 +46,11 @@ def beta_ceiling(alpha: Array, gamma: Array, phi: Array, period: int) -> Array:
     one_less_cosine = 2.0  # ω = π
     if period > 1:
         ratio = gamma / jnp.maximum(alpha + 2 * c * (1 - phi) / (1 + phi), 1e-9)
-        squared = _half_angle_tangent(ratio, period) ** 2
-        one_less_cosine = 2 * squared / (1 + squared)
+        if period == 2:
+            one_less_cosine = (ratio + 2) / (ratio + 1)
+        else:
+            squared = _half_angle_tangent(ratio, period) ** 2
+            one_less_cosine = 2 * squared / (1 + squared)
     return 2 * c * ((1 - phi) ** 2 + 2 * phi * one_less_cosine) / (phi * (1 + phi))
 
 
@@ -55,7 +58,7 @@ def beta_ceiling(alpha: Array, gamma: Array, phi: Array, period: int) -> Array:
 def _half_angle_tangent(ratio: Array, period: int) -> Array:
     """t = tan(ω/2) at the lowest root. With mω/2 = π − δ, Newton solves δ = arctan(ratio·t)."""
     rough = ratio * (2.8 / period)
-    delta = jnp.maximum(jnp.pi / 2 * rough / (rough + 1), 1e-3 * (period == 2))
+    delta = jnp.pi / 2 * rough / (rough + 1)
     for _ in range(2 if period > 4 else 4):
         t = jnp.tan((jnp.pi - delta) / period)
         slope = 1 + ratio * (1 + t * t) / (period * (1 + (ratio * t) ** 2))

@@ -12,8 +12,8 @@ from etsjax.core._model import Form, Smoothing, State, take_lanes
 # A weight is exp(−ΔAICc / this). Akaike's 2 trusts the winner too much, and multi-step errors
 # overlap, so they are still weaker evidence.
 TEMPERATURE = {False: 8.0, True: 100.0}
-_NEGLIGIBLE = 1e-3  # of the best candidate's weight
-_HOPELESS = 10.0  # a named model that overshoots by more than this is refused
+_NEGLIGIBLE = 0.01  # of the best candidate's weight
+_HOPELESS = 5.0  # a named model that overshoots by more than this is refused
 
 
 class Weighed(NamedTuple):

@@ -1,0 +1,151 @@
+"""The reference hard cases, and seeded families of each kind."""
+
+import json
+
+import numpy as np
+import pytest
+from support import seasonal_series
+
+import etsjax
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.mark.parametrize("index", range(25))
+def test_reference_case(shared, index):
+    cases = json.loads((shared / "cases" / "cases.json").read_text())
+    cases = cases["cases"] if isinstance(cases, dict) else cases
+    assert len(cases) == 25
+    case, expect = cases[index], cases[index]["expect"]
+    y = np.array([np.nan if value is None else float(value) for value in case["y"]])
+    arguments = y, case["model"] or "combined", case["period"]
+    if "error_mentions" in expect:
+        with pytest.raises(ValueError, match="(?i)" + "|".join(expect["error_mentions"])):
+            etsjax.fit(*arguments)
+        return
+    forecast = etsjax.fit(*arguments).forecast(case["h"])
+    low, high = forecast.interval(95)
+    assert np.isfinite(high - low).all()
+    assert ((low <= forecast.mean) & (forecast.mean <= high)).all()
+    for key, values in (("point_between", forecast.mean), ("width95_between", high - low)):
+        if key in expect:
+            least, most = np.array(expect[key]).T
+            assert ((least <= values) & (values <= most)).all(), key
+
+
+@pytest.mark.parametrize("model", ["combined", "auto"])
+def test_noiseless_series_carry_on(model):
+    rng, t = np.random.default_rng(0), np.arange(72)
+    whole = [np.full(72, value) for value in (0.0, -3.0, 1e-200, 1e200)]
+    whole += [a + b * t for a, b in rng.normal(0, 50, (5, 2))]
+    whole += [np.resize(rng.normal(0, 9, 12), 72) + b * t for b in (0, 0, 0.5, -2)]
+    forecast = etsjax.fit([y[:60] for y in whole], model, 12).forecast(12)
+    low, high = forecast.interval(95)
+    size = np.abs(whole).max(axis=1, keepdims=True) + 1e-3 * (np.arange(13) == 0)[:, None]
+    assert (np.abs(forecast.mean - np.array(whole)[:, 60:]) <= 1e-6 * size).all()
+    assert (high - low <= 1e-5 * size).all()
+
+
+@pytest.mark.parametrize("model", ["combined", "auto", "ZZZ"])
+def test_every_short_length_is_forecast_near_its_data(model):
+    rng = np.random.default_rng(1)
+    series = [sign * rng.normal(100, 3, n) for n in range(1, 27) for sign in (1, -1)]
+    forecast = etsjax.fit(series, model, 12).forecast(3)
+    low, high = forecast.interval(95)
+    assert (np.abs(np.abs(forecast.mean) - 100) < 30).all()
+    assert (np.isfinite(high - low) & (high > low)).all()
+
+
+@pytest.mark.parametrize("period", [1, 12])
+@pytest.mark.parametrize("factor", [3.0, 1e4, 0.0, -20.0])
+def test_one_spike_anywhere_does_not_take_over(period, factor):
+    clean = seasonal_series(2, n=48, noise=0.02) if period == 12 else np.linspace(90, 110, 48)
+    clean = clean + np.random.default_rng(2).normal(0, 1.5, 48)
+    spiked = np.where(np.eye(48, dtype=bool), factor * clean, clean)
+    fit = etsjax.fit(spiked, period=period)
+    expected = etsjax.fit(clean, period=period).forecast(12).mean
+    np.testing.assert_allclose(fit.forecast(12).mean / expected, 1, atol=0.08)
+    discounted = fit.fitted()["discounted"].to_numpy().reshape(48, 48)
+    np.testing.assert_array_equal(discounted, np.eye(48, dtype=bool))
+
+
+def test_a_lasting_shift_is_followed():
+    rng = np.random.default_rng(3)
+    rows_since = [3, 4, 6, 12, 30]
+    series = [rng.normal(100, 2, 72) + 100 * (np.arange(72) >= 72 - n) for n in rows_since]
+    fit = etsjax.fit(series, period=12)
+    assert not fit.fitted()["discounted"].any()
+    np.testing.assert_allclose(fit.forecast(3).mean, 200, atol=25)
+
+
+def test_peaks_that_recur_are_not_spikes():
+    rng = np.random.default_rng(4)
+    december = [rng.normal(100, 2, n) + 400 * (np.arange(n) % 12 == 11) for n in (24, 36, 60)]
+    promotions = rng.normal(100, 2, 100) + 200 * (rng.random(100) < 0.1)
+    sparse = [np.where(np.arange(60) % k == 7, 5.0, 0) for k in (9, 31, 100)]
+    growth = np.exp(0.3 * np.arange(30) + rng.normal(0, 0.05, 30))
+    fit = etsjax.fit([*december, promotions, *sparse, growth], period=12)
+    assert not fit.fitted()["discounted"].any()
+    np.testing.assert_allclose(fit.forecast(12).mean[:3, 11], 500, atol=20)
+
+
+def test_a_huge_spike_among_sparse_sales_is_set_aside():
+    y = np.where(np.arange(60) % 5 == 2, 4.0, 0)
+    y[-1] = 4000
+    fit = etsjax.fit(y)
+    assert fit.fitted()["discounted"].tolist() == [False] * 59 + [True]
+    assert (fit.forecast(6).mean < 3).all()
+
+
+def test_an_update_sets_a_spike_aside_and_follows_a_shift():
+    y = 100 + np.cumsum(np.random.default_rng(5).normal(0, 1, 60))
+    fit = etsjax.fit(y)
+    spiked = fit.update([5000.0])
+    np.testing.assert_allclose(spiked.forecast(2).mean, fit.forecast(3).mean[1:])
+    assert spiked.fitted()["discounted"].tolist() == [False] * 60 + [True]
+    at_once, by_row = fit.update([300.0] * 6), fit
+    for _ in range(6):
+        by_row = by_row.update([300.0])
+    np.testing.assert_allclose(at_once.forecast(1).mean, 300, rtol=0.1)
+    np.testing.assert_allclose(by_row.forecast(3).mean, at_once.forecast(3).mean)
+
+
+@pytest.mark.parametrize("model", ["combined", "auto"])
+def test_erratic_positive_series_stay_on_their_scale(model):
+    rng = np.random.default_rng(6)
+    draws = [
+        lambda n: rng.exponential(70, n),
+        lambda n: rng.lognormal(0, 1.3, n),
+        lambda n: np.where(rng.random(n) < 0.3, rng.gamma(3, 5, n), 0.01),
+    ]
+    series = [draw(rng.integers(24, 60)) for draw in draws for _ in range(40)]
+    forecast = etsjax.fit(series, model, 12).forecast(12)
+    low, high = forecast.interval(95)
+    peak = np.array([y.max() for y in series])[:, None]
+    assert (np.abs(forecast.mean) < 3 * peak).all()
+    assert (high - low < 25 * peak).all()
+
+
+def test_a_named_model_that_can_only_run_away_is_refused():
+    y = np.cumprod(np.tile([40.0, 1, 1, 1 / 40, 1, 1, 1], 3))
+    with pytest.raises(ValueError, match="run away"):
+        etsjax.fit(y, etsjax.ETS("MNN", alpha=(0.9, 1.0)))
+
+
+@pytest.mark.parametrize(("period", "cycles"), [(24, 12), (52, 4), (168, 3), (365, 3)])
+def test_long_seasons_are_kept(period, cycles):
+    rng, t = np.random.default_rng(period), np.arange((cycles + 1) * period)
+    angle = 2 * np.pi * t / period
+    signal = 100 + 20 * np.sin(angle) + 8 * np.cos(3 * angle) + 25 * (t % period == 5)
+    y = signal + rng.normal(0, 2, len(t))
+    y[rng.random(len(t)) < 0.03] = np.nan
+    forecast = etsjax.fit(y[:-period], period=period).forecast(period)
+    assert np.sqrt(np.mean((forecast.mean - signal[-period:]) ** 2)) < 2
+    low, high = forecast.interval(95)
+    assert 6 < np.mean(high - low) < 14
+
+
+def test_noise_is_not_taken_for_a_long_season():
+    y = np.random.default_rng(7).normal(100, 5, (10, 3 * 52))
+    mean = etsjax.fit(y, period=52).forecast(52).mean
+    assert mean.std(axis=1).mean() < 1.5  # the plain mean of three cycles has 2.9

@@ -1,0 +1,84 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import etsjax
+
+pytestmark = pytest.mark.filterwarnings("error")
+COLUMNS = ["price", "promotion"]
+
+
+def shop(seed, n=100):
+    """Sales with a wandering level, where price has the effect -4 and a promotion +60."""
+    rng = np.random.default_rng(seed)
+    price, promotion = rng.normal(20, 1, n), 1.0 * (np.arange(n) % 29 == 9)
+    errors = rng.normal(0, 2, n)
+    y = 300 + 0.3 * (np.cumsum(errors) - errors) + errors - 4 * price + 60 * promotion
+    columns = {"price": price, "promotion": promotion, "ignored": "text"}
+    return pd.DataFrame({"unique_id": seed, "ds": np.arange(n), "y": y, **columns})
+
+
+def reported(fit, series, name):
+    line = re.search(rf"{name} +(\S+) +\(standard error (\S+)\)", fit.report(series))
+    return float(line[1]), float(line[2])
+
+
+@pytest.mark.parametrize("model", ["combined", "ANN"])
+def test_known_coefficients_are_recovered_with_honest_errors(model):
+    table = pd.concat([shop(seed) for seed in range(60)])
+    table.loc[table["ds"].isin([20, 21, 50]), "y"] = np.nan
+    fit = etsjax.fit(table, model, regressors=COLUMNS)
+    assert not fit.fitted()["discounted"].any()
+    for name, truth in (("price", -4), ("promotion", 60)):
+        estimate, error = np.array([reported(fit, seed, name) for seed in range(60)]).T
+        assert estimate.mean() == pytest.approx(truth, abs=3 * error.mean() / np.sqrt(60))
+        assert ((estimate - truth) / error).std() == pytest.approx(1, abs=0.25)
+
+
+def test_future_values_move_the_forecast_through_update_and_save(tmp_path):
+    table = shop(0, 112)
+    etsjax.fit(table[:90], regressors=COLUMNS).save(tmp_path / "fit")
+    fit, future = etsjax.load(tmp_path / "fit").update(table[90:100]), table[100:]
+    planned = fit.forecast(12, future=future)
+    dearer = fit.forecast(12, future=future.assign(price=future["price"] + 1))
+    np.testing.assert_allclose(dearer.mean - planned.mean, -4, atol=0.6)
+    np.testing.assert_allclose(planned.sample(2000).mean(axis=0), planned.mean, atol=0.4)
+    trace = fit.update(future[:1]).fitted()["fitted"]
+    assert planned.mean.ravel()[0] == pytest.approx(trace.iloc[-1])
+
+
+def test_regressors_win_a_backtest():
+    def error(**options):
+        result = etsjax.backtest(shop(1), h=6, windows=4, **options)
+        return (result["y"] - result["ETS"]).abs().mean()
+
+    assert error(regressors=COLUMNS) < 0.5 * error()
+
+
+def test_the_columns_units_do_not_matter():
+    table = shop(2, 104)
+    other = table.assign(price=table["price"] * 1e6 + 1e9)
+    means = [
+        etsjax.forecast(t[:100], 4, regressors=COLUMNS, future=t[100:]) for t in (table, other)
+    ]
+    np.testing.assert_allclose(means[0]["ETS"], means[1]["ETS"], rtol=1e-7)
+
+
+def test_a_constant_column_has_no_effect_and_collinear_ones_are_named():
+    table = shop(3)
+    fit = etsjax.fit(table.assign(promotion=1.0), "ANN", regressors=COLUMNS)
+    assert reported(fit, 3, "promotion") == (0, np.inf)
+    row = fit.summary().iloc[0]
+    assert row["aic"] + 2 * row["loglik"] == pytest.approx(2 * 4)
+    twin = table.assign(promotion=2 * table["price"] + 1).drop(columns="unique_id")
+    with pytest.raises(ValueError, match="collinear columns 'price', 'promotion'"):
+        etsjax.fit(twin, regressors=COLUMNS)
+
+
+def test_a_spike_is_still_set_aside():
+    table = shop(4)
+    table.loc[99, "y"] *= 20
+    discounted = etsjax.fit(table, regressors=COLUMNS).fitted()["discounted"]
+    assert np.flatnonzero(discounted).tolist() == [99]

@@ -31,6 +31,7 @@ class Panel:
     """Series laid end to end, so that one long series does not make the others long.
 
     Each series is on a regular grid, where NaN is a missing value. A series may be empty.
+    Panels may share their arrays, which are never written to.
     """
 
     values: np.ndarray  # (points,) float64
@@ -96,6 +97,9 @@ class Panel:
 
     def mean(self, points: np.ndarray) -> np.ndarray:
         """Each series' mean of an array that lines up with `values`, leaving NaN out."""
+        total = self.reduce(np.add, points, 0.0)
+        if not np.isnan(total).any():
+            return total / np.where(self.lengths > 0, self.lengths, np.nan)
         known = ~np.isnan(points)
         count = self.reduce(np.add, known.astype(np.int64), 0)
         total = self.reduce(np.add, np.where(known, points, 0.0), 0.0)
@@ -114,7 +118,7 @@ class Panel:
     def windows(self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> "Panel":
         """A panel whose series `i` is steps `starts[i]:stops[i]` of series `rows[i]`."""
         lengths = stops - starts
-        points = ranges(self.offsets[rows] + starts, lengths)
+        points = _places(self.offsets[rows] + starts, lengths)
         regressors = {name: column[points] for name, column in self.regressors.items()}
         return Panel(self.values[points], lengths, self.period, regressors)
 
@@ -123,7 +127,11 @@ class Panel:
         points = self.values if points is None else points
         lengths = np.minimum(self.lengths[rows], length)
         block = np.full((len(rows), length), np.nan)
-        block[np.arange(length) < lengths[:, None]] = points[ranges(self.offsets[rows], lengths)]
+        values = points[_places(self.offsets[rows], lengths)]
+        if len(rows) and (lengths == lengths[0]).all():
+            block[:, : lengths[0]] = values.reshape(len(rows), lengths[0])
+        else:
+            block[np.arange(length) < lengths[:, None]] = values
         return block
 
     def unpad(self, rows: np.ndarray, block: np.ndarray, out: np.ndarray) -> None:
@@ -153,6 +161,13 @@ def join(parts: Sequence[Panel]) -> Panel:
     values = np.concatenate([part.values for part in parts])[order]
     lengths = np.sum([part.lengths for part in parts], axis=0)
     return Panel(values, lengths, parts[0].period, regressors)
+
+
+def _places(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray | slice:
+    """`ranges`, as a slice where they follow on from each other, which saves a copy."""
+    if len(starts) and (np.diff(starts) == lengths[:-1]).all():
+        return slice(starts[0], starts[-1] + lengths[-1])
+    return ranges(starts, lengths)
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

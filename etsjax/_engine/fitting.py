@@ -71,6 +71,7 @@ class Candidates(NamedTuple):
     models: Models
     deviance: np.ndarray  # of the series at unit size; NaN where the search found nothing
     score: np.ndarray  # what to compare models by: the deviance, or its multi-step analogue
+    evenness: np.ndarray  # (mean |ε|)² / mean ε²: 0.64 if normal, and less if a few dominate
     parameters: np.ndarray  # k
     overshoot: np.ndarray  # above 1, the forecast runs away
 
@@ -236,8 +237,10 @@ def _best_starts(
     )
     found = np.isfinite(outcome.value) & (estimate.excess < 1e-6)
     beyond = np.where(found, overshoot(job.panel, row, models, hardware), np.inf)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(all="ignore"):
         score = fitness = np.where(found, deviance(estimate.total, count), np.nan)
+        total, floor = estimate.total, resolution(hardware.dtype)
+        evenness = (total.absolutes / count + floor) ** 2 / (total.squares / count + floor**2)
     value = outcome.value.astype(float)
     if request.far_ahead:
         squares = count * multistep_errors(job.panel, row, models, hardware)
@@ -245,5 +248,5 @@ def _best_starts(
     rank = np.where(beyond > 1, 1e15 * np.minimum(beyond, 1e15), value)
     rank = np.where(found & (rank == rank), rank, np.inf).reshape(-1, starts)
     best = (np.arange(len(rank)) * starts + rank.argmin(axis=1))[order]
-    chosen = take_lanes(Candidates(row, code, models, fitness, score, k, beyond), best)
+    chosen = take_lanes(Candidates(row, code, models, fitness, score, evenness, k, beyond), best)
     return jax.tree.map(lambda a: a.astype(float) if a.dtype == np.float32 else a, chosen)

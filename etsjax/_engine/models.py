@@ -49,6 +49,8 @@ def joined(trees: Sequence[Tree]) -> Tree:
 
 def resized(array: np.ndarray, lanes: int, dtype: np.dtype, fill: float = 0) -> np.ndarray:
     """An array padded to `lanes`, in `dtype` if it holds floats."""
+    if array.shape[-1] == lanes:
+        return array.astype(dtype, copy=False) if array.dtype.kind == "f" else array
     block = np.full(
         (*array.shape[:-1], lanes), fill, dtype if array.dtype.kind == "f" else array.dtype
     )

@@ -12,6 +12,7 @@ from etsjax.core._recursion import Step
 class Sums(NamedTuple):
     squares: Array  # Σ ε²
     log_spread: Array  # Σ log |μ| for a multiplicative error, else 0
+    absolutes: Array = None  # Σ |ε|
     error_squares: Array = None  # Σ (y − μ)², where it is wanted
 
 
@@ -19,6 +20,7 @@ def sums(steps: Step, weights: Array = 1.0) -> Sums:
     return Sums(
         jnp.sum(weights * steps.innovation**2, axis=0),
         jnp.sum(weights * jnp.log(jnp.abs(steps.spread)), axis=0),
+        jnp.sum(weights * jnp.abs(steps.innovation), axis=0),
     )
 
 

@@ -70,7 +70,10 @@ def forward(sweep: Sweep, inputs: Inputs, initial: State, tape: Tape) -> tuple[S
         )
         # Reading the next season after the write lets XLA update the tape in place.
         state = State(after.level, after.slope, row(states.season, t + 1))
-        total = total._replace(squares=total.squares + after.innovation**2)
+        total = total._replace(
+            squares=total.squares + after.innovation**2,
+            absolutes=total.absolutes + jnp.abs(after.innovation),
+        )
         if sweep.error_squares:
             total = total._replace(error_squares=total.error_squares + after.error**2)
         # A multiplicative error needs a positive mean. Past zero lie only wild optima, so such a
@@ -88,7 +91,7 @@ def forward(sweep: Sweep, inputs: Inputs, initial: State, tape: Tape) -> tuple[S
     first, zero = jnp.int32(0), jnp.zeros_like(initial.level)
     states = jax.tree.map(lambda tape, part: with_row(tape, first, part), tape.states, initial)
     state = initial.replace(season=row(initial.season, first))
-    total = Sums(zero, zero, zero if sweep.error_squares else None)
+    total = Sums(zero, zero, zero, zero if sweep.error_squares else None)
     runs = lax.div(sweep.steps + (run - 1), jnp.int32(run))
     _, states, total = lax.fori_loop(first, runs, advance_run, (state, states, total))
     return total, tape._replace(states=states)

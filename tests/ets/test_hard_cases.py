@@ -71,11 +71,11 @@ def test_one_spike_anywhere_does_not_take_over(period, factor):
 
 def test_a_lasting_shift_is_followed():
     rng = np.random.default_rng(3)
-    rows_since = [3, 4, 6, 12, 30]
+    rows_since = [2, 3, 4, 6, 12, 13, 30]
     series = [rng.normal(100, 2, 72) + 100 * (np.arange(72) >= 72 - n) for n in rows_since]
     fit = etsjax.fit(series, period=12)
     assert not fit.fitted()["discounted"].any()
-    np.testing.assert_allclose(fit.forecast(3).mean, 200, atol=25)
+    np.testing.assert_allclose(fit.forecast(12).mean, 200, atol=10)
 
 
 def test_peaks_that_recur_are_not_spikes():

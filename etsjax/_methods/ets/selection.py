@@ -13,6 +13,7 @@ from etsjax.core._model import Form, Smoothing, State, take_lanes
 # overlap, so they are still weaker evidence.
 TEMPERATURE = {False: 8.0, True: 100.0}
 _NEGLIGIBLE = 0.01  # of the best candidate's weight
+_UNEVEN = 0.35
 _HOPELESS = 5.0  # a named model that overshoots by more than this is refused
 
 
@@ -34,11 +35,17 @@ def weigh(job: Job, request: Request, criterion: str, combined: bool, found: Can
     def lowest(values: np.ndarray) -> np.ndarray:
         return np.repeat(np.minimum.reduceat(values, starts), sizes)
 
-    score = criteria(found.score, job.panel.counts[found.row], found.parameters)[criterion]
+    count = job.panel.counts[found.row]
+    score = criteria(found.score, count, found.parameters)[criterion]
     score = np.minimum(score, 1e300)  # a lone candidate stands even if it has no AICc
     tolerated = np.clip(lowest(found.overshoot), 1, _HOPELESS)
     score = np.where(np.isfinite(found.score) & (found.overshoot <= tolerated), score, np.inf)
     usable, order = score < np.inf, np.arange(len(score))
+    if combined and not request.far_ahead:
+        # Where one error dominates, as at a shift in level, squares reward any season or trend
+        # that spreads it out. Absolute errors (a Laplace likelihood) do not.
+        uneven = lowest(np.where(usable, found.evenness, 1)) < _UNEVEN
+        score += count * np.log(np.where(usable & uneven, found.evenness, 1))
     excess = np.where(usable, score, 0) - np.where(usable, lowest(score), 0)
     if combined:
         weight = np.where(usable, np.exp(-excess / TEMPERATURE[request.far_ahead]), 0)

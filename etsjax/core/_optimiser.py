@@ -9,6 +9,8 @@ import optax
 
 from etsjax.core._model import Array, time_axis
 
+_PATIENCE = 200
+
 
 class Search(NamedTuple):
     best: Array
@@ -89,7 +91,8 @@ def _updated(inverse: Array, moved: Array, turned: Array, learn: Array, curvatur
 def tracked(
     optimizer: optax.GradientTransformation, tolerance: Array
 ) -> optax.GradientTransformationExtraArgs:
-    """Any optax optimiser, for one lane, keeping its best point and stopping where it is flat."""
+    """Any optax optimiser, for one lane, keeping its best point. It stops where it is flat, or
+    when it has gained nothing for `_PATIENCE` steps."""
     optimizer = optax.with_extra_args_support(optimizer)
 
     def update(
@@ -100,15 +103,21 @@ def tracked(
         flat = usable & (steepness < tolerance) & (value < old.value + tolerance)
         better = flat | (usable & (value < old.value))
         best, lowest = jnp.where(better, x, old.best), jnp.where(better, value, old.value)
-        updates, memory = optimizer.update(
-            gradient, old.memory, x, value=value, grad=gradient, value_fn=value_fn
-        )
-        memory = jax.tree.map(lambda new, was: new.astype(was.dtype), memory, old.memory)
+        idle = jnp.where(value < old.value - tolerance / 100, 0, old.memory[1] + 1)
+        done = flat | ~usable | (idle > _PATIENCE)
+
+        def masked(a: Array) -> Array:  # so that a finished lane holds up no line search
+            return jnp.where(done, 0, a)
+
+        extra = {"value": masked(value), "value_fn": lambda x: masked(value_fn(x))}
+        gradient = masked(gradient)
+        updates, memory = optimizer.update(gradient, old.memory[0], x, grad=gradient, **extra)
+        memory = jax.tree.map(lambda new, was: new.astype(was.dtype), (memory, idle), old.memory)
         evaluations = old.evaluations + ~old.done
-        search = Search(best, lowest, flat | ~usable, old.converged | flat, evaluations, memory)
+        search = Search(best, lowest, done, old.converged | flat, evaluations, memory)
         return jnp.where(search.done, 0, updates).astype(x.dtype), search
 
     def init(x: Array) -> Search:
-        return _unstarted(x, jax.tree.map(jnp.asarray, optimizer.init(x)))
+        return _unstarted(x, (jax.tree.map(jnp.asarray, optimizer.init(x)), jnp.int32(0)))
 
     return optax.GradientTransformationExtraArgs(init, update)

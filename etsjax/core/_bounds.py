@@ -14,7 +14,7 @@ Limit = float | tuple[float, float] | None  # fixed, bounded, or free within the
 
 EDGE = 1e-4
 USUAL = Smoothing((EDGE, 1 - EDGE), (EDGE, 1 - EDGE), (EDGE, 1 - EDGE), (0.8, 0.98))
-_INSIDE = 1 - 1e-5  # of the largest admissible beta, which is itself not admissible
+INSIDE = 1 - 1e-5  # of the largest admissible beta, which is itself not admissible
 
 
 class Bounds(NamedTuple):
@@ -99,7 +99,7 @@ def from_shares(
         gamma = 0 * gamma
     if form.trended is False:
         return Smoothing(alpha, 0 * beta, gamma, phi), 0 * alpha
-    ceiling = _INSIDE * beta_ceiling(alpha, jnp.maximum(gamma, 0), phi, period)
+    ceiling = INSIDE * beta_ceiling(alpha, jnp.maximum(gamma, 0), phi, period)
     ranged = _within(low.beta, high.beta, jnp.minimum(alpha, ceiling), shares.beta)
     # The usual lower bound yields to the ceiling, which falls below it at long periods.
     ranged = jnp.where(low.beta > EDGE, jnp.maximum(ranged, low.beta), ranged)

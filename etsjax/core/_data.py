@@ -109,6 +109,8 @@ def check_values(model: Model, data: Data) -> None:
     if any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(data)):
         return
     y = np.asarray(data.y)
+    if np.ndim(data.length) or (data.weights is not None and np.shape(data.weights) != y.shape):
+        return  # tracing reports the shape
     used = np.arange(len(y)) < (len(y) if data.length is None else np.asarray(data.length))
     if np.isinf(y[used]).any():
         raise ValueError("y has an infinite value; NaN marks a missing one")

@@ -91,16 +91,20 @@ def fit(
     plan = Plan.of(model, recipe, Smoothing(alpha, beta, gamma, phi), steps)
     data = Data(_inputs.series(y, length), *_inputs.arrays(length, weights, regressors))
     check_size(model, plan.bounds, len(data.y))
-    result = replace(plan, standard_errors=bool(standard_errors)).run(_fit, data)
-    check_values(model, Data(y, length, weights, regressors))  # once the shapes have passed
-    return result
+    check_values(model, Data(y, length, weights, None))
+    return replace(plan, standard_errors=bool(standard_errors)).run(_fit, data)
+
+
+def tolerance(dtype: jnp.dtype) -> float:
+    """On −2 log L. It is far tighter than a forecast needs, so that refits agree with gradients."""
+    return 1e-10 if dtype == jnp.float64 else 1e-4
 
 
 def _fit(plan: Plan, data: Data) -> Fit:
     prepared = prepare(plan.model, plan.bounds, data)
     series, problems = prepared.series, prepared.problems
     recipe = replace(plan.recipe, log_prior=prepared.centred(plan.recipe.log_prior))
-    stopping = Stopping(1e-10 if series.y.dtype == jnp.float64 else 1e-4, plan.max_steps)
+    stopping = Stopping(tolerance(series.y.dtype), plan.max_steps)
     optima = undifferentiated(partial(_search_starts, recipe, stopping, problems, as_block(series)))
     winner = jnp.argmin(jnp.where(jnp.isfinite(optima.value), optima.value, jnp.inf))
     problem, optimum = take_lanes((problems, optima), winner)

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
-from jax.scipy.sparse.linalg import cg
 from jax.tree_util import Partial
 
 from etsjax.core._model import Array
@@ -88,9 +87,10 @@ def _by_shortcut_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     return _jvp(lambda args: _derivatives(*args), primals[:2], tangents[:2])
 
 
-def _ridge(dtype: jnp.dtype) -> float:
-    """What is added to a Hessian near the identity, so that a flat direction has a finite step."""
-    return 1e-10 if dtype == jnp.float64 else 1e-5
+def _ridged(hessian: Array) -> Array:
+    """A Hessian that is scaled to be near the identity, made to give a finite step if singular."""
+    ridge = 1e-10 if hessian.dtype == jnp.float64 else 1e-5
+    return hessian + ridge * (1 + jnp.abs(hessian)) * jnp.eye(hessian.shape[-1], dtype=bool)
 
 
 def dense_step(shortcut: Partial | None, function: Function, x: Array, change: Array) -> Array:
@@ -114,21 +114,24 @@ def inverse_hessian(function: Function, x: Array, shortcut: Partial | None = Non
     hessian -= jax.hessian(lambda x: gradient @ inverse @ slacks(x))(x)
     held = inverse @ normals
     free = jnp.eye(len(x), dtype=x.dtype) - held
-    reduced = free @ hessian @ free + held
-    reduced += jnp.diag(_ridge(x.dtype) * (1 + jnp.abs(jnp.diag(reduced))))
-    return free @ jnp.linalg.solve(reduced, free)
+    return free @ jnp.linalg.solve(_ridged(free @ hessian @ free + held), free)
 
 
-def iterative_step(function: Function, x: Array, change: Array) -> Array:
-    """Newton's step for many variables and no constraints, by conjugate gradients."""
-    _, hessian_times = jax.linearize(partial(_gradient, function), x)
-    ridge = _ridge(x.dtype)
+@jax.default_matmul_precision("highest")
+def arrow_step(shared: int, blocks: int, function: Function, x: Array, change: Array) -> Array:
+    """Newton's step where x is `shared` variables, then (size, blocks) that meet only those.
 
-    def times(v: Array) -> Array:
-        return hessian_times(v) + ridge * v
-
-    def solve(times: Function, b: Array) -> Array:
-        return cg(times, b, tol=10 * ridge, maxiter=1000)[0]
-
-    # `cg` alone cannot be transposed: its stopping rule is not linear in the right-hand side.
-    return -lax.custom_linear_solve(times, change, solve, symmetric=True)
+    One product with the Hessian gives a column of every block at once.
+    """
+    size = (len(x) - shared) // blocks
+    identity = jnp.eye(shared + size, dtype=x.dtype)
+    probes = jnp.hstack([identity[:, :shared], jnp.repeat(identity[:, shared:], blocks, axis=1)])
+    columns = lax.map(lambda v: jax.jvp(partial(_gradient, function), (x,), (v,))[1], probes)
+    own = columns[:, shared:].reshape(-1, size, blocks).T
+    border, inverses = own[..., :shared], jnp.linalg.inv(_ridged(own[..., shared:]))
+    coupling, own_change = inverses @ border, change[shared:].reshape(size, blocks).T
+    schur = columns[:shared, :shared] - jnp.einsum("bis,bit->st", border, coupling)
+    rest = change[:shared] - jnp.einsum("bis,bi->s", coupling, own_change)
+    common = jnp.linalg.solve(_ridged(schur), rest)
+    each = jnp.einsum("bij,bj->bi", inverses, own_change) - coupling @ common
+    return -jnp.concatenate([common, each.T.ravel()])

@@ -14,7 +14,7 @@ from jax import lax
 from jax.tree_util import Partial
 
 from etsjax.core._admissibility import beta_ceiling
-from etsjax.core._bounds import _INSIDE, free_parameters
+from etsjax.core._bounds import INSIDE, free_parameters
 from etsjax.core._implicit import at_optimum, dense_step, inverse_hessian
 from etsjax.core._model import MAX_FREE_SEASON, Array, Params, Smoothing
 from etsjax.core._objective import misfit
@@ -91,7 +91,7 @@ class Neighbourhood(NamedTuple):
         if free.phi:
             slacks += [phi - low.phi, high.phi - phi]
         if form.trended:
-            ceiling = _INSIDE * beta_ceiling(alpha, gamma, phi, self.recipe.period)
+            ceiling = INSIDE * beta_ceiling(alpha, gamma, phi, self.recipe.period)
             # At a long period the ceiling is so low that all of beta's range would seem to touch.
             scale = lax.stop_gradient(jnp.clip(100 * ceiling, 1e-3, 1))
             slacks.append((ceiling - beta) / scale)

@@ -1,7 +1,8 @@
 """Fit a panel whose series share their smoothing parameters, wholly or in part.
 
 Series i has the phases (see `share_at`) μ + spread·zᵢ, and the objective is the sum of the
-series' own objectives and Σ|zᵢ|², a normal prior on each departure from the common μ.
+series' own objectives and Σ|zᵢ|², a normal prior on each departure from the common μ. An
+outer search moves μ, and at each trial every series searches for its own zᵢ and initial state.
 """
 
 from collections.abc import Callable
@@ -11,18 +12,24 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import lax
 from jax.tree_util import Partial
 
 from etsjax.core import _inputs
 from etsjax.core._bounds import Limit, free_parameters
 from etsjax.core._data import Data, Prepared, prepare
-from etsjax.core._fit import Fit, Plan
-from etsjax.core._implicit import at_optimum, iterative_step, undifferentiated
+from etsjax.core._fit import Fit, Plan, tolerance
+from etsjax.core._implicit import arrow_step, at_optimum, undifferentiated
 from etsjax.core._model import Array, Model, Params, Smoothing
 from etsjax.core._objective import objective
-from etsjax.core._problem import Estimate, Problem, Recipe, Series
+from etsjax.core._optimiser import Search, bfgs
+from etsjax.core._problem import Estimate, Problem, Recipe
+from etsjax.core._search import each_lane
+from etsjax.core._space import inverse_strides
+from etsjax.core._sweep import blank_tape
+from etsjax.core._swept import swept
+
+_OUTER_STEPS = 100
 
 
 def fit_pooled(
@@ -32,8 +39,6 @@ def fit_pooled(
     spread: Array = 0.0,
     length: Array = None,
     regressors: Array = None,
-    weights: Array = None,
-    max_steps: int = 1000,
     alpha: Limit = None,
     beta: Limit = None,
     gamma: Limit = None,
@@ -49,8 +54,9 @@ def fit_pooled(
     has no say in the common parameters: its own are NaN, and `converged` is False for it.
     """
     _inputs.check_model(model)
-    plan = Plan.of(model, Recipe(model.cycle), Smoothing(alpha, beta, gamma, phi), max_steps)
-    data = Data(_inputs.floating(y, "y"), *_inputs.arrays(length, weights, regressors))
+    recipe = Recipe(model.cycle)
+    plan = Plan.of(model, recipe, Smoothing(alpha, beta, gamma, phi), recipe.max_steps)
+    data = Data(_inputs.floating(y, "y"), *_inputs.arrays(length, None, regressors))
     if data.y.ndim != 2 or data.y.size == 0:
         raise ValueError(f"y must be a panel, of shape (series, time), not {data.y.shape}")
     for name, part in data._asdict().items():
@@ -63,28 +69,27 @@ def fit_pooled(
 
 def _fit_pooled(plan: Plan, data: Data, spread: Array) -> Fit:
     panel = jax.vmap(partial(_member, plan), out_axes=-1)(data)
-    axes, starts, count = panel.problems.space.origin.shape
+    _, starts, count = panel.problems.space.origin.shape
 
-    def from_start(start: Array) -> _Found:
-        origin = jnp.zeros(4 + axes * count, spread.dtype)
-        joint = partial(_joint, plan, panel, spread, start)
-        return _minimise(lambda x: joint(x)[0], origin, plan.max_steps)
+    def from_start(start: Array) -> _Joint:
+        problems = jax.tree.map(lambda a: a[..., start, :] if a.ndim > 1 else a, panel.problems)
+        space = problems.space._replace(form=plan.model.form, bounds=plan.bounds)  # known again
+        return _Joint(plan, panel, problems._replace(space=space, prior=0.0), spread)
 
-    optima = undifferentiated(lambda: lax.map(from_start, jnp.arange(starts)))
-    winner = jnp.argmin(jnp.where(jnp.isfinite(optima.value), optima.value, jnp.inf))
-    found = jax.tree.map(lambda part: part[winner], optima)
-    joint = partial(_joint, plan, panel, spread, winner)
-    estimates = joint(at_optimum(joint, Partial(iterative_step), found.x))[1]
+    optima = undifferentiated(lambda: lax.map(lambda i: from_start(i).search(), jnp.arange(starts)))
+    winner = jnp.argmin(optima[0].value)
+    (outer, inner), joint = jax.tree.map(lambda part: part[winner], optima), from_start(winner)
+    x = jnp.concatenate([outer.best, inner.best.ravel()])
+    x = at_optimum(joint.evaluate, Partial(partial(arrow_step, 4, count)), x)
+    estimates = joint.evaluate(x)[1]
 
     def params_of(member: Prepared, estimate: Estimate) -> Params:
         params = member.params(plan.model, estimate)
         return jax.tree.map(lambda part: jnp.where(member.suits, part, jnp.nan), params)
 
-    common, own = found.gradient[:4] ** 2, found.gradient[4:].reshape(axes, count) ** 2
-    flat = common.sum() + own.sum(axis=0) < (0.01 if spread.dtype == jnp.float64 else 0.3)
-    converged = flat & panel.suits & (estimates.excess < 1e-6)
+    converged = outer.converged & inner.converged & panel.suits & (estimates.excess < 1e-6)
     params = jax.vmap(params_of, in_axes=-1)(panel, estimates)
-    return Fit(params, converged, jnp.full(count, found.steps))
+    return Fit(params, converged, jnp.full(count, outer.evaluations))
 
 
 def _member(plan: Plan, data: Data) -> Prepared:
@@ -102,48 +107,81 @@ def _member(plan: Plan, data: Data) -> Prepared:
     return member._replace(parameters=member.parameters - shared, suits=usable)
 
 
-def _joint(
-    plan: Plan, panel: Prepared, spread: Array, start: Array, x: Array
-) -> tuple[Array, Estimate]:
-    """`x` is the common phases, then each series' departures and states, all scaled."""
-    problems = jax.tree.map(lambda a: a[..., start, :] if a.ndim > 1 else a, panel.problems)
-    scale = problems.space.scale[:4]
-    curvature = jnp.where(scale > 0, scale, 1) ** -2
-    common, own = x[:4] / jnp.sqrt(curvature.sum(axis=1)), x[4:].reshape(-1, scale.shape[1])
-    departures = own[:4] / jnp.sqrt(2 + lax.stop_gradient(spread) ** 2 * curvature)
-    phases = common[:, None] + spread * departures
+class _Joint(NamedTuple):
+    """The panel's problem from one start, in `common` (4,) and `own` (axes, series) variables."""
 
-    def one(problem: Problem, series: Series, x: Array) -> tuple[Array, Estimate]:
-        space = problem.space._replace(form=plan.model.form, bounds=plan.bounds)  # known again
-        return objective(plan.recipe, problem._replace(space=space, prior=0.0), series, x, 1.0)
+    plan: Plan
+    panel: Prepared
+    problems: Problem
+    spread: Array
 
-    positions = jnp.concatenate([phases * jnp.sqrt(curvature), own[4:]])
-    values, estimates = jax.vmap(one, in_axes=-1, out_axes=-1)(problems, panel.series, positions)
-    return jnp.sum(jnp.where(panel.suits, values, 0)) + jnp.sum(departures**2), estimates
+    def positions(self, common: Array, own: Array) -> tuple[Array, Array]:
+        """Each series' position in its own space, and its part of the prior."""
+        scale = self.problems.space.scale[:4]
+        curvature, spread = jnp.where(scale > 0, scale, 1) ** -2, lax.stop_gradient(self.spread)
+        # Both kinds of variable are scaled by their guessed curvature, as a lone series' are.
+        pooled = jnp.sum(curvature / (1 + spread**2 * curvature / 2), axis=1)
+        departures = own[:4] / jnp.sqrt(2 + spread**2 * curvature)
+        phases = (common / jnp.sqrt(pooled))[:, None] + self.spread * departures
+        return jnp.vstack([phases * jnp.sqrt(curvature), own[4:]]), jnp.sum(departures**2, axis=0)
+
+    def evaluate(self, x: Array) -> tuple[Array, Estimate]:
+        """The objective, differentiably, of both kinds of variable in one vector."""
+        positions, prior = self.positions(x[:4], x[4:].reshape(self.problems.space.scale.shape))
+        one = partial(objective, self.plan.recipe, factor=1.0)
+        values, estimates = each_lane(one, self.problems, self.panel.series, positions)
+        return jnp.sum(jnp.where(self.panel.suits, values + prior, 0)), estimates
+
+    def search(self) -> tuple[Search, Search]:
+        own, dtype = jnp.zeros_like(self.problems.space.scale), self.spread.dtype
+        strides, common = inverse_strides(self.problems.space), jnp.zeros(4, dtype)
+        moved = self.positions(common + 1, own)[0]
+        unstarted = bfgs(0.0).init(own)
+
+        def trial(common: Array, kept: Search) -> tuple[Array, Array, Search]:
+            value, gradient, found = self._given(common, kept.best)
+            return value.sum(), gradient.sum(axis=1), found
+
+        limits = (moved * strides)[:4].max(axis=1), 100 * tolerance(dtype), _OUTER_STEPS
+        return _minimise(trial, common, unstarted, *limits)
+
+    def _given(self, common: Array, own: Array) -> tuple[Array, Array, Search]:
+        """Each series' least objective at these common phases, and its gradient in them."""
+        recipe, series, space = self.plan.recipe, self.panel.series, self.problems.space
+        tape, origin = blank_tape(series.y, recipe.period), jnp.zeros_like(common)
+
+        def trial(own: Array, _: Array) -> tuple[Array, Array, Array]:
+            (positions, prior), pull = jax.vjp(partial(self.positions, common), own)
+            value, gradient = swept(recipe, self.problems, series, positions, tape, False)[:2]
+            return value + prior, *pull((gradient, jnp.ones_like(prior))), gradient[:4]
+
+        strides = inverse_strides(space) * self.positions(origin, jnp.ones_like(own))[0]
+        limits = strides, tolerance(own.dtype), self.plan.max_steps
+        found, gradient = _minimise(trial, own, jnp.zeros_like(own[:4]), *limits)
+        gradient *= self.positions(origin + 1, jnp.zeros_like(own))[0][:4]
+        counted = self.panel.suits
+        return jnp.where(counted, found.value, 0), jnp.where(counted, gradient, 0), found
 
 
-class _Found(NamedTuple):
-    x: Array
-    value: Array
-    gradient: Array
-    steps: Array
-
-
-def _minimise(function: Callable[[Array], Array], x: Array, max_steps: int) -> _Found:
-    """L-BFGS, until it is flat or makes no more headway."""
-    search = optax.scale_by_zoom_linesearch(20, initial_guess_strategy="one")
-    optimizer = optax.lbfgs(memory_size=20, linesearch=search)
-    function = jax.jit(function)  # traced once, for all its uses
+def _minimise(
+    trial: Callable[[Array, Any], tuple[Array, Array, Any]],
+    x: Array,
+    kept: Any,
+    strides: Array,
+    enough: float,
+    max_steps: int,
+) -> tuple[Search, Any]:
+    """BFGS in any lanes. `trial(x, kept)` gives a value, a gradient, and what to keep if best."""
+    optimizer = bfgs(enough)
 
     def advance(carry: Any) -> Any:
-        old, state, _ = carry
-        updates, state = optimizer.update(
-            old.gradient, state, old.x, value=old.value, grad=old.gradient, value_fn=function
-        )
-        value, gradient = (optax.tree.get(state, name) for name in ("value", "grad"))
-        new, better = _Found(old.x + updates, value, gradient, old.steps + 1), value < old.value
-        going = better & (jnp.sum(gradient**2) > 1e-12 * len(x)) & (new.steps < max_steps)
-        return jax.tree.map(partial(jnp.where, better), new, old), state, going
+        x, old, kept = carry
+        value, gradient, found = trial(x, kept)
+        updates, state = optimizer.update(gradient, old, x, value=value, inverse_strides=strides)
+        kept = jax.tree.map(partial(jnp.where, state.value != old.value), found, kept)
+        return x + updates, state, kept
 
-    first = _Found(x, *jax.value_and_grad(function)(x), jnp.int32(0))
-    return lax.while_loop(lambda carry: carry[2], advance, (first, optimizer.init(x), True))[0]
+    def going(carry: Any) -> Array:
+        return jnp.any(~carry[1].done & (carry[1].evaluations < max_steps))
+
+    return lax.while_loop(going, advance, (x, optimizer.init(x), kept))[1:]

@@ -7,15 +7,11 @@ statsforecast's Holt and HoltWinters estimate their initial states, so etsjax do
 """
 
 import argparse
-import os
-import platform
-import time
 from collections.abc import Callable
 from functools import partial
-from importlib.metadata import version
 
-import numpy as np
 import pandas as pd
+from common import long_table, machine, made_up, timed
 from statsforecast import StatsForecast, models
 
 import etsjax
@@ -46,23 +42,17 @@ PAIRS = {
 NO_PEER_INTERVALS = {"moving-average", "simple-fixed", "simple"}  # only conformal ones
 
 
-def made_up(series: int, length: int) -> pd.DataFrame:
-    rng = np.random.default_rng(0)
-    level = 100 * np.exp(rng.normal(0.002, 0.02, (series, length)).cumsum(axis=1))
-    angle = 2 * np.pi * (np.arange(length) / PERIOD + rng.random((series, 1)))
-    y = level * (1 + 0.2 * np.sin(angle)) * rng.lognormal(0, 0.05, (series, length))
-    dates = pd.date_range("2010-01", periods=length, freq="MS")
-    ids = np.repeat(np.arange(series), length)
-    return pd.DataFrame({"unique_id": ids, "ds": np.tile(dates, series), "y": y.ravel()})
+def monthly_table(series: int, length: int) -> pd.DataFrame:
+    table = long_table(made_up(series, length))
+    return table.assign(ds=pd.date_range("2010-01", periods=length, freq="MS")[table["ds"]])
 
 
 def cpu_seconds(run: Callable[[], pd.DataFrame], repeats: int) -> float:
     """The best of some runs, or of fewer once they have taken ten seconds."""
     times: list[float] = []
     while len(times) < repeats and sum(times) < 10:
-        start = time.process_time()
-        table = run()
-        times.append(time.process_time() - start)
+        seconds, table = timed(run)
+        times.append(seconds)
         if table.isna().any(axis=None):
             raise RuntimeError("some forecasts are missing, so the times would not compare")
     return min(times)
@@ -75,12 +65,11 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--methods", nargs="+", choices=PAIRS, default=list(PAIRS))
     args = parser.parse_args()
-    data = made_up(args.series, args.length)
+    data = monthly_table(args.series, args.length)
     few = data[data["unique_id"] < 4]
 
-    versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "statsforecast", "pandas"))
-    print(f"{args.series:,} series of {args.length}; {platform.machine()}, {os.cpu_count()} cores")
-    print(f"{versions}\n\n{'method':16}{'intervals':>10}{'etsjax':>9}{'statsforecast':>15}  ratio")
+    print(f"{args.series:,} series of {args.length}; {machine()}")
+    print(f"\n{'method':16}{'intervals':>10}{'etsjax':>9}{'statsforecast':>15}  ratio")
     for name in args.methods:
         method, peer = PAIRS[name]
         for level in [None] if name in NO_PEER_INTERVALS else [None, [80, 95]]:

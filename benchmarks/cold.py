@@ -44,10 +44,8 @@ def main() -> None:
                 for _ in range(5 if count < 100 else 1)
             ]
             ours, theirs = map(median, zip(*runs, strict=True))
-            print(
-                f"{count:>5} series: etsjax {ours:.2f}, statsforecast {theirs:.2f}, ratio {theirs / ours:.2f}",
-                flush=True,
-            )
+            times = f"etsjax {ours:.2f}, statsforecast {theirs:.2f}"
+            print(f"{count:>5} series: {times}, ratio {theirs / ours:.2f}", flush=True)
     print("\nA ratio above 1 means that etsjax is faster.")
 
 

@@ -1,5 +1,6 @@
 """Exponential smoothing (ETS) in JAX: fast, batched and differentiable."""
 
+from etsjax import core, explore, stats
 from etsjax._api import fit, forecast
 from etsjax._backtest import backtest
 from etsjax._methods import (
@@ -31,7 +32,10 @@ __all__ = [
     "Regression",
     "SeasonalNaive",
     "backtest",
+    "core",
+    "explore",
     "fit",
     "forecast",
     "load",
+    "stats",
 ]

@@ -131,7 +131,7 @@ def forecast_table(
         for name, method in methods.items():
             model = Model.fit(method, panel, chunk_runtime)
             statuses[name][chunk] = model.fitted.status
-            distribution = model.fitted.forecast(model.horizon(steps, future))
+            distribution = model.fitted.forecast(model.horizon(steps, future, runtime.workers))
             for header, values in forecast_columns(name, distribution, levels).items():
                 if header not in columns[name]:
                     columns[name][header] = np.empty(len(dataset) * steps)

@@ -1,10 +1,11 @@
 """The pictures of fits and forecasts. Users' text is never read as mathematics."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import cast
 
 import numpy as np
+import pandas as pd
 from matplotlib import dates as mdates
 from matplotlib import pyplot as plt
 from matplotlib.artist import Artist
@@ -41,15 +42,10 @@ def fan_charts(
         if not dataset.single:
             chart.set_title(str(dataset.ids.values[row]), parse_math=False, fontsize="medium")
     entries = _fans(charts, dataset, forecasts, levels)
-    figure, handles, blanks = cast(Figure, axes[0].figure), entries.values(), [" "] * len(entries)
-    if ax is None and len(rows) > 1:
-        legend = figure.legend(handles, blanks, loc="outside lower center", ncols=6, frameon=False)
-        if len(rows) < len(dataset):
-            figure.suptitle(f"{len(rows)} of {len(dataset):,} series")
-    else:
-        legend = axes[0].legend(handles, blanks, fontsize="small", edgecolor="none")
-    for label, name in zip(legend.get_texts(), entries, strict=True):
-        label.set(text=name, parse_math=False)  # set here, as a legend hides names like "_a"
+    figure, own_grid = cast(Figure, axes[0].figure), ax is None and len(rows) > 1
+    _legend(figure if own_grid else axes[0], entries)
+    if own_grid and len(rows) < len(dataset):
+        figure.suptitle(f"{len(rows)} of {len(dataset):,} series")
     if len(rows) > 1:
         return figure
     axes[0].set_ylabel(_value_label(dataset), parse_math=False)
@@ -115,6 +111,39 @@ def residuals_figure(
     axes["histogram"].xaxis.set_major_locator(MaxNLocator(5))
     figure.suptitle(title, parse_math=False)
     return figure
+
+
+def backtest_figure(
+    dataset: Dataset, table: pd.DataFrame, models: Sequence[str], series: Sequence[object] | None
+) -> Figure:
+    """Each series, under every window's forecasts and their intervals."""
+    rows, names = dataset.find(series, default=12), dataset.names
+    charts, entries = _grid(len(rows)), dict[str, Artist]()
+    for row, chart in zip(rows.tolist(), charts, strict=True):
+        _line(chart, dataset, row, _series(dataset, row, dataset.history.values))
+        chart.set_title(str(dataset.ids.values[row]), parse_math=False, fontsize="medium")
+        for _, window in table[table[names.id] == dataset.ids.values[row]].groupby("cutoff"):
+            times = window[names.time].to_numpy()
+            for number, name in enumerate(models):
+                colour = f"C{number}"
+                entries[name] = chart.plot(times, window[name], color=colour, marker=".")[0]
+                for lower in window.columns[window.columns.str.startswith(f"{name}-lo-")]:
+                    upper = f"{name}-hi-{lower.rsplit('-', 1)[1]}"
+                    ends = window[lower].to_numpy(), window[upper].to_numpy()
+                    _band(chart, times, ends, colour, 0.15)
+    figure = cast(Figure, charts[0].figure)
+    _legend(figure, entries)
+    return figure
+
+
+def _legend(place: Figure | Axes, entries: Mapping[str, Artist]) -> None:
+    handles, blanks = entries.values(), [" "] * len(entries)
+    if isinstance(place, Figure):
+        legend = place.legend(handles, blanks, loc="outside lower center", ncols=6, frameon=False)
+    else:
+        legend = place.legend(handles, blanks, fontsize="small", edgecolor="none")
+    for label, name in zip(legend.get_texts(), entries, strict=True):
+        label.set(text=name, parse_math=False)  # set here, as a legend hides names like "_a"
 
 
 def _grid(count: int) -> list[Axes]:

@@ -20,3 +20,14 @@ def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for block in BLOCK.findall(page.read_text(encoding="utf-8")):
         exec(compile(block, page.name, "exec"), namespace)
+
+
+def test_our_calls_in_the_migration_table_run(tmp_path, monkeypatch):
+    matplotlib.use("Agg")
+    monkeypatch.chdir(tmp_path)
+    page, namespace = (ROOT / "docs" / "migrating.md").read_text(encoding="utf-8"), {}
+    exec(BLOCK.search(page)[1], namespace)
+    calls = re.findall(r"^\| `(.+?)` \|", page, re.MULTILINE)
+    assert len(calls) > 15
+    for call in calls:
+        eval(call, namespace)

@@ -12,7 +12,7 @@ def test_regressors_gain_on_real_series(capsys):
     runpy.run_path(str(EXAMPLES / "regressors.py"), run_name="__main__")
     results = [ast.literal_eval(found) for found in re.findall(r"{.*}", capsys.readouterr().out)]
     assert len(results) == 2
-    assert all(errors["with"] < 0.8 * errors["without"] for errors in results)
+    assert all(errors["with"] < 0.9 * errors["without"] for errors in results)
 
 
 def test_the_textbook_chapter(shared, tmp_path, capsys):

@@ -21,6 +21,7 @@ Columns = dict[str, np.ndarray]
 class Horizon:
     steps: int
     regressors: Columns  # each (series, steps) and complete; empty if the fit has none
+    workers: int | None = 1  # as in `Runtime`
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,9 @@ class Fitted(Protocol):
     def forecast(self, horizon: Horizon) -> Distribution:
         """The distribution of each future step."""
 
-    def simulate(self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def simulate(
+        self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         """Paths `(n, series, steps)` driven by shocks of that shape, of mean 0 and variance 1.
 
         `rng` is for what else is uncertain, so that the paths agree with `forecast`.

@@ -7,6 +7,7 @@ updates and one-step results from it.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,6 +26,7 @@ from etsjax.core._model import Form, Smoothing, State, has_exact_moments, rescal
 from etsjax.core._recursion import Step
 
 _CHUNK_VALUES = 1 << 20  # of one intermediate array
+_BY_LANE = "row", "weight", "form", "smoothing", "initial", "final", "sigma2", "coefficients"
 
 
 @stored("Recursions")
@@ -76,6 +78,23 @@ class Recursions:
             classical=classical,
         )
 
+    @staticmethod
+    def merged(parts: "list[Recursions]") -> tuple["Recursions", np.ndarray]:
+        """Parts that hold different series of one panel, as one, and the order of their lanes.
+
+        A part without seasons gets seasonal states of zero.
+        """
+        order = np.argsort(np.concatenate([part.row for part in parts]), kind="stable")
+        places = np.split(np.argsort(order), np.cumsum([len(part.row) for part in parts])[:-1])
+        merged: dict[str, Any] = {}
+        for name in _BY_LANE:
+            arrays = [getattr(part, name) for part in parts]
+            rows = max(array.shape[:-1] for array in arrays)
+            merged[name] = np.zeros((*rows, len(order)), arrays[0].dtype)
+            for array, lanes in zip(arrays, places, strict=True):
+                merged[name][*map(slice, array.shape[:-1]), lanes] = array
+        return replace(parts[0], **merged), order
+
     @cached_property
     def models(self) -> Models:
         states = _state(self.initial), _state(self.final)
@@ -91,8 +110,7 @@ class Recursions:
 
     def keep(self, lanes: np.ndarray) -> "Recursions":
         """Only these lanes, in the order given, with each series' weights adding to 1 again."""
-        names = "row", "weight", "form", "smoothing", "initial", "final", "sigma2", "coefficients"
-        kept = {name: getattr(self, name)[..., lanes] for name in names}
+        kept = {name: getattr(self, name)[..., lanes] for name in _BY_LANE}
         kept["weight"] /= np.bincount(kept["row"], kept["weight"])[kept["row"]]
         return replace(self, **kept)
 
@@ -111,7 +129,7 @@ class Recursions:
         """A t distribution with the mixture's mean and variance, or simulated quantiles for a
         lone model whose moments have no closed form."""
         mean, deviation = np.full((2, len(self.unit), horizon.steps), np.nan)
-        hardware, simulated = Hardware.of(Runtime()), {}
+        hardware, simulated = Hardware.of(Runtime(horizon.workers)), {}
 
         def fill(lanes: np.ndarray) -> None:
             row, weight = self.row[lanes], self.weight[lanes, None]

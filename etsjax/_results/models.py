@@ -37,8 +37,8 @@ class Model:
         """The panel as this method sees it."""
         return panel if self.takes_regressors else replace(panel, regressors={})
 
-    def horizon(self, steps: int, regressors: Columns) -> Horizon:
-        return Horizon(steps, regressors if self.takes_regressors else {})
+    def horizon(self, steps: int, regressors: Columns, workers: int | None = 1) -> Horizon:
+        return Horizon(steps, regressors if self.takes_regressors else {}, workers)
 
     def advance(self, new: Panel) -> "Model":
         return replace(self, fitted=self.fitted.advance(self.view(new)))

@@ -105,11 +105,12 @@ def backtest(
     )
     if plot is None:
         return _deliver(shared, form, result, {})
+    from etsjax._plots import backtest_figure
     from etsjax.cli import _pictures
 
     model, settings = options.pop("model"), Options(**options)
     dataset, names = settings.read(table.data), list(settings.methods(model))
-    figure = _pictures.backtest_figure(dataset, result, names, shared.chosen(table))
+    figure = backtest_figure(dataset, result, names, shared.chosen(table))
     _deliver(shared, form, result, {plot: _pictures.encoded(figure, plot)})
 
 

@@ -4,23 +4,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from etsjax._engine.fitting import Request
-from etsjax._engine.inference import coefficient_errors, surprises
+from etsjax._engine.inference import surprises
 from etsjax._methods.base import Details, scale_draws
 from etsjax._methods.distributions import Distribution
-from etsjax._methods.ets.preparation import Prepared, without
-from etsjax._methods.ets.selection import Weighed
-from etsjax._methods.protocol import OK, Columns, Horizon, Trace
+from etsjax._methods.ets import spikes
+from etsjax._methods.ets.preparation import without
+from etsjax._methods.protocol import Columns, Horizon, Trace
 from etsjax._methods.recursions import Recursions
 from etsjax._methods.stored import stored
 from etsjax._panel import Panel, SeriesError
-from etsjax.core._bounds import free_parameters, parameters_of
+from etsjax.core._bounds import parameters_of
 from etsjax.core._likelihood import criteria, residual_dof
-from etsjax.core._model import Smoothing, label, take_lanes
+from etsjax.core._model import Smoothing, label
 
-_LONE_VALUE_SPREAD = 0.25  # one value has no errors to measure, so take this share of its size
 _FEWEST_DOF = 3  # below it, a t distribution has no variance
-_SURPRISE = 8.0  # a new value further than this many deviations from its forecast is a spike
 
 
 @stored("ETSFit")
@@ -40,58 +37,6 @@ class ETSFit:
     lengths: np.ndarray  # (series,) rows seen
     ordinary: np.ndarray  # (series,) an error up to this, at unit size, is never a spike
     surprised: np.ndarray  # (series,) whether the last value was far from its forecast
-
-    @classmethod
-    def of(
-        cls,
-        prepared: Prepared,
-        request: Request,
-        status: np.ndarray,
-        found: Weighed,
-        combined: bool,
-    ) -> "ETSFit":
-        panel, shape = prepared.panel, (len(status), len(request.codes))
-        loglik, parameters = np.full(shape, np.nan), np.zeros(shape, np.int32)
-        rescaling = panel.counts * np.log(prepared.unit)
-        loglik[found.row, found.code] = -found.deviance / 2 - rescaling[found.row]
-        parameters[found.row, found.code] = found.parameters
-        row, code, weight = (
-            part[found.weight > 0] for part in (found.row, found.code, found.weight)
-        )
-        order = np.lexsort((code, -weight, row))
-        row, code, weight, models = take_lanes((row, code, weight, found.models), order)
-        lone = (panel.counts[row] == 1) & (models.final.level != 0)
-        models = models._replace(sigma2=np.where(lone, _LONE_VALUE_SPREAD**2, models.sigma2))
-
-        errors = np.zeros((0, len(row)))
-        if panel.regressors:
-            spreads = np.stack(list(prepared.spreads.values()))[:, row]
-            errors = coefficient_errors(panel, row, models, request.seasonal[code])
-            per_unit = 1 / np.where(spreads > 0, spreads, np.inf)
-            errors = np.where(spreads > 0, errors * per_unit, np.inf)
-            models = models._replace(coefficients=models.coefficients * per_unit)
-        places = {name: getattr(prepared, name) for name in ("unit", "first", "gap", "centres")}
-        recursions = Recursions.of(models, row, weight, **places)
-        free = free_parameters(request.forms, request.seasonal, request.bounds)
-        surprised = np.zeros(len(panel), bool)
-        discounted_row, step = prepared.discounted
-        surprised[discounted_row[step >= (prepared.lengths - prepared.gap)[discounted_row]]] = True
-        return cls(
-            status=_with_failures(status, recursions, loglik, request),
-            recursions=recursions,
-            code=code,
-            codes=request.codes,
-            estimated=np.sum(np.broadcast_arrays(*free), axis=0),
-            count=panel.counts,
-            loglik=loglik,
-            parameters=parameters,
-            standard_errors=errors,
-            combined=combined,
-            discounted=prepared.discounted,
-            lengths=prepared.lengths,
-            ordinary=_ordinary_errors(panel),
-            surprised=surprised,
-        )
 
     def summary(self) -> Columns:
         lanes, code = self.recursions, self._best_code
@@ -222,7 +167,7 @@ class ETSFit:
         """Set aside each new value that is far from its forecast, unless the one before was too."""
         best = self.recursions.keep(self.recursions.leaders)
         panel, _ = best.resumed(new)
-        limits = _SURPRISE * np.sqrt(best.sigma2), self.ordinary[best.row]
+        limits = spikes.SURPRISE * np.sqrt(best.sigma2), self.ordinary[best.row]
         far, surprised = surprises(panel, best.row, best.models, limits, self.surprised)
         row = panel.rows[far]
         step = panel.positions[far] - best.gap[row]
@@ -243,24 +188,3 @@ class ETSFit:
             }
             raise SeriesError.of(causes)
         return self if able.all() else self._keep(np.flatnonzero(able))
-
-
-def _with_failures(
-    status: np.ndarray, recursions: Recursions, loglik: np.ndarray, request: Request
-) -> np.ndarray:
-    """Add the causes that only the search brings to light."""
-    failed = (status == OK) & np.isnan(recursions.of_leaders(recursions.weight))
-    name, status = label(request.codes[0]), status.copy()
-    status[failed] = f"{name} has no admissible fit with a finite loss; free its parameters"
-    status[failed & np.isfinite(loglik).any(axis=1)] = (
-        f"every fit of {name} gives forecasts that run away; use an additive model"
-    )
-    return status
-
-
-def _ordinary_errors(panel: Panel) -> np.ndarray:
-    """Few values say little of what is ordinary, and among zeros any usual sale is."""
-    sales = panel.reduce(np.add, (np.abs(panel.values) > 0).astype(np.int64), 0)
-    typical = panel.counts / np.maximum(sales, 1)  # the mean size of all the values is 1
-    ordinary = np.where(2 * sales < panel.counts, _SURPRISE * typical, 1e-9)
-    return np.where((panel.counts < 5) | (sales == 0), np.inf, ordinary)

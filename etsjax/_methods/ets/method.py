@@ -2,12 +2,11 @@
 
 import re
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from itertools import product
 from typing import Any, ClassVar
 
-from etsjax._engine.fitting import Job, Request, fit_panel
-from etsjax._methods.ets import selection
+from etsjax._engine.fitting import Candidates, Job, Request, fit_panel
+from etsjax._methods.ets import assembly, selection
 from etsjax._methods.ets.eligibility import eligible_models
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.ets.preparation import prepare
@@ -79,9 +78,13 @@ class ETS:
         prepared = prepare(panel, robust=combined)
         eligible, status = eligible_models(prepared, request)
         job = Job(prepared.panel, prepared.unit, eligible)
-        finish = partial(selection.weigh, job, request, self.criterion, combined)
-        chunks = fit_panel(job, request, runtime, finish)
-        return ETSFit.of(prepared, request, status, selection.gathered(job, chunks), combined)
+
+        def finish(found: Candidates) -> assembly.Piece:
+            weights = selection.weights(job, request, self.criterion, combined, found)
+            return assembly.piece(prepared, request, found, weights)
+
+        pieces = fit_panel(job, request, runtime, finish)
+        return assembly.assembled(prepared, request, status, pieces, combined)
 
     def _request(self, period: int) -> Request:
         limits = Smoothing(self.alpha, self.beta, self.gamma, self.phi)

@@ -1,34 +1,21 @@
 """From each series' candidates to weights: all on the best, or spread over the plausible."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from etsjax._engine.fitting import Candidates, Job, Request
-from etsjax._engine.models import Models, joined, with_season
 from etsjax.core._likelihood import criteria
-from etsjax.core._model import Form, Smoothing, State, take_lanes
 
 # A weight is exp(−ΔAICc / this). Akaike's 2 trusts the winner too much, and multi-step errors
 # overlap, so they are still weaker evidence.
 TEMPERATURE = {False: 8.0, True: 100.0}
 _NEGLIGIBLE = 0.01  # of the best candidate's weight
-_UNEVEN = 0.35
+_UNEVEN = 0.35  # an evenness that normal errors (0.64) do not fall to
 _HOPELESS = 5.0  # a named model that overshoots by more than this is refused
 
 
-class Weighed(NamedTuple):
-    """Every candidate's figures, and the models of those with weight."""
-
-    row: np.ndarray
-    code: np.ndarray
-    deviance: np.ndarray
-    parameters: np.ndarray
-    weight: np.ndarray
-    models: Models
-
-
-def weigh(job: Job, request: Request, criterion: str, combined: bool, found: Candidates) -> Weighed:
+def weights(
+    job: Job, request: Request, criterion: str, combined: bool, found: Candidates
+) -> np.ndarray:
     starts = np.flatnonzero(np.diff(found.row, prepend=-1))
     sizes = np.diff(starts, append=len(found.row))
 
@@ -56,21 +43,4 @@ def weigh(job: Job, request: Request, criterion: str, combined: bool, found: Can
     else:
         tied = usable & (excess < 1e-9)
         weight = 1.0 * (tied & (order == lowest(np.where(tied, order, len(order)))))
-    weight /= np.repeat(np.add.reduceat(weight, starts), sizes).clip(1e-300)
-    models = take_lanes(found.models, np.flatnonzero(weight))
-    return Weighed(found.row, found.code, found.deviance, found.parameters, weight, models)
-
-
-def gathered(job: Job, chunks: list[Weighed]) -> Weighed:
-    """The chunks as one. A season of zeros goes to those whose series all lack one."""
-    if not chunks:
-        none, state = np.zeros(0), State(np.zeros(0), np.zeros(0))
-        coefficients = np.zeros((len(job.panel.regressors), 0))
-        models = Models(
-            Form(*[none > 0] * 5), Smoothing(*[none] * 4), state, state, none, coefficients
-        )
-        index = np.zeros(0, np.int64)
-        return Weighed(index, index, none, index, none, models)
-    if any(chunk.models.final.season is not None for chunk in chunks):
-        chunks = [c._replace(models=with_season(c.models, job.panel.period)) for c in chunks]
-    return joined(chunks)
+    return weight / np.repeat(np.add.reduceat(weight, starts), sizes).clip(1e-300)

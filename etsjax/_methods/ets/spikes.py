@@ -10,7 +10,9 @@ from etsjax._classical.least_squares import least_squares
 from etsjax._panel import Panel
 
 THRESHOLD = 12.0  # in changes of the median-smoothed series, which are about 0.7 of the noise
+SURPRISE = 8.0  # the same for an update, in deviations of the one-step error
 _RARE = 0.04  # more of a series than this are its character, not accidents
+_STRETCH_POINTS = 1 << 15
 _LAUNCH = 4  # the fewest zeros before a launch, and the fewest values after it
 
 
@@ -26,8 +28,25 @@ def zeros_before_launch(panel: Panel) -> np.ndarray:
     return np.flatnonzero(leading & launched[panel.rows])
 
 
+def ordinary_errors(panel: Panel) -> np.ndarray:
+    """For each series at unit size, the error up to which an update sees no spike.
+
+    Few values say little of what is ordinary, and among zeros any usual sale is.
+    """
+    sales = panel.reduce(np.add, (np.abs(panel.values) > 0).astype(np.int64), 0)
+    typical = panel.counts / np.maximum(sales, 1)  # the mean size of all the values is 1
+    ordinary = np.where(2 * sales < panel.counts, SURPRISE * typical, 1e-9)
+    return np.where((panel.counts < 5) | (sales == 0), np.inf, ordinary)
+
+
 def find(panel: Panel) -> np.ndarray:
-    """The places of the spikes in `panel.values`."""
+    """The places of the spikes in `panel.values`, found in stretches that fit a CPU's cache."""
+    edges = np.flatnonzero(np.diff(panel.offsets // _STRETCH_POINTS)) + 1
+    stretches = np.split(np.arange(len(panel)), edges)
+    return np.concatenate([panel.offsets[rows[0]] + _find(panel.take(rows)) for rows in stretches])
+
+
+def _find(panel: Panel) -> np.ndarray:
     y = panel.values / panel.units[panel.rows]
     sizes = _spike_sizes(panel, y)
     rows = np.unique(panel.rows[sizes != 0])

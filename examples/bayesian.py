@@ -74,7 +74,7 @@ def main(draws=1000):
         print(f"{name:5} {values.mean():.3f} ± {values.std():.3f}, effective draws {size:.0f}")
     error, inside = np.abs(median - future).mean(), np.sum((low < future) & (future < high))
     print(f"{np.sum(diverging)} divergences; MAE {error:.1f}; {inside} of 12 in the 95% interval")
-    return posterior, error, inside
+    return jax.device_get(posterior), error, inside
 
 
 if __name__ == "__main__":

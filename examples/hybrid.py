@@ -30,10 +30,15 @@ class Network(eqx.Module):
 
     def __call__(self, features):
         def step(hidden, now):
-            hidden = self.cell(10 * now, hidden)
-            return hidden, self.head(hidden) / 10
+            hidden = self.cell(now, hidden)
+            return hidden, self.head(hidden)
 
         return jax.lax.scan(step, jnp.zeros(HIDDEN), features)[1]
+
+
+def typical_growth(y):
+    """The size of a year's change in log y: the unit in which all series look alike."""
+    return jnp.nanmean(jnp.abs(jnp.log(y[..., PERIOD:] / y[..., :-PERIOD])), axis=-1)
 
 
 def log_forecasts(network, free, y):
@@ -44,18 +49,19 @@ def log_forecasts(network, free, y):
     season = jnp.log(jnp.concatenate([params.initial.season, filtered.states.season]))
     due = jnp.arange(1, len(y) + 1)[:, None] + jnp.arange(HORIZON) % PERIOD
     features = jnp.stack([jnp.log1p(filtered.innovations), jnp.diff(level, prepend=level[0])], 1)
-    return level[:, None] + season[due] + network(features)
+    unit = typical_growth(y)
+    return level[:, None] + season[due] + unit * network(features / unit)
 
 
 def loss(trained, y):
-    """The mean absolute error of the logs, over every series, origin and lead."""
+    """The mean scaled error of the logs, over every series, origin and lead."""
     network, free = trained
     predicted = jax.vmap(log_forecasts, in_axes=(None, 0, 0))(network, free, y)
     ahead = jnp.arange(1, y.shape[1] + 1)[:, None] + jnp.arange(HORIZON)
     actual = jnp.take(y, ahead, axis=1, fill_value=jnp.nan)
     known = ~jnp.isnan(actual)
     errors = jnp.log(jnp.where(known, actual, 1)) - predicted
-    return jnp.mean(jnp.abs(errors), where=known)
+    return jnp.mean(jnp.abs(errors) / typical_growth(y)[:, None, None], where=known)
 
 
 def first_guess(y):
@@ -80,7 +86,7 @@ def train_and_forecast(y, lengths, steps):
     return jnp.exp(predicted[jnp.arange(len(y)), lengths - 1]), losses
 
 
-def main(count=756, steps=300, rivals=("MNM", "auto", "combined")):
+def main(count=756, steps=60, rivals=("MNM", "auto", "combined")):
     series = list(M3.subset("quarterly"))[:count]
     history, future = [s.x for s in series], np.array([s.xx for s in series])
     lengths, sizes = np.array([len(x) for x in history]), np.array([x.mean() for x in history])

@@ -142,7 +142,9 @@ class _Joint(NamedTuple):
             value, gradient, found = self._given(common, kept.best)
             return value.sum(), gradient.sum(axis=1), found
 
-        limits = (moved * strides)[:4].max(axis=1), 100 * tolerance(dtype), _OUTER_STEPS
+        # The sum is only as exact as the searches that it adds up.
+        enough = max(tolerance(dtype), 1e-7) * own.shape[1]
+        limits = (moved * strides)[:4].max(axis=1), enough, _OUTER_STEPS
         return _minimise(trial, common, unstarted, *limits)
 
     def _given(self, common: Array, own: Array) -> tuple[Array, Array, Search]:

@@ -18,9 +18,11 @@ Details = dict[str, dict[str, float | tuple[float, float]]]
 
 def statuses(*faults: tuple[np.ndarray, str | Callable[[int], str]]) -> np.ndarray:
     """Each series' first fault, from pairs of a mask and a cause (or a function of the row)."""
-    status = np.full(len(faults[0][0]), OK, dtype=object)
+    status = np.empty(len(faults[0][0]), dtype=object)
+    status[:], sound = OK, np.ones(len(status), bool)
     for mask, cause in faults:
-        rows = np.flatnonzero(mask & (status == OK))
+        rows = np.flatnonzero(mask & sound)
+        sound[rows] = False
         status[rows] = cause if isinstance(cause, str) else [cause(row) for row in rows]
     return status
 

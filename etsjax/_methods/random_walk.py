@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from etsjax._classical.blocks import check_seasons
 from etsjax._methods.base import Details, SingleModel, gap_after, known_models, statuses
@@ -16,7 +17,7 @@ from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.recursions import Recursions
 from etsjax._methods.stored import stored
-from etsjax._panel import Panel, ranges
+from etsjax._panel import Panel
 from etsjax._runtime import Runtime
 from etsjax.core._model import Smoothing, State, take_lanes
 
@@ -107,7 +108,8 @@ def _walks(panel: Panel, lag: int) -> tuple[Panel, np.ndarray | slice]:
     seasons = np.arange(lag)
     lengths = ((panel.lengths[:, None] - seasons + lag - 1) // lag).ravel()
     starts = (panel.offsets[:, None] + seasons).ravel()
-    places = np.repeat(starts, lengths) + lag * ranges(np.zeros_like(lengths), lengths)
+    places = np.arange(0, lag * len(panel.values), lag)
+    places += np.repeat(starts - lag * (np.cumsum(lengths) - lengths), lengths)
     return Panel(panel.values[places], lengths, 1), places
 
 
@@ -115,15 +117,16 @@ def _from_step(by_walk: np.ndarray, step: np.ndarray) -> np.ndarray:
     """`(series, lag)`: a figure for each walk, in the order that they are due from `step` on."""
     by_walk = by_walk.reshape(len(step), -1)
     lag = by_walk.shape[1]
-    return np.take_along_axis(by_walk, (step[:, None] + np.arange(lag)) % lag, axis=1)
+    twice = sliding_window_view(np.hstack([by_walk, by_walk]), lag, axis=1)
+    return twice[np.arange(len(step)), step % lag]
 
 
 def _ends(walks: Panel) -> np.ndarray:
     """`(2, walks)`: the first and the last observed value."""
-    ends, seen = np.full((2, len(walks)), np.nan), walks.counts > 0
+    if not len(walks.values):
+        return np.full((2, len(walks)), np.nan)
     places = walks.offsets + np.stack([walks.first_observed, walks.last_observed - 1])
-    ends[:, seen] = walks.values[places[:, seen]]
-    return ends
+    return np.where(walks.counts > 0, walks.values.take(places, mode="clip"), np.nan)
 
 
 def _squared_errors(walks: Panel, slope: np.ndarray) -> np.ndarray:
@@ -136,7 +139,9 @@ def _squared_errors(walks: Panel, slope: np.ndarray) -> np.ndarray:
     if slope.any():
         errors -= steps * np.repeat(slope, walks.counts)
     errors[observed.offsets[walks.counts > 0]] = 0
-    return observed.reduce(np.add, errors**2 / steps, 0.0)
+    errors *= errors
+    errors /= steps
+    return observed.reduce(np.add, errors, 0.0)
 
 
 def _ages(panel: Panel, lag: int) -> np.ndarray:
@@ -200,7 +205,8 @@ class RandomWalkFit(SingleModel):
     def forecast(self, horizon: Horizon) -> Student:
         known = self.recursions.distribution(horizon)
         assert isinstance(known, Student)  # a linear model's moments are exact
-        return replace(known, scale=np.hypot(known.scale, self._state_error(horizon.steps)))
+        error = self._state_error(horizon.steps)
+        return replace(known, scale=np.hypot(known.scale, error)) if error.any() else known
 
     def simulate(
         self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator

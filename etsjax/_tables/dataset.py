@@ -65,6 +65,14 @@ class Dataset:
             raise ValueError(f"there is no series {wanted[rows.argmin()]!r} in the fit")
         return rows
 
+    def find_one(self, series: Any) -> int:
+        """The row of the series to draw, which needs no name if it is the only one."""
+        rows = self.find(series, default=2)
+        if len(rows) > 1:
+            example = self.ids.values[:1].tolist()[0]
+            raise ValueError(f"this draws one series: name it, such as series={example!r}")
+        return int(rows[0])
+
     def future(self, steps: int) -> tuple[np.ndarray, np.ndarray]:
         """The series and the step of each forecast, series by series."""
         rows = np.repeat(np.arange(len(self)), steps)
@@ -176,12 +184,30 @@ def _on_grid(rows: Rows, frequency: Frequency, period: int) -> tuple[Calendar, P
     complete = np.array_equal(lengths, rows.counts)
     filled = columns if complete else [np.full(lengths.sum(), np.nan) for _ in columns]
     offsets, anchors = np.cumsum(lengths) - lengths, np.empty_like(calendar.anchors)
-    for block, span in rows.blocks():
-        owners = np.repeat(series[block], rows.counts[block])
-        steps, suited = calendar.locate(owners, rows.ticks[span])
-        anchors[block] = calendar.check(owners, rows.ticks[span], steps, suited)
+    for block, span, steps, suited in _located(rows, rows.ticks, calendar):
+        anchors[block] = suited
         if not complete:
+            counts = rows.counts[block]
+            places = np.repeat(offsets[block], counts) + np.resize(steps, counts.sum())
             for source, target in zip(columns, filled, strict=True):
-                target[offsets[owners] + steps] = source[span]
+                target[places] = source[span]
     regressors = dict(zip(rows.regressors, filled[1:], strict=True))
     return replace(calendar, anchors=anchors), Panel(filled[0], lengths, period, regressors)
+
+
+def _located(
+    rows: Rows, ticks: np.ndarray, calendar: Calendar
+) -> Iterator[tuple[slice, slice, np.ndarray, np.ndarray]]:
+    """Each of `rows.blocks()`, with its rows' steps and its series' anchors.
+
+    Of aligned series these are the first one's, which repeat.
+    """
+
+    def locate(block: slice, span: slice) -> tuple[np.ndarray, np.ndarray]:
+        owners = np.repeat(np.arange(block.start, block.stop), rows.counts[block])
+        steps, suited = calendar.locate(owners, ticks[span])
+        return steps, calendar.check(owners, ticks[span], steps, suited)
+
+    shared = locate(slice(0, 1), slice(0, rows.counts[0])) if rows.aligned else None
+    for block, span in rows.blocks():
+        yield block, span, *(shared or locate(block, span))

@@ -55,6 +55,12 @@ def percentage(value: object) -> float:
     return float(value)
 
 
+def tails(level: object) -> tuple[float, float]:
+    """The probabilities at the ends of the central interval that holds `level` percent."""
+    share = percentage(level)
+    return (100 - share) / 200, (100 + share) / 200
+
+
 def percentages(level: Levels) -> list[float]:
     return [] if level is None else list(dict.fromkeys(map(percentage, _one_or_several(level))))
 

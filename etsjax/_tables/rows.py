@@ -38,6 +38,15 @@ class Rows:
     def offsets(self) -> np.ndarray:
         return np.cumsum(self.counts) - self.counts
 
+    @cached_property
+    def aligned(self) -> bool:
+        """Whether all series have the same times, so that the first can stand for the rest."""
+        if self.ticks is None or (self.counts != self.counts[0]).any():
+            return False
+        return bool(
+            (self.ticks.reshape(len(self.counts), -1) == self.ticks[: self.counts[0]]).all()
+        )
+
     def series_of(self, row: int) -> int:
         return int(np.searchsorted(self.offsets, row, side="right")) - 1
 

@@ -120,11 +120,7 @@ def _keyword(frequency: Frequency) -> str:
 def survey(rows: Rows) -> Survey:
     if rows.ticks is None:
         return Survey()
-    blocks = [
-        _own_grids(rows.ticks[span], rows.counts[series], rows.clock)
-        for series, span in rows.blocks()
-    ]
-    unit, count, singles, weekends = map(np.concatenate, zip(*blocks, strict=True))
+    unit, count, singles, weekends = _all_grids(rows, rows.ticks)
     steps = rows.counts - 1
     enough = np.where(unit == _BUSINESS, _SURE_BUSINESS_ROWS, _SURE_ROWS)
     sure = (rows.counts >= enough) & (2 * singles >= steps)
@@ -140,6 +136,14 @@ def survey(rows: Rows) -> Survey:
             votes[frequency] = Votes(*totals, bool(sure[first]), rows.ids.label(first))
     found = Survey(votes, bool(weekends.any()), rows.declared, rows.clock.dated, rows.ids.label(0))
     return found if rows.clock.dated else found.merge(_packed_dates(rows, rows.ticks))
+
+
+def _all_grids(rows: Rows, ticks: np.ndarray) -> list[np.ndarray]:
+    if rows.aligned:
+        first = _own_grids(ticks[: rows.counts[0]], rows.counts[:1], rows.clock)
+        return [np.repeat(part, len(rows.counts)) for part in first]
+    blocks = [_own_grids(ticks[span], rows.counts[own], rows.clock) for own, span in rows.blocks()]
+    return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
 
 def _own_grids(ticks: np.ndarray, counts: np.ndarray, clock: Clock) -> tuple[np.ndarray, ...]:

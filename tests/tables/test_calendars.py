@@ -8,6 +8,7 @@ import pytest
 from table_support import Walk, as_pandas, in_library, long, months
 
 import etsjax
+from etsjax._tables.dataset import read
 from etsjax._tables.frequency import Frequency
 from etsjax._tables.rows import Names
 from etsjax._tables.shapes import read_rows
@@ -339,3 +340,13 @@ def test_a_table_of_many_blocks(monkeypatch):
     table = long(**{f"s{i:02}": months(3 + 5 * i) for i in range(12)}).drop([40, 200])
     fitted = etsjax.fit(pl.from_pandas(table), Walk()).fitted().drop_nulls("y").to_pandas()
     pd.testing.assert_frame_equal(fitted[table.columns], table.reset_index(drop=True))
+
+
+def test_series_on_the_same_dates_are_read_as_any_others(monkeypatch):
+    monkeypatch.setattr("etsjax._tables.rows.BLOCK_ROWS", 20)
+    dates = pd.date_range("2021-01-31", periods=12, freq="ME").delete([3, 4])
+    same = long(**dict.fromkeys("abcde", dates))
+    aligned, ragged = (read(t, Names()) for t in (same, pd.concat([same, long(z=dates[1:])])))
+    assert aligned.lengths.tolist() == [12] * 5
+    np.testing.assert_array_equal(aligned.history.values, ragged.history.values[:60])
+    assert set(aligned.times(*aligned.future(1))) == {pd.Timestamp("2022-01-31")}

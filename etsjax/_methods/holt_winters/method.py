@@ -82,10 +82,8 @@ class HoltWinters:
         free = int(sum(free_parameters(model.form, model.seasonal, bounds)))
         status = _status(panel, model, start, scored.counts, free)
 
-        job, hardware = (
-            Job(scored, unit, (status == OK)[:, None], start.state),
-            Hardware.of(runtime),
-        )
+        job = Job(scored, unit, (status == OK)[:, None], start.state)
+        hardware = Hardware.of(runtime)
         request = Request((model.code,), bounds, loss=as_loss(self.loss), classical=True)
         rows, models = _choose(job, request, runtime, model, start, free)
         final, errors = smooth(model.code, models, scored, rows, hardware)

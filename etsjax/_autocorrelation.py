@@ -12,6 +12,16 @@ from etsjax._classical.blocks import map_blocks
 from etsjax._panel import Panel
 
 
+def usual_lags(count: int, period: int) -> int:
+    """10 log10(n) or two cycles, whichever is more, as far as the values reach."""
+    return min(max(int(10 * np.log10(max(count, 1))), 2 * period), count - 1)
+
+
+def white_noise_band(counts: np.ndarray, probability: float) -> np.ndarray:
+    """A quantile of the autocorrelations of white noise with this many values."""
+    return special.ndtri(probability) / np.sqrt(np.where(counts > 0, counts, np.nan))
+
+
 def autocorrelations(panel: Panel, points: np.ndarray, lags: int) -> np.ndarray:
     """`(series, lags + 1)` from lag 0. NaN for a constant series, or a lag with no pair."""
     return _correlations_and_pairs(panel, points, lags)[0]

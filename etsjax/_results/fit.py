@@ -164,7 +164,7 @@ class Fit:
 
     def plot_components(self, series: Any = None, *, figure: "Figure | None" = None) -> "Figure":
         """Draw one series above its components. In a panel, `series` is its id."""
-        from etsjax._plots import components_figure
+        from etsjax._plots.diagnostics import components_figure
 
         model, row, title = self._one_series(series)
         components = model.fitted.components(model.view(self._dataset.history))
@@ -172,7 +172,7 @@ class Fit:
 
     def plot_residuals(self, series: Any = None, *, figure: "Figure | None" = None) -> "Figure":
         """Draw one series' innovations over time, their autocorrelations and their histogram."""
-        from etsjax._plots import residuals_figure
+        from etsjax._plots.diagnostics import residuals_figure
 
         model, row, title = self._one_series(series)
         innovations = model.fitted.trace(model.view(self._dataset.history)).innovations
@@ -218,11 +218,7 @@ class Fit:
         return self._dataset.table(rows, steps, names, data or {}, owned)
 
     def _one_series(self, series: Any) -> tuple[Model, int, str]:
-        model, rows = only(self._models), self._dataset.find(series, default=2)
-        if len(rows) > 1:
-            example = self._dataset.ids.values[:1].tolist()[0]
-            raise ValueError(f"this draws one series: name it, such as series={example!r}")
-        row = int(rows[0])
+        model, row = only(self._models), self._dataset.find_one(series)
         if (status := model.fitted.status[row]) != OK:
             raise ValueError(f"{self._dataset.ids.label(row)}: {status}")
         title = f"{self._dataset.ids.values[row]}: {model.fitted.summary()['model'][row]}"

@@ -57,7 +57,7 @@ class Forecast:
 
     def interval(self, level: float = 95) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of the central interval that holds `level` percent."""
-        lower, upper = interval(only(self._distributions), limits.percentage(level))
+        lower, upper = map(only(self._distributions).quantile, limits.tails(level))
         return self._shaped(lower), self._shaped(upper)
 
     def sample(self, n: int, seed: int = 0, *, bootstrap: bool = False) -> np.ndarray:
@@ -103,7 +103,7 @@ class Forecast:
         `series` is an id or a list of ids, by default the first twelve. `history` limits the data
         shown to its last steps. `ax` gives the axes to draw on, one for each series.
         """
-        from etsjax._plots import fan_charts
+        from etsjax._plots.forecasts import fan_charts
 
         rows = self._dataset.find(series, default=12)
         shown = None if history is None else self._dataset.steps(history, "history")
@@ -142,14 +142,10 @@ def _seed(seed: object) -> np.random.SeedSequence:
     return np.random.SeedSequence(limits.whole_number(seed, "seed", least=0, most=2**128))
 
 
-def interval(distribution: Distribution, level: float) -> tuple[np.ndarray, np.ndarray]:
-    return distribution.quantile((100 - level) / 200), distribution.quantile((100 + level) / 200)
-
-
 def forecast_columns(name: str, distribution: Distribution, levels: list[float]) -> Columns:
     """The mean and intervals, series by series, under the names that Nixtla's libraries use."""
     columns = {name: distribution.mean}
     for level in levels:
-        lower, upper = interval(distribution, level)
+        lower, upper = map(distribution.quantile, limits.tails(level))
         columns |= {f"{name}-lo-{level:.15g}": lower, f"{name}-hi-{level:.15g}": upper}
     return {header: np.array(column, np.float64).ravel() for header, column in columns.items()}

@@ -6,6 +6,7 @@ from etsjax._autocorrelation import autocorrelations, ljung_box
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import Columns
 from etsjax._panel import Panel
+from etsjax._tables import limits
 
 _CRPS_PROBABILITIES = (np.arange(100) + 0.5) / 100
 
@@ -40,10 +41,10 @@ def point_accuracy(actual: Panel, predicted: np.ndarray, history: Panel) -> Colu
 def forecast_accuracy(test: Panel, forecast: Distribution, history: Panel, level: float) -> Columns:
     """Each series of `test` starts at the forecast's first step."""
     y, cells = test.values, (test.rows, test.positions)
-    tail = (100 - level) / 200
-    lower, upper = forecast.quantile(tail)[cells], forecast.quantile(1 - tail)[cells]
+    tails = limits.tails(level)
+    lower, upper = (forecast.quantile(probability)[cells] for probability in tails)
     outside = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
-    interval_score = test.mean(upper - lower + outside / tail)
+    interval_score = test.mean(upper - lower + outside / tails[0])
     # CRPS is twice the pinball loss, integrated over the probability.
     pinball = np.zeros_like(y)
     for probability in _CRPS_PROBABILITIES:

@@ -105,7 +105,7 @@ def backtest(
     )
     if plot is None:
         return _deliver(shared, form, result, {})
-    from etsjax._plots import backtest_figure
+    from etsjax._plots.forecasts import backtest_figure
     from etsjax.cli import _pictures
 
     model, settings = options.pop("model"), Options(**options)

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
-from scipy import special
 
 from etsjax import _autocorrelation
 from etsjax._tables import limits
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
-from etsjax.explore._data import Layout, describe, one_series, read_data, report
+from etsjax.explore._data import Layout, describe, read_data, report
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,9 +44,9 @@ class Correlogram:
         return self._dataset.table(rows, None, columns, {"band": self._bands(level)[rows]})
 
     def plot(self, *, series: object = None, level: float = 95, ax: "Axes | None" = None) -> "Axes":
-        from etsjax._classical_plots import correlogram
+        from etsjax._plots.diagnostics import correlogram
 
-        row, shown = one_series(self._dataset, series), self.lags > 0
+        row, shown = self._dataset.find_one(series), self.lags > 0
         values, band = self._values[row, shown], self._bands(level)[row]
         ax = correlogram(ax, self.lags[shown], values, band, self.kind.upper())
         ax.set_title(str(self._dataset.ids.values[row]), parse_math=False)
@@ -55,8 +54,7 @@ class Correlogram:
 
     def _bands(self, level: float) -> np.ndarray:
         counts = self._dataset.history.counts
-        critical = special.ndtri(0.5 + limits.percentage(level) / 200)
-        return critical / np.sqrt(np.where(counts > 0, counts, np.nan))
+        return _autocorrelation.white_noise_band(counts, limits.tails(level)[1])
 
     def __repr__(self) -> str:
         title = f"{self.kind.upper()} of {describe(self._dataset)} to lag {self.lags[-1]}"
@@ -119,8 +117,7 @@ def _test(test: Callable, dataset: Dataset, lag: int, dof: int) -> tuple[Frame, 
 def _checked_lags(dataset: Dataset, lags: int | None) -> int:
     longest = int(dataset.lengths.max())
     if lags is None:
-        usual = max(int(10 * np.log10(max(longest, 1))), 2 * dataset.period)
-        lags = max(min(usual, longest - 1), 1)
+        lags = max(_autocorrelation.usual_lags(longest, dataset.period), 1)
     lags = limits.whole_number(lags, "lags")
     if lags >= longest:
         raise ValueError(f"lag {lags} needs {lags + 1} rows, but the longest series has {longest}")

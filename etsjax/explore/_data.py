@@ -51,14 +51,5 @@ def beside_data(dataset: Dataset, columns: dict[str, np.ndarray]) -> Frame:
     return dataset.table(panel.rows, panel.positions, observed, columns)
 
 
-def one_series(dataset: Dataset, series: object) -> int:
-    """The row to plot."""
-    if series is None and len(dataset) == 1:
-        return 0
-    if series is None or not np.isscalar(series):
-        raise ValueError(f"name one of the {len(dataset)} series to plot, with series=")
-    return int(dataset.find(series, default=1)[0])
-
-
 def describe(dataset: Dataset) -> str:
     return dataset.ids.label(0) if len(dataset) == 1 else f"{len(dataset):,} series"

@@ -8,7 +8,7 @@ import numpy as np
 from etsjax._classical import boxcox, decomposition
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
-from etsjax.explore._data import Layout, beside_data, describe, one_series, read_data, report
+from etsjax.explore._data import Layout, beside_data, describe, read_data, report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,16 +33,12 @@ class Decomposition:
         return beside_data(self._dataset, self._parts())
 
     def plot(self, *, series: object = None) -> "Figure":
-        from etsjax._classical_plots import decomposition_figure
+        from etsjax._plots.diagnostics import decomposition_figure
 
-        dataset, panel = self._dataset, self._dataset.history
-        row = one_series(dataset, series)
-        own = panel.rows == row
-        parts = {name: part[own] for name, part in self._parts().items()}
-        times = dataset.times(panel.rows[own], panel.positions[own])
+        dataset, row = self._dataset, self._dataset.find_one(series)
         title = f"{dataset.ids.values[row]}: {self.kind} decomposition"
         neutral = float(self.kind == "multiplicative")
-        return decomposition_figure(times, panel.values[own], parts, neutral, title)
+        return decomposition_figure(dataset, row, self._parts(), neutral, title)
 
     def _parts(self) -> dict[str, np.ndarray]:
         panel, multiplicative = self._dataset.history, self.kind == "multiplicative"

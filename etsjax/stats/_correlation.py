@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from etsjax._tables import limits
 from etsjax.stats._data import Sample, read_sample
-from etsjax.stats._model import upper_probability
 
 _MOST_EXACT = 9  # pairs whose orders are all counted, as in R
 
@@ -23,7 +23,7 @@ class Pearson:
 
     def interval(self, level: float = 95) -> tuple[float, float]:
         """A confidence interval by Fisher's z transformation."""
-        critical = special.ndtri(upper_probability(level))
+        critical = special.ndtri(limits.tails(level)[1])
         if self.df < 2:
             return -1.0, 1.0
         reach = float(np.tanh(critical / np.sqrt(self.df - 1)))

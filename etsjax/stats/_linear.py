@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from etsjax._tables import limits
 from etsjax.stats._data import read_sample
-from etsjax.stats._model import FIRST, Model, checked_least_squares, upper_probability
+from etsjax.stats._model import FIRST, Model, checked_least_squares
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -98,7 +99,7 @@ class LinearRegression(Model):
     def plot(self, *, level: float = 95, ax: "Axes | None" = None) -> "Axes":
         """A scatter plot with the fitted line and both intervals. With several predictors, the
         observed values against the fitted ones."""
-        from etsjax._classical_plots import scatter
+        from etsjax._plots.diagnostics import scatter
 
         sample = self._sample
         if len(sample.names) > 1:
@@ -115,7 +116,7 @@ class LinearRegression(Model):
         return scatter(ax, points, line, bands, (sample.names[0], sample.response))
 
     def _critical(self, level: float) -> float:
-        return float(special.stdtrit(self.df_residual, upper_probability(level)))
+        return float(special.stdtrit(self.df_residual, limits.tails(level)[1]))
 
     def _interval(self, x: Any, level: float, noise: float) -> tuple[np.ndarray, np.ndarray]:
         rows = self._sample.new_rows(x)

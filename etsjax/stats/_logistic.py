@@ -7,8 +7,9 @@ import pandas as pd
 from scipy import special
 
 from etsjax._classical.logistic import logistic, separation
+from etsjax._tables import limits
 from etsjax.stats._data import Sample, read_sample
-from etsjax.stats._model import FIRST, Model, checked_least_squares, upper_probability
+from etsjax.stats._model import FIRST, Model, checked_least_squares
 
 _NEAR_CERTAIN = 20.0  # log odds that separation always reaches, and honest data seldom does
 
@@ -81,7 +82,7 @@ class LogisticRegression(Model):
 
     def coefficients(self, level: float = 95) -> pd.DataFrame:
         """A row a term: estimate, standard error, z, p value and Wald confidence interval."""
-        half = special.ndtri(upper_probability(level)) * self.std_error
+        half = special.ndtri(limits.tails(level)[1]) * self.std_error
         table = self._table("z", "p_value")
         return table.assign(lower=self.estimate - half, upper=self.estimate + half)
 

@@ -6,14 +6,9 @@ import numpy as np
 import pandas as pd
 
 from etsjax._classical.least_squares import LeastSquares, collinearity, least_squares
-from etsjax._tables import limits
 from etsjax.stats._data import Sample
 
 FIRST = np.array(0)  # a sample is the one series of its panel, with one season
-
-
-def upper_probability(level: float) -> float:
-    return 0.5 + limits.percentage(level) / 200
 
 
 def checked_least_squares(sample: Sample) -> LeastSquares:

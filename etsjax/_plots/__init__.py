@@ -1,0 +1,1 @@
+"""The pictures, imported only to draw one. Users' text is never read as mathematics."""

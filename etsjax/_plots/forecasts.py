@@ -1,0 +1,102 @@
+"""Fan charts, and a backtest's windows."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import cast
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from etsjax._methods.distributions import Distribution
+from etsjax._plots import drawing
+from etsjax._tables import limits
+from etsjax._tables.dataset import Dataset
+
+
+def fan_charts(
+    dataset: Dataset,
+    forecasts: Mapping[str, Distribution],
+    rows: np.ndarray,
+    levels: list[float],
+    history: int | None,
+    ax: Axes | Iterable[Axes] | None,
+) -> Axes | Figure:
+    axes = drawing.grid(len(rows)) if ax is None else list(np.ravel(np.array(ax, dtype=object)))
+    if len(axes) < len(rows):
+        raise ValueError(f"{len(rows)} series need as many axes, not {len(axes)}: pass series=")
+    charts = list(zip(rows.tolist(), axes, strict=False))
+    for row, chart in charts:
+        drawing.line(
+            chart,
+            dataset,
+            row,
+            drawing.series_values(dataset, row, dataset.history.values),
+            history,
+        )
+        if not dataset.single:
+            chart.set_title(str(dataset.ids.values[row]), parse_math=False, fontsize="medium")
+    entries = _fans(charts, dataset, forecasts, levels)
+    figure, own_grid = cast(Figure, axes[0].figure), ax is None and len(rows) > 1
+    drawing.legend(figure if own_grid else axes[0], entries)
+    if own_grid and len(rows) < len(dataset):
+        figure.suptitle(f"{len(rows)} of {len(dataset):,} series")
+    if len(rows) > 1:
+        return figure
+    axes[0].set_ylabel(drawing.value_label(dataset), parse_math=False)
+    return axes[0]
+
+
+def _fans(
+    charts: list[tuple[int, Axes]],
+    dataset: Dataset,
+    forecasts: Mapping[str, Distribution],
+    levels: list[float],
+) -> dict[str, Artist]:
+    """Draw every model on every chart, and return the entries of the legend."""
+    entries: dict[str, Artist] = {}
+    for number, (name, forecast) in enumerate(forecasts.items()):
+        colour, mean = f"C{number}", forecast.mean
+        bands = {
+            level: [forecast.quantile(p) for p in limits.tails(level)]
+            for level in sorted(levels, reverse=True)
+        }
+        for row, chart in charts:
+            times = drawing.axis_times(
+                chart, dataset, row, dataset.lengths[row] + np.arange(mean.shape[1])
+            )
+            marker = "o" if len(times) == 1 else None
+            entries[name] = chart.plot(times, mean[row], color=colour, marker=marker, zorder=3)[0]
+            for depth, (level, (lower, upper)) in enumerate(bands.items()):
+                alpha = (0.15 + 0.2 * depth / len(bands)) / math.sqrt(len(forecasts))
+                band = drawing.band(chart, times, (lower[row], upper[row]), colour, alpha)
+                if len(forecasts) == 1:
+                    entries[f"{level:g}%"] = band
+    return entries
+
+
+def backtest_figure(
+    dataset: Dataset, table: pd.DataFrame, models: Sequence[str], series: Sequence[object] | None
+) -> Figure:
+    """Each series, under every window's forecasts and their intervals."""
+    rows, names = dataset.find(series, default=12), dataset.names
+    charts, entries = drawing.grid(len(rows)), dict[str, Artist]()
+    for row, chart in zip(rows.tolist(), charts, strict=True):
+        drawing.line(
+            chart, dataset, row, drawing.series_values(dataset, row, dataset.history.values)
+        )
+        chart.set_title(str(dataset.ids.values[row]), parse_math=False, fontsize="medium")
+        for _, window in table[table[names.id] == dataset.ids.values[row]].groupby("cutoff"):
+            times = window[names.time].to_numpy()
+            for number, name in enumerate(models):
+                colour = f"C{number}"
+                entries[name] = chart.plot(times, window[name], color=colour, marker=".")[0]
+                for lower in window.columns[window.columns.str.startswith(f"{name}-lo-")]:
+                    upper = f"{name}-hi-{lower.rsplit('-', 1)[1]}"
+                    ends = window[lower].to_numpy(), window[upper].to_numpy()
+                    drawing.band(chart, times, ends, colour, 0.15)
+    figure = cast(Figure, charts[0].figure)
+    drawing.legend(figure, entries)
+    return figure

@@ -15,7 +15,6 @@ from etsjax._panel import Panel
 from etsjax._runtime import Runtime
 
 
-@stored("Deseasonalised")
 @dataclass(frozen=True)
 class Deseasonalised:
     """Take out the season by classical decomposition, forecast the rest by `method` as a series
@@ -58,14 +57,14 @@ def _restore(values: np.ndarray, season: np.ndarray, multiplicative: bool) -> np
 class DeseasonalisedFit(Wrapper):
     multiplicative: bool
     figure: np.ndarray  # (series, period) from the first row's season
-    elapsed: np.ndarray  # (series,) rows seen
+    lengths: np.ndarray  # (series,) rows seen
 
     def _season(self, rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return self.figure[rows, positions % self.figure.shape[1]]
 
     def _future(self, horizon: Horizon) -> np.ndarray:
-        rows = np.arange(len(self.elapsed))[:, None]
-        return self._season(rows, self.elapsed[rows] + np.arange(horizon.steps))
+        rows = np.arange(len(self.lengths))[:, None]
+        return self._season(rows, self.lengths[rows] + np.arange(horizon.steps))
 
     def _relabel(self, columns: Columns) -> Columns:
         suffix = " × season" if self.multiplicative else " + season"
@@ -95,9 +94,9 @@ class DeseasonalisedFit(Wrapper):
         return {"adjusted": adjusted.values, **self.inner.components(adjusted), "season": season}
 
     def advance(self, new: Panel) -> Self:
-        season = self._season(new.rows, self.elapsed[new.rows] + new.positions)
+        season = self._season(new.rows, self.lengths[new.rows] + new.positions)
         inner = self.inner.advance(_adjust(new, season, self.multiplicative))
-        return replace(self, inner=inner, elapsed=self.elapsed + new.lengths)
+        return replace(self, inner=inner, lengths=self.lengths + new.lengths)
 
     def forecast(self, horizon: Horizon) -> Distribution:
         return Reseasoned(self.inner.forecast(horizon), self._future(horizon), self.multiplicative)

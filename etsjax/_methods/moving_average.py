@@ -31,7 +31,6 @@ Steps = TypeVar("Steps", np.ndarray, jax.Array)
 _FAR_STEPS = (2, 5, 11)  # past errors this far ahead measure `walk`; primes miss most seasons
 
 
-@stored("MovingAverage")
 @dataclass(frozen=True)
 class MovingAverage:
     """Forecast the mean of the last `k` observations, passing over gaps.

@@ -16,7 +16,6 @@ from etsjax._runtime import Runtime
 stored("LeastSquares")(LeastSquares)
 
 
-@stored("Mean")
 @dataclass(frozen=True)
 class Mean:
     """Forecast the mean of all observations, with Student's t intervals."""
@@ -29,7 +28,6 @@ class Mean:
         return RegressionFit(status, self.name, False, (), estimates, panel.lengths)
 
 
-@stored("Regression")
 @dataclass(frozen=True, kw_only=True)
 class Regression:
     """Least squares on an intercept, a trend, seasonal dummies and any regressors of the call.
@@ -102,7 +100,7 @@ class RegressionFit(SingleModel):
     trend: bool
     regressors: tuple[str, ...]
     estimates: LeastSquares
-    elapsed: np.ndarray  # (series,) rows seen, which is all the state there is
+    lengths: np.ndarray  # (series,) rows seen, which is all the state there is
 
     @property
     def _period(self) -> int:
@@ -115,7 +113,7 @@ class RegressionFit(SingleModel):
         return positions % self._period, x
 
     def _future(self, horizon: Horizon) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        positions = self.elapsed[:, None] + np.arange(horizon.steps)
+        positions = self.lengths[:, None] + np.arange(horizon.steps)
         return np.arange(len(positions))[:, None], *self._design(positions, horizon.regressors)
 
     def summary(self) -> Columns:
@@ -159,7 +157,7 @@ class RegressionFit(SingleModel):
         return {**parts, "remainder": trace.innovations}
 
     def advance(self, new: Panel) -> Self:
-        return replace(self, elapsed=self.elapsed + new.lengths)
+        return replace(self, lengths=self.lengths + new.lengths)
 
     def forecast(self, horizon: Horizon) -> Student:
         estimates, future = self.estimates, self._future(horizon)

@@ -24,7 +24,6 @@ _SCORES = np.linspace(-6, 6, 41)
 _WEIGHTS = special.softmax(-(_SCORES**2) / 2)
 
 
-@stored("Transformed")
 @dataclass(frozen=True)
 class Transformed:
     """Fit `method` to transformed data, and give forecasts in the data's own units.

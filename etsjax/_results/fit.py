@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from etsjax._methods.protocol import OK, Columns
-from etsjax._methods.stored import stored
 from etsjax._panel import Panel
 from etsjax._results import metrics, storage, text
 from etsjax._results.forecast import Forecast
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 _PREVIEW_COLUMNS = ("model", "alpha", "beta", "gamma", "phi", "sigma2", "aicc")
 
 
-@stored("Fit")
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """Models fitted to one series or a panel. `etsjax.fit` and `etsjax.load` make one.
@@ -160,7 +158,8 @@ class Fit:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit and its data to a file that `etsjax.load` reads."""
         dataset = replace(self._dataset, stretches=(self._dataset.history,))
-        storage.write(replace(self, _dataset=dataset), path)
+        content = {"dataset": dataset, "models": self._models, "side_by_side": self._side_by_side}
+        storage.write(content, path)
 
     def plot_components(self, series: Any = None, *, figure: "Figure | None" = None) -> "Figure":
         """Draw one series above its components. In a panel, `series` is its id."""
@@ -261,15 +260,14 @@ def regressors_over(actual: Panel, steps: int) -> Columns:
 
 def load(path: str | os.PathLike[str]) -> Fit:
     """Read a fit that `Fit.save` wrote. No code in the file is ever run."""
-    return storage.read(path, _checked)
+    return storage.read(path, _from_content)
 
 
-def _checked(fit: object) -> Fit:
-    if not isinstance(fit, Fit):
-        raise TypeError("it holds no fit")
-    dataset, history = fit._dataset, fit._dataset.history
-    sizes = {len(model.fitted.status) for model in fit._models.values()}
+def _from_content(content: Any) -> Fit:
+    dataset, models = content["dataset"], content["models"]
+    history = dataset.history
+    sizes = {len(model.fitted.status) for model in models.values()}
     sizes |= {len(dataset), len(history), len(dataset.calendar.origins)}
-    if len(sizes) > 1 or not fit._models or history.lengths.sum() != len(history.values):
+    if len(sizes) > 1 or not models or history.lengths.sum() != len(history.values):
         raise ValueError("its arrays do not agree in size")
-    return fit
+    return Fit(dataset, models, content["side_by_side"])

@@ -2,17 +2,14 @@
 
 import json
 import os
-import shutil
-import uuid
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import fields
-from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
+from etsjax._atomic import replacing
 from etsjax._methods.stored import CLASSES, stored
 from etsjax._panel import Panel
 from etsjax._tables.calendar import Calendar
@@ -39,25 +36,6 @@ stored("Panel")(Panel)
 
 class _NewerFormat(Exception):
     pass
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole and on disk, or else not at all."""
-    target = Path(os.path.realpath(path))
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"there is no folder {str(target.parent)!r} to write into")
-    temporary = target.with_name(f".etsjax-{uuid.uuid4().hex}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, temporary)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def write(value: object, path: str | os.PathLike[str]) -> None:
@@ -139,6 +117,10 @@ def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
         case {"class": tag, "fields": parts}:
             if tag not in CLASSES:
                 raise _NewerFormat(f"it holds a {tag!r}, which this one does not know")
+            if unknown := parts.keys() - {field.name for field in fields(CLASSES[tag])}:
+                raise _NewerFormat(
+                    f"its {tag!r} has {min(unknown)!r}, which this one does not know"
+                )
             return CLASSES[tag](**{key: _decode(part, archive) for key, part in parts.items()})
         case dict() | list():
             raise ValueError("its index has an unknown entry")

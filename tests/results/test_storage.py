@@ -116,6 +116,7 @@ def test_a_pickled_array_is_never_opened(saved):
     [
         lambda index: json.dumps({**json.loads(index), "format": 2}),
         lambda index: index.replace(b"test.WalkFit", b"Unheard"),
+        lambda index: index.replace(b'"fitted_to"', b'"unheard": 1, "fitted_to"'),
     ],
 )
 def test_a_newer_file_asks_for_an_upgrade(saved, change):

@@ -27,7 +27,8 @@ def not_positive(value: float) -> str:
 class HoltWintersFit(SingleModel):
     code: str  # of the ETS model with the same parts
     recursions: Recursions
-    starred: np.ndarray  # (2, series) beta* and gamma*
+    beta_star: np.ndarray  # (series,)
+    gamma_star: np.ndarray  # (series,)
     estimated: int  # smoothing parameters
     window: int  # the first values that the start was taken from; 0 if it was not
     squares: np.ndarray  # (series,) the sum of squared errors, at unit size
@@ -35,7 +36,7 @@ class HoltWintersFit(SingleModel):
 
     def summary(self) -> Columns:
         has, lanes = parameters_of(self.code), self.recursions
-        values = [*map(lanes.of_leaders, lanes.smoothing), *self.starred]
+        values = [*map(lanes.of_leaders, lanes.smoothing), self.beta_star, self.gamma_star]
         parameters = zip([*Smoothing._fields, *NAMES[1:3]], [*has, *has[1:3]], values, strict=True)
         sigma2 = np.where(self.has_variance, lanes.of_leaders(lanes.sigma2), np.nan)
         with np.errstate(over="ignore", invalid="ignore"):

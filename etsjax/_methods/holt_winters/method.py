@@ -96,11 +96,13 @@ class HoltWinters:
         rows, models, errors, sigma2 = take_lanes((rows, models, errors, sigma2), kept)
         places = {"unit": unit, "first": first, "gap": gap_after(panel), "classical": True}
         lanes = Recursions.of(models, rows, np.ones(len(rows)), **places)
+        beta_star, gamma_star = _starred(lanes, bounds)
         return HoltWintersFit(
             status=_with_failures(status, rows, model),
             code=model.code,
             recursions=lanes,
-            starred=_starred(lanes, bounds),
+            beta_star=beta_star,
+            gamma_star=gamma_star,
             estimated=free,
             window=window(self.start, model),
             squares=lanes.of_leaders(errors.squares),

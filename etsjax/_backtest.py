@@ -122,12 +122,15 @@ def _refitting(
 def _advancing(
     plan: _Windows, name: str, method: Method, runtime: Runtime, levels: list[float]
 ) -> tuple[Columns, np.ndarray]:
-    model = Model.fit(method, plan.cut(plan.starts[:, 0], plan.stops[:, 0]), runtime)
+    # A series that starts late is fitted at its own first cutoff, and waits there for the rest.
+    first = np.arange(len(plan.stops)), (plan.stops > 0).argmax(axis=1)
+    reached = np.maximum(plan.stops, plan.stops[first][:, None])
+    model = Model.fit(method, plan.cut(plan.starts[first], plan.stops[first]), runtime)
     status = np.repeat(model.fitted.status[:, None], plan.stops.shape[1], axis=1)
     parts = []
     for window, stops in enumerate(plan.stops.T):
         if window > 0:
-            new = plan.cut(plan.stops[:, window - 1], stops)
+            new = plan.cut(reached[:, window - 1], reached[:, window])
             model = _advance(model, new, status[:, window:])
         parts.append(plan.forecast(name, model, stops, levels))
     failed = (status != OK)[..., None]
@@ -151,8 +154,9 @@ def _first_failures(dataset: Dataset, plan: _Windows, status: np.ndarray) -> np.
     """Each series' status in the first window that failed."""
     rows, first = np.arange(len(status)), (status != OK).argmax(axis=1)
     causes, stops = status[rows, first], plan.stops[rows, first]
-    causes[plan.stops[:, 0] == 0] = "is too short for the earliest window, which is left out"
-    failed = np.flatnonzero((causes != OK) & (stops > 0))
+    late = plan.stops[:, 0] == 0
+    causes[late] = "is too short for the earliest window, which is left out"
+    failed = np.flatnonzero((causes != OK) & ~late)
     for row in failed[:NAMED_IN_WARNING]:  # the rest are only counted
         causes[row] += f" (at the cutoff {dataset.calendar.text(row, stops[row] - 1)})"
     return causes

@@ -15,10 +15,10 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from etsjax._api import forecast_table
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import Method
 from etsjax._options import Options
+from etsjax._results.chunks import forecast_table
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import FitWarning, failure_message
 from etsjax._tables import frames, limits, matching

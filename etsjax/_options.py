@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from etsjax._methods.base import is_method, takes_regressors
 from etsjax._methods.ets import ETS
 from etsjax._methods.protocol import Method
 from etsjax._methods.transformed import Transformed
-from etsjax._results.models import takes_regressors
 from etsjax._runtime import Runtime
 from etsjax._tables import limits
 from etsjax._tables.dataset import Dataset, read
@@ -40,12 +40,6 @@ class Options:
     def names(self) -> Names:
         given: Any = () if self.regressors is None else self.regressors
         regressors = tuple(given) if np.iterable(given) and not isinstance(given, str) else (given,)
-        columns = [self.id_col, self.time_col, self.target_col, *regressors]
-        for column in columns:
-            if not isinstance(column, str):
-                raise ValueError(f"columns and regressors are named by text, not {column!r}")
-            if columns.count(column) > 1:
-                raise ValueError(f"the column {column!r} is named twice")
         return Names(self.id_col, self.time_col, self.target_col, regressors)
 
     def read(self, data: Any) -> Dataset:
@@ -81,7 +75,7 @@ class Options:
         tuning = {name: value for name, value in tuning.items() if value is not None}
         if isinstance(model, str):
             model = ETS(model, **tuning)
-        elif isinstance(model, type) or not isinstance(model, Method):
+        elif not is_method(model):
             raise ValueError(
                 f"unknown model {model!r}: pass a name such as 'auto' or 'AAN', a method such as "
                 "Naive(), or a dict of them"

@@ -101,7 +101,7 @@ def test_chunks_change_nothing(monkeypatch):
         return out
 
     whole, walk = run(Walk(takes_regressors=True)), Walk(takes_regressors=True)
-    monkeypatch.setattr("etsjax._api.CHUNK_SERIES", 3)
+    monkeypatch.setattr("etsjax._results.chunks.CHUNK_SERIES", 3)
     pd.testing.assert_frame_equal(run(walk), whole)
     assert [len(panel) for panel, _ in walk.calls] == [2, 2, 3]
 
@@ -114,8 +114,8 @@ def test_one_bar_counts_the_series_of_all_chunks(monkeypatch):
         bars.append([runtime.progress, series])
         yield bars[-1].append
 
-    monkeypatch.setattr("etsjax._api.CHUNK_SERIES", 3)
-    monkeypatch.setattr("etsjax._api.progress_bar", progress_bar)
+    monkeypatch.setattr("etsjax._results.chunks.CHUNK_SERIES", 3)
+    monkeypatch.setattr("etsjax._results.chunks.progress_bar", progress_bar)
     etsjax.forecast(np.ones((7, 4)), 1, walk)
     assert bars == [[True, 7, 2, 2, 3]]
     assert not any(runtime.progress for _, runtime in walk.calls)
@@ -127,7 +127,7 @@ import sys
 import etsjax
 
 unwanted = {"dask", "distributed", "duckdb", "matplotlib", "scipy.stats", "tqdm", "typer"}
-etsjax._api.CHUNK_SERIES = 1
+etsjax._results.chunks.CHUNK_SERIES = 1
 etsjax.forecast([[1, 2, 4], [3, 5, 4]], 2, etsjax.Mean(), level=80)
 print(sorted((unwanted | {"polars"}) & sys.modules.keys()))
 import polars as pl

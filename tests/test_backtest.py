@@ -63,6 +63,19 @@ def test_windows_before_a_series_start_are_left_out(refit):
     with pytest.warns(etsjax.FitWarning, match="series 'b': is too short"):
         out = etsjax.backtest(long(a=months(12), b=months(3)), 2, Walk(), refit=refit)
     assert out["y"].tolist()[6:] == [102, 103]
+    assert out["Walk"].tolist()[6:] == [101, 101]
+
+
+@pytest.mark.parametrize("refit", [True, False])
+@pytest.mark.parametrize("transform", [None, "boxcox"])
+def test_nothing_after_a_cutoff_reaches_its_forecast(refit, transform):
+    data = np.random.default_rng(0).uniform(9, 11, (2, 20)) + np.arange(20)
+    changed = np.where(np.arange(20) < 16, data, 1000 * data)
+    models = {"drift": etsjax.Drift(), "adjusted": etsjax.Deseasonalised(etsjax.Mean())}
+    options = {"period": 4, "refit": refit, "transform": transform, "level": 80}
+    before, after = (etsjax.backtest(y, 2, models, **options) for y in (data, changed))
+    same = (before == after).drop(columns="y").all(axis=1)
+    assert same.tolist() == (before["cutoff"] < 16).tolist()
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,7 @@ def test_a_series_with_no_result_raises_alone_and_warns_in_a_panel(library, colu
         (lambda: explore.acf(Y, 24), "longest series has 24"),
         (lambda: explore.acf([0.1] * 9), "no two different values"),
         (lambda: explore.acf(Y).band(0.95), "percentage"),
+        (lambda: explore.acf(Y, id_col="ds"), "'ds' is named twice"),
         (lambda: explore.acf([Y, Y]).plot(), "series="),
         (lambda: explore.box_pierce(Y, 2, dof=2), "more than dof"),
         (lambda: explore.smoothing_weights(1.5, 3), "alpha must be"),

@@ -17,6 +17,10 @@ def is_multiplicative(kind: object) -> bool:
     return kind == "multiplicative"
 
 
+def not_positive(value: float) -> str:
+    return f"has the value {value:g}, but a multiplicative season needs values > 0"
+
+
 def remove(values: np.ndarray, part: np.ndarray, multiplicative: bool) -> np.ndarray:
     return values / part if multiplicative else values - part
 
@@ -29,8 +33,8 @@ def decompose(panel: Panel, multiplicative: bool) -> tuple[np.ndarray, np.ndarra
         raise ValueError("a seasonal decomposition needs a period of 2 or more; pass period=")
     check_seasons(panel, period)
     smallest = panel.extremes[0]
-    short, not_positive = panel.lengths < 2 * period, multiplicative & (smallest <= 0)
-    values = np.where((short | not_positive)[panel.rows], np.nan, panel.values)
+    short, refused = panel.lengths < 2 * period, multiplicative & (smallest <= 0)
+    values = np.where((short | refused)[panel.rows], np.nan, panel.values)
 
     bridged = values.copy()
     if (panel.counts < panel.lengths).any():
@@ -49,8 +53,8 @@ def decompose(panel: Panel, multiplicative: bool) -> tuple[np.ndarray, np.ndarra
             return (
                 f"has {panel.lengths[row]} rows, but a decomposition needs two cycles of {period}"
             )
-        if not_positive[row]:
-            return f"has the value {smallest[row]:g}, but a multiplicative season needs values > 0"
+        if refused[row]:
+            return not_positive(smallest[row])
         return f"has too many gaps to estimate each of its {period} seasons"
 
     failed = np.isnan(figure[:, 0])

@@ -16,6 +16,7 @@ import numpy as np
 
 from etsjax._classical.blocks import by_cycle, check_seasons, magnitudes, map_blocks
 from etsjax._panel import Panel
+from etsjax.core._likelihood import criteria
 
 _COLLINEAR = 1e-7  # a column with less than this share of its variation left depends on others
 _ROUNDING = 1e-13  # variation this small beside a column's size is rounding
@@ -134,11 +135,9 @@ class LeastSquares:
     def criteria(self) -> dict[str, np.ndarray]:
         """The Gaussian log likelihood and its criteria, counting the variance, as R's `lm` does."""
         n, k = self.counts.sum(axis=1), self.terms + 1
-        with np.errstate(divide="ignore"):  # a perfect fit is infinitely likely
+        with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit is infinitely likely
             loglik = -n * (np.log(self.residual) + (np.log(2 * np.pi / n) + 1) / 2)
-        aic = 2 * k - 2 * loglik
-        aicc = aic + 2 * k * (k + 1) / np.where(n > k + 1, n - k - 1, np.nan)
-        return {"loglik": loglik, "aic": aic, "aicc": aicc, "bic": aic + k * (np.log(n) - 2)}
+            return {"loglik": loglik, **criteria(-2 * loglik, n, np.array(k))}
 
 
 def least_squares(panel: Panel, columns: Sequence[np.ndarray], period: int) -> LeastSquares:

@@ -45,8 +45,16 @@ def known_models(code: str, smoothing: Smoothing, initial: State) -> Models:
     return Models(form, smoothing, initial, initial, np.zeros(lanes), None)
 
 
+def is_method(value: object) -> bool:
+    return isinstance(value, Method) and not isinstance(value, type)
+
+
+def takes_regressors(method: Method) -> bool:
+    return bool(getattr(method, "takes_regressors", False))
+
+
 def check_method(method: object, wrapper: str) -> None:
-    if isinstance(method, type) or not isinstance(method, Method):
+    if not is_method(method):
         raise ValueError(f"{wrapper} needs a method, such as Mean() or ETS('AAN'), not {method!r}")
 
 

@@ -1,13 +1,13 @@
 """Any method on the seasonally adjusted series, with the season put back."""
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 
 from etsjax._classical.decomposition import decompose, is_multiplicative, remove
-from etsjax._methods.base import Details, Wrapper, check_method
+from etsjax._methods.base import Details, Wrapper, check_method, takes_regressors
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import OK, Columns, Horizon, Method, Trace
 from etsjax._methods.stored import stored
@@ -21,6 +21,7 @@ class Deseasonalised:
     with no season, and put the season back. `kind` is `"additive"` or `"multiplicative"`."""
 
     method: Method
+    _: KW_ONLY
     kind: str = "additive"
 
     name: ClassVar[str] = "Deseasonalised"
@@ -31,7 +32,7 @@ class Deseasonalised:
 
     @property
     def takes_regressors(self) -> bool:
-        return getattr(self.method, "takes_regressors", False)
+        return takes_regressors(self.method)
 
     def fit(self, panel: Panel, runtime: Runtime) -> "DeseasonalisedFit":
         multiplicative = is_multiplicative(self.kind)

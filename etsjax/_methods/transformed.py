@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from etsjax._classical.boxcox import guerrero, inverse_boxcox
-from etsjax._methods.base import Details, Wrapper, check_method, statuses
+from etsjax._methods.base import Details, Wrapper, check_method, statuses, takes_regressors
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method, Trace
 from etsjax._methods.stored import stored
@@ -58,7 +58,7 @@ class Transformed:
 
     @property
     def takes_regressors(self) -> bool:
-        return getattr(self.method, "takes_regressors", False)
+        return takes_regressors(self.method)
 
     def fit(self, panel: Panel, runtime: Runtime) -> Fitted:
         if self.transform is not None:  # never below zero, so `nonnegative` has nothing to add

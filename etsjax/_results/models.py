@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from etsjax._methods.base import takes_regressors
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method
 from etsjax._methods.stored import stored
 from etsjax._panel import Panel
@@ -42,10 +43,6 @@ class Model:
 
     def advance(self, new: Panel) -> "Model":
         return replace(self, fitted=self.fitted.advance(self.view(new)))
-
-
-def takes_regressors(method: Method) -> bool:
-    return bool(getattr(method, "takes_regressors", False))
 
 
 def pick(items: Mapping[str, Value], name: str) -> dict[str, Value]:

@@ -22,6 +22,14 @@ class Names:
     target: str = "y"
     regressors: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        columns = [self.id, self.time, self.target, *self.regressors]
+        for column in columns:
+            if not isinstance(column, str):
+                raise ValueError(f"columns and regressors are named by text, not {column!r}")
+            if columns.count(column) > 1:
+                raise ValueError(f"the column {column!r} is named twice")
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:

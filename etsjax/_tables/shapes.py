@@ -151,7 +151,14 @@ def is_time_index(index: pd.Index, names: Names) -> bool:
 def _index_column(data: Any) -> pd.Series:
     if data.index.nlevels > 1:
         raise ValueError(f"the index has several levels, so it is no time index. {_LONG_HINT}")
-    return pd.Series(data.index)
+    index = data.index
+    labels = index.name is None and index.dtype.kind in "iu" and index.min() == 0
+    if labels and not index.is_monotonic_increasing:  # to sort by them would undo the user's sort
+        raise ValueError(
+            "the index looks like row numbers left out of order by sorting or joining. Call "
+            ".reset_index(drop=True) if the rows are in order of time, or else .sort_index()"
+        )
+    return pd.Series(index)
 
 
 def _declared(index: pd.Index) -> Frequency | None:

@@ -67,7 +67,7 @@ def make_space(
     given: State | None = None,
     regression: tuple[Array, Array] | None = None,
 ) -> Space:
-    """A space around a `start`, as in `STARTS`, and the guessed state, for a series of `count` values.
+    """A space around a `start`, as in `STARTS`, and the guessed state, for `count` values.
 
     The parts of `given` that are not NaN are held fixed. `regression` is the guessed
     coefficients, and their standard errors for a noise of 1 (0 for a column to leave out).

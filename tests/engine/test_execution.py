@@ -44,12 +44,14 @@ def test_few_programs_serve_all_lengths_horizons_and_models():
         settings = dict(jax.config.values)
         import etsjax
         events = []
-        jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+        record = lambda name, *_, **__: events.append(name)
+        jax.monitoring.register_event_duration_secs_listener(record)
         compiled = lambda: sum(name.endswith("backend_compile_duration") for name in events)
         y = 100 + np.random.default_rng(0).random((300, 128))
         etsjax.forecast(y[0, :60], 12, period=12, level=[95])
         print(first := compiled())
-        for n, h, model in [(61, 12, "combined"), (128, 24, "auto"), (30, 1, etsjax.ETS("MAM", alpha=0.2))]:
+        fixed = etsjax.ETS("MAM", alpha=0.2)
+        for n, h, model in [(61, 12, "combined"), (128, 24, "auto"), (30, 1, fixed)]:
             etsjax.forecast(y[:, :n], h, model, period=12, level=[80])
         print(compiled() - first)
         assert all(jax.config.values[name] == value for name, value in settings.items())
@@ -72,7 +74,9 @@ def test_ctrl_c_drops_the_chunks_that_have_not_begun(monkeypatch):
     def interrupt(*args):
         begun.append(threading.current_thread())
         if len(begun) == 2:
-            threading.Timer(0.2, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
+            threading.Timer(
+                0.2, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]
+            ).start()
         caught.wait(60)
         return fit_chunk(*args)
 

@@ -212,3 +212,13 @@ for ids in (pl.String, pl.Categorical, pl.Enum(["a", "b"])):
     assert fit.summary().height == fit.forecast(1).to_frame().height == 2
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_row_numbers_left_by_sorting_are_not_taken_for_times():
+    table = pd.DataFrame({"year": [2022, 2021, 2020], "a": [3, 2, 1]}).sort_values("year")
+    for data in (table["a"], table[["a"]]):
+        with pytest.raises(ValueError, match=r"row numbers.*reset_index"):
+            etsjax.fit(data, Walk())
+    newest_first = pd.Series([3, 2, 1], [2022, 2021, 2020])
+    for data in (table["a"].reset_index(drop=True), newest_first):
+        assert etsjax.fit(data, Walk()).forecast(1).mean == 3

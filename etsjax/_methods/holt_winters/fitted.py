@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from etsjax._classical.decomposition import not_positive
 from etsjax._methods.base import Details, SingleModel
 from etsjax._methods.distributions import Distribution, Student
 from etsjax._methods.holt_winters.skew import Skewed, compounded_skewness
@@ -16,10 +17,6 @@ from etsjax.core._bounds import parameters_of
 from etsjax.core._model import Smoothing
 
 NAMES = ("alpha", "beta_star", "gamma_star", "phi")
-
-
-def not_positive(value: float) -> str:
-    return f"has the value {value:g}, but a multiplicative season needs values > 0"
 
 
 @stored("HoltWintersFit")

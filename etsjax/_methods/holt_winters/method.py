@@ -8,12 +8,13 @@ import jax
 import numpy as np
 
 from etsjax._classical.blocks import check_seasons
+from etsjax._classical.decomposition import not_positive
 from etsjax._engine.fitting import Job, Request, fit_panel
 from etsjax._engine.hardware import Hardware
 from etsjax._engine.models import Models, joined
 from etsjax._engine.runaway import overshoot
 from etsjax._methods.base import gap_after, known_models, statuses
-from etsjax._methods.holt_winters.fitted import NAMES, HoltWintersFit, not_positive
+from etsjax._methods.holt_winters.fitted import NAMES, HoltWintersFit
 from etsjax._methods.holt_winters.passes import Errors, smooth, with_best_alpha
 from etsjax._methods.holt_winters.start import Rule, Start, checked_rule, starting_state, window
 from etsjax._methods.protocol import OK

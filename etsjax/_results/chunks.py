@@ -1,0 +1,53 @@
+"""Forecasts of a large panel, made a chunk of series at a time."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from etsjax._methods.protocol import Columns, Method
+from etsjax._results.forecast import forecast_columns
+from etsjax._results.models import Model
+from etsjax._runtime import Runtime, progress_bar
+from etsjax._tables.dataset import Dataset
+from etsjax._tables.frames import Frame
+
+CHUNK_SERIES = 50_000
+
+
+def forecast_table(
+    dataset: Dataset,
+    methods: Mapping[str, Method],
+    runtime: Runtime,
+    steps: int,
+    levels: list[float],
+    regressors: Columns,
+) -> tuple[Frame, dict[str, np.ndarray]]:
+    """The forecasts and each model's statuses, holding only one chunk's fits at a time."""
+    columns: dict[str, Columns] = {name: {} for name in methods}
+    statuses = {name: np.empty(len(dataset), dtype=object) for name in methods}
+    for chunk, chunk_runtime in _chunks(len(dataset), runtime):
+        panel = dataset.history.take(np.arange(chunk.start, chunk.stop))
+        future = {name: column[chunk] for name, column in regressors.items()}
+        for name, method in methods.items():
+            model = Model.fit(method, panel, chunk_runtime)
+            statuses[name][chunk] = model.fitted.status
+            distribution = model.fitted.forecast(model.horizon(steps, future, runtime.workers))
+            for header, values in forecast_columns(name, distribution, levels).items():
+                if header not in columns[name]:
+                    columns[name][header] = np.empty(len(dataset) * steps)
+                columns[name][header][chunk.start * steps : chunk.stop * steps] = values
+    return dataset.table(*dataset.future(steps), *columns.values()), statuses
+
+
+def _chunks(series: int, runtime: Runtime) -> Iterator[tuple[slice, Runtime]]:
+    """Even chunks. Over several, one bar here stands in for a bar from each fit."""
+    if series <= CHUNK_SERIES:
+        yield slice(0, series), runtime
+        return
+    edges = np.linspace(0, series, -(-series // CHUNK_SERIES) + 1).astype(int).tolist()
+    with progress_bar(runtime, series) as advance:
+        for first, stop in pairwise(edges):
+            yield slice(first, stop), replace(runtime, progress=False)
+            advance(stop - first)

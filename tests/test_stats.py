@@ -140,6 +140,7 @@ def test_near_certain_rows_are_not_mistaken_for_separation():
         (stats.linear_regression, {"a": A, "b": B[1:]}, A, "equally long"),
         (stats.linear_regression, [1, 2, np.inf], [1, 2, 3], "infinite"),
         (stats.linear_regression, pd.Series(A), pd.Series(B)[::-1], "different indexes"),
+        (stats.linear_regression, {"a": pd.Series(A)[::-1]}, pd.Series(B), "different indexes"),
         (stats.logistic_regression, A, B, "both 0 and 1"),
         (stats.logistic_regression, A, [1] * 40, "both 0 and 1"),
         (stats.pearson, A, [2] * 40, "'y' is constant"),
@@ -150,6 +151,13 @@ def test_near_certain_rows_are_not_mistaken_for_separation():
 def test_bad_data_is_refused(function, x, y, message):
     with pytest.raises(ValueError, match=message):
         function(x, y)
+
+
+def test_one_row_of_a_frame_matches_by_name():
+    table = pd.DataFrame({"b": B, "other": 1.0, "a": A})
+    for names in (["a", "b"], ["a"]):
+        model = stats.linear_regression(table[names], NOISE)
+        assert_allclose(model.predict(table.iloc[3]), model.fitted[[3]])
 
 
 def test_bad_new_rows_and_levels_are_refused():

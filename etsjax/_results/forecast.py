@@ -82,7 +82,8 @@ class Forecast:
         limits.check_cells(n * len(self._dataset), f"the totals of n={n:,} paths")
         totals = self._sampler(bootstrap).totals(n, _seed(seed))
         wanted = probabilities if np.iterable(q) else probabilities[0]
-        return np.quantile(totals[:, 0] if self._dataset.single else totals, wanted, axis=0)
+        totals = totals[:, 0] if self._dataset.single else totals
+        return np.quantile(totals, wanted, axis=0, overwrite_input=True)
 
     def to_frame(self, level: Levels = None) -> Frame:
         """A row for each series and step, with an interval for each `level`, such as [80, 95]."""

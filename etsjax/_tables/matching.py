@@ -120,7 +120,8 @@ def _match(dataset: Dataset, data: Any, target: bool) -> _Matched:
 def _series_in_fit(dataset: Dataset, table: Rows) -> np.ndarray:
     if table.ticks is None and dataset.timed:
         raise ValueError("the fit has dates, so this data needs them too: pass a table or Series")
-    if table.shape not in ("single", "arrays"):
+    named = table.shape == "single" and table.ids.values[0] != dataset.names.target
+    if table.shape in ("long", "wide") or (named and not dataset.single):
         return dataset.ids.find(table.ids.values)
     if len(table.ids) != len(dataset):
         raise ValueError(

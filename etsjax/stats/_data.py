@@ -1,6 +1,6 @@
 """A user's predictors and response as named float columns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +29,8 @@ class Sample:
 
     def new_rows(self, x: Any) -> np.ndarray:
         """New predictors in this sample's order: by name where they have names."""
-        columns = _named_columns(x)
+        one_row = isinstance(x, pd.Series) and any(name in x.index for name in self.names)
+        columns = _named_columns(x.to_dict() if one_row else x)
         if columns is None:
             rows = np.atleast_1d(_numbers(x, "x"))
             rows = rows[:, None] if rows.ndim == 1 and len(self.names) == 1 else np.atleast_2d(rows)
@@ -38,15 +39,13 @@ class Sample:
             return rows
         if missing := [name for name in self.names if name not in columns]:
             raise ValueError(f"x lacks the columns {missing}")
+        _check_aligned(columns[name] for name in self.names)
         return _stack({name: columns[name] for name in self.names})
 
 
 def read_sample(x: Any, y: Any) -> Sample:
-    """Rows match by position, so pandas objects must have one index."""
-    indexes = [item.index for item in (x, y) if isinstance(item, pd.Series | pd.DataFrame)]
-    if len(indexes) == 2 and not indexes[0].equals(indexes[1]):
-        raise ValueError("x and y have different indexes; align them, or pass arrays")
     columns = _named_columns(x)
+    _check_aligned([y, *([x] if columns is None else columns.values())])
     if columns is None:
         array = _numbers(x, "x")
         if array.ndim == 2:
@@ -60,6 +59,13 @@ def read_sample(x: Any, y: Any) -> Sample:
     if len(predictors) != len(values):
         raise ValueError(f"x has {len(predictors)} rows, but y has {len(values)}")
     return Sample(predictors, values, tuple(columns), response)
+
+
+def _check_aligned(columns: Iterable[Any]) -> None:
+    """Rows match by position, so pandas columns must have one index."""
+    indexes = [column.index for column in columns if isinstance(column, pd.Series)]
+    if not all(index.equals(indexes[0]) for index in indexes):
+        raise ValueError("the columns have different indexes; align them, or pass arrays")
 
 
 def _name(column: Any, default: str) -> str:

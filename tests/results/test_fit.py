@@ -133,6 +133,14 @@ def test_update_handles_gaps_and_series_with_no_new_rows(library):
     assert first.update(in_library(library, whole[:0])).forecast(1).mean[0] == 6
 
 
+def test_a_named_series_updates_its_own_row_of_a_panel():
+    new = pd.Series([7.0], months(1, "2020-03"), name="b")
+    fit = etsjax.fit(long(a=months(2), b=months(2)), Walk())
+    assert fit.update(new).forecast(1).mean.tolist() == [[2], [7]]
+    with pytest.raises(ValueError, match="series 'b' is unknown"):
+        etsjax.fit(long(a=months(2)), Walk()).update(new)
+
+
 def test_update_does_not_touch_the_history(monkeypatch):
     fit = etsjax.fit([[1, 2], [3]], Walk())
     monkeypatch.setattr("etsjax._tables.dataset.join", None)
@@ -159,6 +167,7 @@ def test_update_takes_other_resolutions_and_zones_and_settles_the_day_of_the_mon
         (long(b=months(1, "2021")).assign(y=np.inf), "series 'b'.*infinite"),
         (long(b=months(1, "2021").tz_localize("UTC")), "time zone"),
         (pd.Series([1.0], months(1, "2021")), "2 series"),
+        (pd.Series([1.0], months(1, "2021"), name="c"), "series 'c' is unknown"),
     ],
 )
 def test_update_refuses_by_name(new, message):

@@ -1,5 +1,6 @@
 """Compilations, threads, devices and precision."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -68,7 +69,9 @@ def test_results_do_not_depend_on_workers_or_on_other_callers():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
-def test_ctrl_c_drops_the_chunks_that_have_not_begun(monkeypatch):
+def test_ctrl_c_drops_the_chunks_that_have_not_begun(monkeypatch, request):
+    gc.disable()  # Python discards an interrupt that lands in JAX's collection callback
+    request.addfinalizer(gc.enable)
     begun, caught, fit_chunk = [], threading.Event(), fitting._fit_chunk
 
     def interrupt(*args):

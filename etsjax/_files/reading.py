@@ -83,7 +83,7 @@ def _read_down(sheet: Sheet, layout: Layout, reading: Reading, history: Table | 
 
     free = [n for n in range(len(layout.names)) if n != time and n not in taken]
     if ids is None and (history is None or history.reading.id_col is not None):
-        ids = roles.id_column(layout, free, repeated=bool(history) or stamps.has_duplicates)
+        ids = roles.id_column(sheet, layout, free, rows, bool(history) or stamps.has_duplicates)
         free = [n for n in free if n != ids]
     if not (values or history):
         values = roles.value_columns(layout, free, one=ids is not None or bool(regressors))

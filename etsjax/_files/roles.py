@@ -1,26 +1,38 @@
 """Which columns hold the ids and the values, where the user has not said."""
 
+import re
 import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
 from etsjax._files.layout import Layout, key
+from etsjax._files.numbers import MISSING, looks_like_number
 from etsjax._files.sheet import Sheet
 
 _ID_NAMES = {"id", "series", "seriesid", "item", "itemid", "sku", "store", "storeid", "product"}
+_PADDED = re.compile(r"0+[1-9]\d*")  # such as 007, which is more likely an id than a value
 _LEAST_RUN = 3  # rows with one label, for it to look like the name of a series
 
 
-def id_column(layout: Layout, free: Sequence[int], repeated: bool) -> int | None:
+def id_column(
+    sheet: Sheet, layout: Layout, free: Sequence[int], rows: np.ndarray, repeated: bool
+) -> int | None:
     """Times are `repeated` in a long table of several series."""
     if (column := layout.find("unique_id")) is not None:
         return column
-    texts = [n for n in free if layout.names[n] and layout.kinds[n] == "text"]
+    free = [n for n in free if layout.names[n]]
+    texts = [n for n in free if layout.kinds[n] == "text"]
     named = [n for n in (free if repeated else texts) if key(layout.names[n]) in _ID_NAMES]
+    padded = [n for n in free if any(_PADDED.fullmatch(row[n]) for row in layout.preview)]
     if not repeated:
-        return named[0] if len(named) == 1 and _recurs(layout, named[0]) else None
-    labels = sorted({*texts, *named})
+        labels = [n for n in named if _recurs(layout, n)]
+        labels = labels or [n for n in padded if len(_labels(sheet, n, rows)) == 1 < len(rows)]
+        return labels[0] if len(labels) == 1 else None
+    codes = [n for n in padded if len(_labels(sheet, n, rows)) * _LEAST_RUN <= len(rows)]
+    blanks = [n for n in free if layout.kinds[n] == "blank"]  # as a long run of the id `NA` is
+    labels = sorted({*texts, *named, *codes})
+    labels = labels or [n for n in blanks if _are_words(_labels(sheet, n, rows))]
     if len(labels) > 1 and len(named) != 1:
         raise ValueError(f"the ids may be in {layout.listed(labels)}: choose with --id-col")
     return next(iter(named or labels), None)
@@ -29,6 +41,16 @@ def id_column(layout: Layout, free: Sequence[int], repeated: bool) -> int | None
 def _recurs(layout: Layout, column: int) -> bool:
     """As a series' id does, and a row's own does not."""
     return len({row[column] for row in layout.preview}) < len(layout.preview)
+
+
+def _labels(sheet: Sheet, column: int, rows: np.ndarray) -> list[str]:
+    codes, texts = sheet.distinct(column)
+    return texts[np.unique(codes[rows])].tolist()
+
+
+def _are_words(labels: list[str]) -> bool:
+    known = [label for label in labels if label.lower() not in MISSING]
+    return bool(known) and not any(map(looks_like_number, known))
 
 
 def value_columns(layout: Layout, free: Sequence[int], *, one: bool) -> list[int]:

@@ -46,11 +46,8 @@ def read_times(texts: pd.Index, form: str | None, zone: str | None) -> tuple[pd.
     """
     if form is not None and "%" in form:
         times = _by_pattern(texts, form)
-    elif looks_like_count(texts[0]) and texts.str.fullmatch(_NUMBER).all():
+    elif looks_like_count(texts[0]) or form not in (None, *days.ORDERS):
         times = _from_counts(texts, form)
-    elif form is not None and form not in days.ORDERS:
-        row = int(np.argmin(texts.str.fullmatch(_NUMBER)))
-        raise SeriesError(row, f"is not a number, which --date-format {form} needs")
     elif _are_split_years(texts):
         times = pd.Index(texts.str[:4].astype(np.int64))
     else:
@@ -67,6 +64,9 @@ def _by_pattern(texts: pd.Index, pattern: str) -> pd.Index:
 
 
 def _from_counts(texts: pd.Index, form: str | None) -> pd.Index:
+    if not (numeric := np.asarray(texts.str.fullmatch(_NUMBER))).all():
+        why = f"as {texts[0]!r} is" if numeric[0] else f"which --date-format {form} needs"
+        raise SeriesError(int(numeric.argmin()), f"is not a number, {why}")
     numbers = np.asarray(pd.to_numeric(texts.str.replace(",", ".")))
     if form in _COUNTS:
         seconds = np.round((numbers - 25_569.0) * 86_400) if form == "excel" else numbers

@@ -169,6 +169,21 @@ def test_a_long_table_needs_no_known_names(read, header):
     assert data[["unique_id", "y"]].to_dict("list") == {"unique_id": ["a", "b"], "y": [1, 2]}
 
 
+@pytest.mark.parametrize(
+    ("header", "ids"), [("code", ["007", "123"]), ("country", ["NA", "US"]), ("sku", ["007"])]
+)
+def test_ids_that_look_like_values_are_ids(read, header, ids):
+    rows = "".join(f"{name},{1800 + n},{n % 7}\n" for name in ids for n in range(210))
+    data = read(f"{header},year,sold\n{rows}")
+    assert data["unique_id"].unique().tolist() == ids
+    assert data["y"].tolist() == [n % 7 for n in range(210)] * len(ids)
+
+
+def test_values_that_look_like_ids_are_values(read):
+    data = read("year,online,store\n2020,01,0\n2021,01,0\n2022,03,0\n")
+    assert data.to_dict("list") == {"online": [1, 1, 3], "store": [0, 0, 0]}
+
+
 def test_the_header_is_told_from_titles_and_first_rows(read):
     rows = "when,sold\n2024-01,\n2024-02,-999.0\n2024-03,3\n2024-04,4\n"
     for content in (rows, "June 2024\n" + rows, rows.removeprefix("when,sold\n")):
@@ -215,6 +230,7 @@ REFUSED = {
     "a,b\n5,2\n3,1\n9,4\n": "name it with --time-col",
     "from,to,n\n2024-01-01,2024-01-31,1\n": "'from', 'to': choose with --time-col",
     "shop,size,date,n\na,s,2024-01,1\nb,s,2024-01,2\n": "'shop', 'size': choose with --id-col",
+    "code,date,n,note\n" + "007,2024-01,1,x\n" * 3: "'code', 'note': choose with --id-col",
     "unique_id,ds,n,price\na,1,2,3\n": "'n', 'price': choose with --target-col",
     IN_TURN: "'shop' may name series",
     "PAR1 and then nothing": "not a whole Parquet file",

@@ -98,6 +98,7 @@ def test_clock_changes():
         (["2024-01-01 10:00", "2024-01-01 25:00"], "no valid time of day"),
         (["2024-01-01 10:00Z", "2024-01-01 11:00"], "no UTC offset"),
         (["2024", "2024.25"], "neither a date nor a whole number"),
+        (["2023", "2024*"], "is not a number, as '2023' is"),
         (["202412", "202413"], "--date-format integer"),
     ],
 )

@@ -10,6 +10,7 @@ import numpy as np
 from etsjax._panel import Panel
 
 _BLOCK_POINTS = 1 << 15  # small enough to stay in cache, and to waste little on a lone series
+SHORTEST_BLOCK = 64  # shorter series share its program, as compiling another takes a second
 _MAX_SEASONS = 50_000_000  # seasonal estimates in a panel that has fewer points than that
 
 
@@ -25,7 +26,7 @@ def map_blocks(
     returns arrays whose first axis is rows. Each column lines up with `panel.values`.
     """
     for batch, length in panel.batches():
-        length = max(length, min_length)
+        length = max(length, min_length, SHORTEST_BLOCK)
         size = max(1, _BLOCK_POINTS // (length * len(columns)))
         for first in range(0, len(batch), size):
             rows = batch[first : first + size]

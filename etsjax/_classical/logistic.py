@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from etsjax._classical.blocks import magnitudes, map_blocks
-from etsjax._classical.least_squares import LeastSquares, in_units, solve
+from etsjax._classical.least_squares import LeastSquares, Solution, in_units, solve
 from etsjax._panel import Panel
 
 _MAX_STEPS = 100
@@ -18,6 +18,7 @@ class _State(NamedTuple):
     log_odds: jax.Array  # (length,)
     change: jax.Array
     steps: jax.Array
+    solution: Solution  # of the step that led here
 
 
 def logistic(panel: Panel, columns: list[np.ndarray]) -> tuple[LeastSquares, np.ndarray]:
@@ -33,7 +34,7 @@ def logistic(panel: Panel, columns: list[np.ndarray]) -> tuple[LeastSquares, np.
 
 @jax.jit
 @jax.vmap
-def _newton(data: jax.Array) -> tuple[tuple[jax.Array, ...], jax.Array]:
+def _newton(data: jax.Array) -> tuple[Solution, jax.Array]:
     complete = ~jnp.isnan(data).any(axis=0)
     data = jnp.where(complete, data, 0.0)
     x, sign = data[:-1], 2 * data[-1] - 1
@@ -41,7 +42,7 @@ def _newton(data: jax.Array) -> tuple[tuple[jax.Array, ...], jax.Array]:
     def loss(log_odds: jax.Array) -> jax.Array:
         return jnp.sum(jax.nn.softplus(-sign * log_odds), where=complete)
 
-    def regress(log_odds: jax.Array) -> tuple[tuple[jax.Array, ...], jax.Array]:
+    def regress(log_odds: jax.Array) -> tuple[Solution, jax.Array]:
         right, wrong = jax.nn.sigmoid(sign * log_odds), jax.nn.sigmoid(-sign * log_odds)
         working = data.at[-1].set(log_odds + sign / right)
         solution = solve(working, complete * right * wrong, period=1)
@@ -49,20 +50,21 @@ def _newton(data: jax.Array) -> tuple[tuple[jax.Array, ...], jax.Array]:
         return solution, complete * (centre[-1] + solution.slopes @ (x - centre[:-1, None]))
 
     def step(state: _State) -> _State:
-        full = regress(state.log_odds)[1] - state.log_odds
+        solution, proposed = regress(state.log_odds)
+        full = proposed - state.log_odds
         allowed = loss(state.log_odds) * (1 + _TOLERANCE)
         size = jax.lax.while_loop(
             lambda size: loss(state.log_odds + size * full) > allowed, lambda size: size / 2, 1.0
         )
         change = jnp.max(jnp.abs(full) / (1 + jnp.abs(state.log_odds)))
-        return _State(state.log_odds + size * full, change, state.steps + 1)
+        return _State(state.log_odds + size * full, change, state.steps + 1, solution)
 
-    start = _State(jnp.zeros_like(sign), jnp.array(1.0), jnp.array(0))
+    unsolved = jax.tree.map(jnp.zeros_like, jax.eval_shape(regress, sign)[0])
+    start = _State(jnp.zeros_like(sign), jnp.array(1.0), jnp.array(0), unsolved)
     end = jax.lax.while_loop(
         lambda s: (s.change > _TOLERANCE) & (s.steps < _MAX_STEPS), step, start
     )
-    solution = regress(end.log_odds)[0]
-    return solution, end.change <= _TOLERANCE
+    return end.solution, end.change <= _TOLERANCE
 
 
 def separation(x: np.ndarray, y: np.ndarray) -> tuple[list[int], bool] | None:

@@ -95,8 +95,10 @@ class HoltWinters:
 
         kept = np.flatnonzero(_sound(scaled, rows, models, errors, hardware))
         rows, models, errors, sigma2 = take_lanes((rows, models, errors, sigma2), kept)
-        places = {"unit": unit, "first": first, "gap": gap_after(panel), "classical": True}
-        lanes = Recursions.of(models, rows, np.ones(len(rows)), **places)
+        places = {"unit": unit, "first": first, "gap": gap_after(panel)}
+        # Only a multiplicative season is updated differently; the rest share the programs of ETS.
+        classical = bool(model.form.relative_season)
+        lanes = Recursions.of(models, rows, np.ones(len(rows)), classical=classical, **places)
         beta_star, gamma_star = _starred(lanes, bounds)
         return HoltWintersFit(
             status=_with_failures(status, rows, model),

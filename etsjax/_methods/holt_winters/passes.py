@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from etsjax._classical.blocks import SHORTEST_BLOCK
 from etsjax._engine.hardware import Hardware
 from etsjax._engine.models import Models, in_blocks
 from etsjax._panel import Panel
@@ -74,6 +75,7 @@ def _over_series(
     lane_of[rows] = np.arange(len(rows))
     for batch, length in panel.batches():
         if len(batch := batch[lane_of[batch] >= 0]):
+            length = max(length, SHORTEST_BLOCK)
             lanes, y = lane_of[batch], panel.padded(batch, length).T
             found = in_blocks(
                 _call,

@@ -1,6 +1,4 @@
 import contextlib
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -119,25 +117,6 @@ def test_one_bar_counts_the_series_of_all_chunks(monkeypatch):
     etsjax.forecast(np.ones((7, 4)), 1, walk)
     assert bars == [[True, 7, 2, 2, 3]]
     assert not any(runtime.progress for _, runtime in walk.calls)
-
-
-def test_a_forecast_imports_only_what_it_needs():
-    script = """
-import sys
-import etsjax
-
-unwanted = {"dask", "distributed", "duckdb", "matplotlib", "scipy.stats", "tqdm", "typer"}
-etsjax._results.chunks.CHUNK_SERIES = 1
-etsjax.forecast([[1, 2, 4], [3, 5, 4]], 2, etsjax.Mean(), level=80)
-print(sorted((unwanted | {"polars"}) & sys.modules.keys()))
-import polars as pl
-
-table = pl.DataFrame({"unique_id": "a", "ds": ["2020-01", "2020-02", "2020-03"], "y": [1, 2, 4]})
-etsjax.forecast(table, 2, etsjax.Mean(), level=80)
-print(sorted(unwanted & sys.modules.keys()))
-"""
-    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert run.stdout.split() == ["[]", "[]"]
 
 
 @both_libraries

@@ -21,6 +21,7 @@ import etsjax
 from etsjax import Mean, Naive, Regression
 
 PATIENCE = 120  # seconds; only a failing test waits this long
+SPARSE = 12  # more partitions than series, so that some are empty
 
 
 def panel(times=None, series=9):
@@ -97,7 +98,7 @@ def test_a_short_series_alone_in_its_partition_follows_the_whole_frame():
     ids=["text", "integers", "huge", "floats", "categories", "numbered categories"],
 )
 def test_ids_keep_their_type(convert):
-    check(spread(TABLE.assign(unique_id=convert(TABLE["unique_id"])), 20))
+    check(spread(TABLE.assign(unique_id=convert(TABLE["unique_id"])), SPARSE))
 
 
 def check_unknown_categories(ids, partitions):
@@ -111,7 +112,7 @@ def check_unknown_categories(ids, partitions):
 
 @pytest.mark.parametrize("ids", [TABLE["unique_id"], TABLE["unique_id"].factorize()[0]])
 def test_unknown_categories(ids):
-    check_unknown_categories(ids, 20)
+    check_unknown_categories(ids, SPARSE)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +133,7 @@ def test_unknown_categories(ids):
     ids=lambda times: str(times.dtype),
 )
 def test_every_kind_of_time(times):
-    check(spread(panel(times), 20))
+    check(spread(panel(times), SPARSE))
 
 
 def test_dates_go_from_parquet_to_parquet(tmp_path):
@@ -338,9 +339,7 @@ class TestOnACluster:
                 threads_per_worker=1,
                 host="127.0.0.1",
                 dashboard_address=None,
-                scheduler_kwargs={
-                    "dashboard_address": "127.0.0.1:0"
-                },  # its health checks, on a free port
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # for its health checks
             ) as cluster,
             distributed.Client(cluster) as client,
         ):
@@ -349,8 +348,9 @@ class TestOnACluster:
 
     def test_ets_equals_the_pandas_result(self, client):
         options = {"h": "1 year", "model": "AAN", "level": 95}
+        expected = etsjax.forecast(LONG, **options)  # first, so that the workers find it compiled
         running = client.compute(etsjax.forecast(spread(LONG, 2), **options))
-        assert_same(running.result(PATIENCE), etsjax.forecast(LONG, **options))
+        assert_same(running.result(PATIENCE), expected)
 
     def test_zones_categories_and_regressors(self, client):
         data, plan = (t.assign(ds=t["ds"].dt.tz_localize("Asia/Tokyo")) for t in (PRICED, PLAN))

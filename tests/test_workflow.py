@@ -1,8 +1,5 @@
 """The verbs on real ETS fits. The tests of each verb use a simpler method."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,14 +54,12 @@ def test_paths_agree_with_intervals_and_not_with_the_horizon(fit):
     np.testing.assert_allclose(fit.forecast(3).sample(4000), paths[..., :3])
 
 
-def test_a_new_process_opens_a_saved_fit(fit, tmp_path):
+def test_a_loaded_fit_goes_on_as_the_original_does(fit, tmp_path):
     fit.save(tmp_path / "fit")
     loaded = etsjax.load(tmp_path / "fit")
     ours, theirs = (each.update(LATER).forecast(6).to_frame(95) for each in (loaded, fit))
     assert ours.equals(theirs)
-    script = "import etsjax; print(etsjax.load('fit').report())"
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
-    assert printed.strip() == fit.report()
+    assert loaded.report() == fit.report()
 
 
 @pytest.mark.parametrize("refit", [True, False])

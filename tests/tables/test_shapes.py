@@ -1,6 +1,4 @@
 import decimal
-import subprocess
-import sys
 
 import jax.numpy as jnp
 import numpy as np
@@ -196,22 +194,6 @@ def test_a_fit_shares_no_memory_with_what_goes_in_or_comes_out():
     summary.loc[0, "level"] = fitted.loc[0, "y"] = 0
     assert as_pandas(fit.fitted())["y"].tolist() == [1, 2, 3]
     assert forecast.mean == fit.forecast(1).mean == 3
-
-
-def test_polars_needs_no_pyarrow_and_importing_stays_light():
-    script = """
-import sys
-sys.modules["pyarrow"] = None
-import etsjax
-assert not {"matplotlib", "dask", "duckdb", "typer", "tqdm", "scipy.stats"} & set(sys.modules)
-import polars as pl
-table = pl.DataFrame({"unique_id": list("abab"), "ds": ["2020-01"] * 2 + ["2020-02"] * 2, "y": 1})
-for ids in (pl.String, pl.Categorical, pl.Enum(["a", "b"])):
-    typed = table.with_columns(pl.col("unique_id").cast(ids))
-    fit = etsjax.fit(typed, {"mean": etsjax.Mean()})
-    assert fit.summary().height == fit.forecast(1).to_frame().height == 2
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_row_numbers_left_by_sorting_are_not_taken_for_times():

@@ -18,13 +18,17 @@ class Guess(NamedTuple):
     noise: Array  # about the size of a one-step error
 
 
-def guess(y: Array, seen: Array, period: int, relative: Array) -> Guess:
-    """Guess from a series of unit size (time first), with a `relative` season or an additive."""
+def guess(y: Array, seen: Array, period: int, relative: Array, counted: Array = None) -> Guess:
+    """Guess from a series of unit size (time first), with a `relative` season or an additive.
+
+    The season comes from the `counted` values alone, which by default are all that are seen.
+    """
     y = jnp.where(seen, y, 0)
     rank = jnp.cumsum(seen, axis=0, dtype=jnp.int32)
     season, season_dof = None, 0.0
     if period > 1:
-        season, season_dof = _season(y, seen, rank, period, relative)
+        used = (seen, rank) if counted is None else (counted, jnp.cumsum(counted, axis=0))
+        season, season_dof = _season(y, *used, period, relative)
         y = _adjusted(y, season, relative)
     time = time_axis(len(y), y.ndim).astype(y.dtype) + 1
     head = seen & (rank <= max(10, 2 * min(period, MAX_FREE_SEASON)))
@@ -62,9 +66,17 @@ def _season(
     weights = _in_cycles(seen * jnp.where(inside, 1, 1e-15).astype(y.dtype), period)
     coverage = _window_sums(seen.astype(y.dtype), period)
     long = period > MAX_FREE_SEASON
+
+    def average(values: Array) -> Array:
+        return _window_sums(jnp.where(seen, values, 0), period) / jnp.maximum(coverage, 0.5)
+
     adjusted = y
     for _ in range(3 if long else 1):  # a gap leaks the season into the trend; repeats remove it
-        trend = _window_sums(jnp.where(seen, adjusted, 0), period) / jnp.maximum(coverage, 0.5)
+        if long:  # its season is final, so a window cut by an end or a gap must not lag the trend
+            drift = _drift(adjusted, seen, period)
+            trend = drift + average(adjusted - drift)
+        else:
+            trend = average(adjusted)
         departures = (y - trend) / jnp.where(relative & (trend > 0), trend, 1)
         departures = _in_cycles(departures, period)
         effect = _mean(departures, weights)
@@ -74,6 +86,21 @@ def _season(
         return season, period - 1
     effect, dof = _shrunk(departures, _in_cycles(seen, period))
     return _normalised(effect, relative), dof
+
+
+def _drift(y: Array, seen: Array, period: int) -> Array:
+    """A smooth curve that climbs as y does from one cycle to the next, which no season affects."""
+    pairs = seen[period:] & seen[:-period]
+    slopes = jnp.where(pairs, y[period:] - y[:-period], 0) / period
+
+    def nearby(values: Array) -> Array:
+        before = min(period // 2, len(y))  # each pair stands midway between its two values
+        padding = [(before, len(y) - len(values) - before)] + [(0, 0)] * (y.ndim - 1)
+        return _window_sums(jnp.pad(values, padding), 2 * period)
+
+    # One pair's worth of the overall slope serves where a gap leaves none nearby.
+    slope = (nearby(slopes) + _mean(slopes, pairs)) / (nearby(pairs.astype(y.dtype)) + 1)
+    return jnp.cumsum(slope, axis=0)
 
 
 def _normalised(effect: Array, relative: Array) -> Array:

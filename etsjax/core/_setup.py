@@ -26,15 +26,17 @@ def set_up(
     `given` holds each series' initial states where they are not to be estimated, else NaN.
     """
     seen, y, regression = series.y == series.y, series.y, None
+    counted = None if series.weights is None else seen & (series.weights > 0)
     if series.regressors is not None:
-        regression = guess_coefficients(y, seen, series.regressors)
+        regression = guess_coefficients(y, seen if counted is None else counted, series.regressors)
         y = series.less_regression(regression[0])
     relative = lanes.form.relative_season
     if isinstance(relative, bool):
-        guessed = take_lanes(guess(y, seen, period, relative), lanes.series)
+        guessed = take_lanes(guess(y, seen, period, relative, counted), lanes.series)
     else:  # guess once for each series and kind of season, however many lanes share it
         kinds = jnp.arange(2 * y.shape[1]) >= y.shape[1]
-        both = guess(jnp.tile(y, 2), jnp.tile(seen, 2), period, kinds)
+        twice = jax.tree.map(lambda a: jnp.tile(a, 2), (y, seen, counted))
+        both = guess(*twice[:2], period, kinds, twice[2])
         guessed = take_lanes(both, lanes.series + choose(relative, y.shape[1], 0))
     sizes = seen.sum(axis=0).astype(y.dtype), last_observed(seen)
     (count, length), given, regression = take_lanes((sizes, given, regression), lanes.series)

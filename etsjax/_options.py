@@ -12,8 +12,9 @@ from etsjax._methods.protocol import Method
 from etsjax._methods.transformed import Transformed
 from etsjax._runtime import Runtime
 from etsjax._tables import limits
-from etsjax._tables.dataset import Dataset, read
+from etsjax._tables.dataset import Dataset
 from etsjax._tables.frequency import Frequency
+from etsjax._tables.grid import read
 from etsjax._tables.rows import Names
 
 Models = str | Method | Mapping[str, str | Method]

@@ -1,20 +1,16 @@
-"""Time columns of every type as int64 ticks, and back."""
+"""The type of a time column: its int64 ticks as local days, as text and as a column."""
 
-import datetime
-import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from etsjax._panel import SeriesError
-from etsjax._tables import frames
 from etsjax._tables.frames import Column
 
 DAY = 86_400 * 10**9  # in nanoseconds
 HOUR = DAY // 24
 _NANOSECONDS = {"D": DAY, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_UTC_OFFSET = r"[T ]\d.*(?:Z|[+-]\d\d(?::?\d\d)?)$"
 
 
 @dataclass(frozen=True)
@@ -113,99 +109,3 @@ class Clock:
     def index(self, ticks: np.ndarray) -> pd.DatetimeIndex:
         index = pd.DatetimeIndex(ticks.view(self.dtype))
         return index if self.zone is None else index.tz_localize("UTC").tz_convert(self.zone)
-
-
-def read_times(column: Column) -> tuple[np.ndarray, Clock]:
-    """A time column as ticks. A `SeriesError` gives the row of a value that is not a time."""
-    if (row := frames.first_null(column)) is not None:
-        raise SeriesError(row, "a row has no date")
-    dtype = column.dtype
-    if isinstance(column, pd.Series):
-        if isinstance(dtype, pd.DatetimeTZDtype) or (
-            isinstance(dtype, np.dtype) and dtype.kind in "iuM"
-        ):
-            return _from_index(pd.Index(column, copy=False))
-    elif dtype.is_integer() or dtype.base_type().__name__ in ("Date", "Datetime"):
-        return _from_array(column.to_numpy(), getattr(dtype, "time_zone", None))
-    # Text and objects are slow to read, and a panel has few distinct ones.
-    if isinstance(column, pd.Series):
-        codes, distinct = column.factorize()
-    else:
-        codes, distinct = frames.factorize(column)
-    try:
-        ticks, clock = _from_objects(pd.Index(distinct.to_list()))
-    except SeriesError as error:
-        raise SeriesError(int((codes == error.row).argmax()), error.cause) from None
-    if not isinstance(column, pd.Series) and clock.dated:
-        ticks, clock = _for_polars(ticks, clock)
-    return ticks[codes], clock
-
-
-def _from_array(values: np.ndarray, zone: str | None = None) -> tuple[np.ndarray, Clock]:
-    ticks = values.view(np.int64) if values.dtype.kind == "M" else np.asarray(values, np.int64)
-    return ticks, Clock(str(values.dtype), zone)
-
-
-def _from_index(index: pd.Index) -> tuple[np.ndarray, Clock]:
-    zone = getattr(index, "tz", None)
-    if zone is None:
-        return _from_array(index.to_numpy())
-    return _from_array(index.tz_convert(None).to_numpy(), _zone_name(zone))
-
-
-def _zone_name(zone: datetime.tzinfo) -> str:
-    """The name that pandas reads back as the same zone."""
-    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):  # zoneinfo, pytz
-        return name
-    if (offset := zone.utcoffset(None)) is not None:
-        return str(datetime.timezone(offset))
-    return re.sub(r"^tzfile\('(?:.*zoneinfo/)?(.*)'\)$", r"\1", str(zone))  # dateutil
-
-
-def _from_objects(index: pd.Index) -> tuple[np.ndarray, Clock]:
-    kind = index.inferred_type
-    if kind in ("integer", "datetime64") and index.dtype != object:
-        return _from_index(index)
-    if kind == "period" and isinstance(index, pd.PeriodIndex):
-        ticks, clock = _from_index(index.to_timestamp())
-        return ticks, replace(clock, periods=index.freqstr)
-    if kind == "date" and not any(hasattr(value, "hour") for value in index):
-        return _from_array(index.to_numpy().astype("datetime64[D]"))
-    if kind == "string":
-        return _from_index(_parse_iso(index))
-    row = 0
-    if kind == "floating":
-        whole = (index == np.floor(index)) & (np.abs(index) < 2**53)
-        if whole.all():
-            return _from_array(index.to_numpy().astype(np.int64))
-        row = int(whole.argmin())
-    value = index[row : row + 1].to_list()[0]
-    raise SeriesError(
-        row, f"times must be dates, periods or integers, all of one type, but one is {value!r}"
-    )
-
-
-def _parse_iso(text: pd.Index) -> pd.DatetimeIndex:
-    text = text.str.strip()
-    aware = np.asarray(text.str.contains(_UTC_OFFSET), dtype=bool)
-    stamps = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=bool(aware.any()))
-    if (failed := stamps.isna() | (aware != aware[0])).any():
-        row = int(failed.argmax())
-        raise SeriesError(
-            row,
-            f"{text[row]!r} is not an ISO date like the others (such as 2024-01-31): "
-            "convert the column to dates first",
-        )
-    if aware.any() and text.str[-6:].nunique() == 1:  # month starts stay so in their own offset
-        return stamps.tz_convert(pd.Timestamp(text[0]).tz)
-    return stamps
-
-
-def _for_polars(ticks: np.ndarray, clock: Clock) -> tuple[np.ndarray, Clock]:
-    """Parsed text in the types that Polars itself would read it as."""
-    if clock.zone not in (None, "UTC"):  # Polars has no fixed offsets, but whole hours have names
-        hours = pd.Timestamp(0, tz=clock.zone).utcoffset() / pd.Timedelta(hours=1)
-        clock = replace(clock, zone=f"Etc/GMT{-int(hours):+d}" if hours % 1 == 0 else "UTC")
-    dates = clock.zone is None and not (ticks % (DAY // clock.tick)).any()
-    stamps = ticks.view(clock.dtype).astype("datetime64[D]" if dates else "datetime64[us]")
-    return _from_array(stamps, clock.zone)

@@ -10,10 +10,11 @@ import pandas as pd
 
 from etsjax._panel import SeriesError, ranges
 from etsjax._tables import frames
-from etsjax._tables.clock import Clock, read_times
+from etsjax._tables.clock import Clock
 from etsjax._tables.frames import Column, Frame, Ids
 from etsjax._tables.frequency import Frequency, from_pandas
 from etsjax._tables.rows import Names, Rows
+from etsjax._tables.times import read_times
 
 Result = TypeVar("Result")
 

@@ -7,8 +7,9 @@ from typing import Any, TypedDict
 import numpy as np
 
 from etsjax._tables import frames
-from etsjax._tables.dataset import Dataset, read
+from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
+from etsjax._tables.grid import read
 from etsjax._tables.rows import Names
 
 

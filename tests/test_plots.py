@@ -36,6 +36,13 @@ def test_a_panel_is_a_grid_of_its_first_series():
         forecast.plot(ax=plt.subplots()[1])
 
 
+def test_a_series_with_no_values_keeps_its_dates():
+    with pytest.warns(etsjax.FitWarning):
+        forecast = etsjax.fit(TABLE.assign(y=np.nan), Walk()).forecast(1)
+    first, last = matplotlib.dates.num2date(forecast.plot(series="a").get_xlim())
+    assert (f"{first:%Y-%m}", f"{last:%Y-%m}") == ("2019-12", "2020-08")
+
+
 def test_users_text_stays_text():
     name = r"$\nonsense{$"
     table = long(**{name: months(8)}).rename(columns={"y": name})

@@ -66,6 +66,8 @@ def line(ax: Axes, dataset: Dataset, row: int, values: np.ndarray, last: int | N
     missing = np.pad(np.isnan(values), 1, constant_values=True)
     alone = missing[:-2] & missing[2:]
     ax.plot(times, values, color=_DATA_COLOUR, linewidth=1, marker=".", markevery=alone)
+    # The axis spans the rows even if they have no values, where it would fall back on 1970.
+    ax.update_datalim(np.column_stack([ax.convert_xunits(times), 0 * steps]), updatey=False)
     ax.grid(alpha=0.25)
     ax.spines[["top", "right"]].set_visible(False)
 

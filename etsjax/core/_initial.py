@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from etsjax.core._likelihood import resolution
 from etsjax.core._model import MAX_FREE_SEASON, Array, choose, time_axis
@@ -65,25 +66,27 @@ def _season(
     # Where the window runs off an end it is biased, so it counts only where nothing else does.
     weights = _in_cycles(seen * jnp.where(inside, 1, 1e-15).astype(y.dtype), period)
     coverage = _window_sums(seen.astype(y.dtype), period)
-    long = period > MAX_FREE_SEASON
 
     def average(values: Array) -> Array:
         return _window_sums(jnp.where(seen, values, 0), period) / jnp.maximum(coverage, 0.5)
 
-    adjusted = y
-    for _ in range(3 if long else 1):  # a gap leaks the season into the trend; repeats remove it
-        if long:  # its season is final, so a window cut by an end or a gap must not lag the trend
-            drift = _drift(adjusted, seen, period)
-            trend = drift + average(adjusted - drift)
-        else:
-            trend = average(adjusted)
-        departures = (y - trend) / jnp.where(relative & (trend > 0), trend, 1)
-        departures = _in_cycles(departures, period)
-        effect = _mean(departures, weights)
-        season = _normalised(effect, relative)
-        adjusted = _adjusted(y, season, relative)
-    if not long:
-        return season, period - 1
+    def departures_from(trend: Array) -> Array:
+        return _in_cycles((y - trend) / jnp.where(relative & (trend > 0), trend, 1), period)
+
+    def season_of(departures: Array) -> Array:
+        return _normalised(_mean(departures, weights), relative)
+
+    if period <= MAX_FREE_SEASON:
+        return season_of(departures_from(average(y))), period - 1
+
+    # No search mends a long season. A window that an end or a gap cuts short would lag the trend,
+    # so the drift comes out first. It also leaks the season into the trend, which repeats remove.
+    def refined(_: Array, departures: Array) -> Array:
+        adjusted = _adjusted(y, season_of(departures), relative)
+        drift = _drift(adjusted, seen, period)
+        return departures_from(drift + average(adjusted - drift))
+
+    departures = lax.fori_loop(0, 4, refined, jnp.zeros_like(weights))
     effect, dof = _shrunk(departures, _in_cycles(seen, period))
     return _normalised(effect, relative), dof
 

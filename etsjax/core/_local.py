@@ -37,7 +37,8 @@ class Neighbourhood(NamedTuple):
     def optimum_move(self) -> Array:
         """Zero, with the derivatives of the optimum."""
         solve = Partial(dense_step, self._shortcut())
-        return at_optimum(self.constrained, solve, jnp.zeros_like(self.optimum))
+        # Not `zeros_like`: under `vmap` the value must have the batch axis that its tangent has.
+        return at_optimum(self.constrained, solve, 0 * self.optimum)
 
     def estimate(self, move: Array) -> Estimate:
         return self._misfit(move)[1]

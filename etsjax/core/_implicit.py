@@ -10,6 +10,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.tree_util import Partial
 
+from etsjax.core._matrices import inverse, orthonormalised
 from etsjax.core._model import Array
 
 # x -> (the value to minimise, the slacks of the constraints: identically 0 for an inactive one)
@@ -109,12 +110,13 @@ def inverse_hessian(function: Function, x: Array, shortcut: Partial | None = Non
         gradient, hessian = _derivatives(function, x)
     else:
         gradient, hessian = _by_shortcut(function, x, shortcut)
-    normals = jax.jacfwd(slacks)(x)
-    inverse = jnp.linalg.pinv(normals)  # at a corner, more may be active than are independent
-    hessian -= jax.hessian(lambda x: gradient @ inverse @ slacks(x))(x)
-    held = inverse @ normals
+    # At a corner, more constraints may be active than are independent.
+    normals, mixture = orthonormalised(jax.jacfwd(slacks)(x))
+    multipliers = (normals @ gradient) @ mixture
+    hessian -= jax.hessian(lambda x: multipliers @ slacks(x))(x)
+    held = normals.T @ normals
     free = jnp.eye(len(x), dtype=x.dtype) - held
-    return free @ jnp.linalg.solve(_ridged(free @ hessian @ free + held), free)
+    return free @ inverse(_ridged(free @ hessian @ free + held)) @ free
 
 
 @jax.default_matmul_precision("highest")
@@ -128,10 +130,10 @@ def arrow_step(shared: int, blocks: int, function: Function, x: Array, change: A
     probes = jnp.hstack([identity[:, :shared], jnp.repeat(identity[:, shared:], blocks, axis=1)])
     columns = lax.map(lambda v: jax.jvp(partial(_gradient, function), (x,), (v,))[1], probes)
     own = columns[:, shared:].reshape(-1, size, blocks).T
-    border, inverses = own[..., :shared], jnp.linalg.inv(_ridged(own[..., shared:]))
+    border, inverses = own[..., :shared], jax.vmap(inverse)(_ridged(own[..., shared:]))
     coupling, own_change = inverses @ border, change[shared:].reshape(size, blocks).T
     schur = columns[:shared, :shared] - jnp.einsum("bis,bit->st", border, coupling)
     rest = change[:shared] - jnp.einsum("bis,bi->s", coupling, own_change)
-    common = jnp.linalg.solve(_ridged(schur), rest)
+    common = inverse(_ridged(schur)) @ rest
     each = jnp.einsum("bij,bj->bi", inverses, own_change) - coupling @ common
     return -jnp.concatenate([common, each.T.ravel()])

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from etsjax.core._likelihood import resolution
+from etsjax.core._matrices import inverse
 from etsjax.core._model import MAX_FREE_SEASON, Array, choose, time_axis
 
 
@@ -168,13 +169,12 @@ def guess_coefficients(y: Array, seen: Array, regressors: Array) -> tuple[Array,
         return jnp.where(pairs, changes - _mean(changes, pairs), 0)
 
     columns, target = jax.vmap(centred_changes)(regressors), centred_changes(jnp.where(seen, y, 0))
-    gram = jnp.einsum("it...,jt...->...ij", columns, columns, precision="highest")
-    moment = jnp.einsum("it...,t...->...i", columns, target, precision="highest")
+    gram = jnp.einsum("it...,jt...->ij...", columns, columns, precision="highest")
+    moment = jnp.einsum("it...,t...->i...", columns, target, precision="highest")
     size = jnp.sum(jnp.where(seen, regressors, 0) ** 2, axis=1)
-    ridge = jnp.moveaxis(1e-4 * size + (size == 0), 0, -1)[..., None] * jnp.eye(
-        len(size), dtype=y.dtype
-    )
-    coefficients = jnp.linalg.solve(gram + ridge, moment[..., None])[..., 0]
+    index = time_axis(len(size), size.ndim)
+    ridge = jnp.where(index[:, None] == index, 1e-4 * size + (size == 0), 0)
+    coefficients = jnp.sum(inverse(gram + ridge) * moment, axis=1)
     information = jnp.sum(columns**2, axis=1) + 0.1 * size
     errors = jnp.where(size > 0, jnp.where(size > 0, information, 1) ** -0.5, 0)
-    return jnp.moveaxis(coefficients, -1, 0), errors
+    return coefficients, errors

@@ -13,7 +13,7 @@ class Sums(NamedTuple):
     squares: Array  # Σ ε²
     log_spread: Array  # Σ log |μ| for a multiplicative error, else 0
     absolutes: Array = None  # Σ |ε|
-    error_squares: Array = None  # Σ (y − μ)², where it is wanted
+    error_squares: Array = None  # Σ (y − μ)² and any `Barrier`, where it is wanted
 
 
 def sums(steps: Step, weights: Array = 1.0) -> Sums:

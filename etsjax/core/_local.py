@@ -18,9 +18,11 @@ from etsjax.core._bounds import INSIDE, free_parameters
 from etsjax.core._implicit import at_optimum, dense_step, inverse_hessian
 from etsjax.core._model import MAX_FREE_SEASON, Array, Params, Smoothing
 from etsjax.core._objective import misfit
+from etsjax.core._positivity import lowest_counted
 from etsjax.core._problem import Estimate, Problem, Recipe, Series
 from etsjax.core._space import Point, point_at
 from etsjax.core._sweep import Inputs
+from etsjax.core._swept import swept_barrier
 from etsjax.core._swept_hessian import Case, Variables, derivatives
 from etsjax.core.losses import Likelihood
 
@@ -78,7 +80,8 @@ class Neighbourhood(NamedTuple):
         directions = jax.vmap(along)(jnp.eye(len(self.optimum), dtype=self.optimum.dtype))
         factor = None if isinstance(recipe.loss, Likelihood) else self.factor * series.unit**2
         sizes = problem.count, problem.length
-        case = Case(series.y, series.regressors, *sizes, factor, at, directions)
+        barrier = swept_barrier(recipe, problem, lowest_counted(series.y, series.y == series.y))
+        case = Case(series.y, series.regressors, *sizes, factor, barrier, at, directions)
         return Partial(partial(derivatives, problem.space.form), lax.stop_gradient(case))
 
     def _slacks(self, smoothing: Smoothing) -> Array:

@@ -7,6 +7,7 @@ from jax import lax
 
 from etsjax.core._likelihood import deviance, resolution, sums
 from etsjax.core._model import Array, Form, Params, Smoothing, State, rescaled
+from etsjax.core._positivity import lowest_counted, make_barrier
 from etsjax.core._problem import Estimate, Problem, Recipe, Series, estimate_at, penalty
 from etsjax.core._recursion import history, predict, run
 from etsjax.core._space import Point, point_at
@@ -30,24 +31,51 @@ def misfit(
     recipe: Recipe, problem: Problem, series: Series, point: Point, factor: Array
 ) -> tuple[Array, Estimate]:
     """The objective at a point, without the search's own penalties."""
+    form = problem.space.form
+    loss, estimate, spread, weights = _bare_loss(recipe, problem, series, point)
+    likelihood, counted = isinstance(recipe.loss, Likelihood), weights > 0
+    if recipe.log_prior is not None:
+        params = params_of(form, estimate, series.unit, weights.sum())
+        loss -= (2 if likelihood else 1) * _prior_term(recipe.log_prior, params)
+    if form.relative_error is not False:
+        spread = jnp.where(counted, spread, 1)
+        if not likelihood:
+            typical = _typical_loss(recipe.loss, series, problem.noise, counted)
+            barrier = make_barrier(form, lowest_counted(series.y, counted), typical)
+            loss += jnp.sum(weights * barrier.at(spread))
+        loss = jnp.where(jnp.all(spread > 0), loss, jnp.inf)
+    return loss if likelihood else factor * loss, estimate
+
+
+def _bare_loss(
+    recipe: Recipe, problem: Problem, series: Series, point: Point
+) -> tuple[Array, Estimate, Array, Array]:
+    """The deviance or the total loss, the estimate, and each step's spread and weight."""
     form, seen = problem.space.form, series.y == series.y
     series = series._replace(y=jnp.where(seen, series.y, 0))
     y = series.less_regression(point.coefficients)
     steps = run(form, point.smoothing, point.initial, y, seen, recipe.classical)
     weights = jnp.where(seen, 1 if series.weights is None else series.weights, 0).astype(y.dtype)
-    states, count = history(point.initial, steps), weights.sum()
+    states = history(point.initial, steps)
     estimate = estimate_at(problem, point, states, sums(steps, weights))
-    log_prior = 0.0
-    if recipe.log_prior is not None:
-        log_prior = _prior_term(recipe.log_prior, params_of(form, estimate, series.unit, count))
     if isinstance(recipe.loss, Likelihood):
-        return deviance(estimate.total, count) - 2 * log_prior, estimate
-    if isinstance(recipe.loss, ErrorLoss):
+        loss = deviance(estimate.total, weights.sum())
+    elif isinstance(recipe.loss, ErrorLoss):
         loss = error_loss(recipe.loss, form, point.smoothing, states, y, weights, problem.noise)
         loss *= series.unit**recipe.loss.degree
     else:
         loss = jnp.sum(weights * _user_terms(recipe.loss, series, seen, series.y - y + steps.mean))
-    return factor * (loss - log_prior), estimate
+    return loss, estimate, steps.spread, weights
+
+
+def _typical_loss(loss: Any, series: Series, noise: Array, counted: Array) -> Array:
+    """About what an error the size of the noise costs."""
+    if isinstance(loss, ErrorLoss):
+        return (noise * series.unit) ** loss.degree
+    series = series._replace(y=jnp.where(counted, series.y, 1))
+    near, far = (_user_terms(loss, series, True, series.y + k * noise) for k in (0.5, 1))
+    rises = jnp.abs(far - near)
+    return jnp.sum(jnp.where(counted & jnp.isfinite(rises), rises, 0)) / counted.sum().clip(1)
 
 
 def _prior_term(log_prior: Any, params: Params) -> Array:
@@ -72,8 +100,7 @@ def loss_factor(recipe: Recipe, problem: Problem, series: Series) -> Array:
     if isinstance(recipe.loss, Likelihood):
         return jnp.ones_like(problem.noise)
     start = point_at(problem.space, jnp.zeros_like(problem.space.origin), recipe.classical)
-    bare = Recipe(recipe.period, recipe.loss, classical=recipe.classical)
-    size = jnp.abs(misfit(bare, problem, series, start, 1.0)[0])
+    size = jnp.abs(_bare_loss(recipe, problem, series, start)[0])
     usable = size > resolution(size.dtype) ** 2 * jnp.minimum(series.unit, series.unit**2)
     return lax.stop_gradient(problem.count / jnp.where(usable, size, series.unit))
 

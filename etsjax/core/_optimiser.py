@@ -92,7 +92,8 @@ def tracked(
     optimizer: optax.GradientTransformation, tolerance: Array
 ) -> optax.GradientTransformationExtraArgs:
     """Any optax optimiser, for one lane, keeping its best point. It stops where it is flat, or
-    when it has gained nothing for `_PATIENCE` steps."""
+    when it has gained nothing for `_PATIENCE` steps. From a point that has no finite value, it
+    goes halfway back to the best."""
     optimizer = optax.with_extra_args_support(optimizer)
 
     def update(
@@ -104,14 +105,16 @@ def tracked(
         better = flat | (usable & (value < old.value))
         best, lowest = jnp.where(better, x, old.best), jnp.where(better, value, old.value)
         idle = jnp.where(value < old.value - tolerance / 100, 0, old.memory[1] + 1)
-        done = flat | ~usable | (idle > _PATIENCE)
+        lost = old.done | (lowest == jnp.inf) | ~jnp.isfinite(x).all()
+        done = flat | lost | (idle > _PATIENCE)
 
         def masked(a: Array) -> Array:  # so that a finished lane holds up no line search
-            return jnp.where(done, 0, a)
+            return jnp.where(done | ~usable, 0, a)
 
         extra = {"value": masked(value), "value_fn": lambda x: masked(value_fn(x))}
         gradient = masked(gradient)
         updates, memory = optimizer.update(gradient, old.memory[0], x, grad=gradient, **extra)
+        updates = jnp.where(usable, updates, (best - x) / 2)
         memory = jax.tree.map(lambda new, was: new.astype(was.dtype), (memory, idle), old.memory)
         evaluations = old.evaluations + ~old.done
         search = Search(best, lowest, done, old.converged | flat, evaluations, memory)

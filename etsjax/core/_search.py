@@ -13,10 +13,12 @@ from etsjax.core._model import Array, take_lanes
 from etsjax.core._objective import loss_factor, objective
 from etsjax.core._optimiser import Search, bfgs, tracked
 from etsjax.core._pool import drain, packed, unpacked
+from etsjax.core._positivity import Barrier, lowest_counted
 from etsjax.core._problem import Estimate, Problem, Recipe, Series
 from etsjax.core._space import inverse_strides
 from etsjax.core._sweep import Tape, blank_tape
-from etsjax.core._swept import swept
+from etsjax.core._swept import swept, swept_barrier
+from etsjax.core.losses import Squared
 
 _ROUND = 3  # steps between refills
 
@@ -33,7 +35,7 @@ class Layout(NamedTuple):
 
 class Optimum(NamedTuple):
     x: Array
-    value: Array
+    value: Array  # comparable between the starts of one model
     converged: Array
     evaluations: Array
     estimate: Estimate
@@ -45,6 +47,7 @@ class _Block(NamedTuple):
     problem: Problem
     series: Series
     factor: Array
+    barrier: Barrier | None
 
 
 def search(
@@ -59,16 +62,19 @@ def search(
     """Minimise the problems of lanes `0:count`, where lane `i` fits series `which[i]`."""
     sweeps, dtype = recipe.sweeps and series.weights is None, series.y.dtype
     kernel = layout.kernel if sweeps else None
-    factors = None
+    factors = barriers = None
     if not sweeps:
         factors = each_lane(partial(loss_factor, recipe), problem, take_lanes(series, which))
+    elif isinstance(recipe.loss, Squared):
+        lowest = lowest_counted(series.y, series.y == series.y)
+        barriers = swept_barrier(recipe, problem, lowest[which])
     step = jax.jit(partial(_step, recipe, stopping, kernel == "sweep", _known(problem)))
 
     def load(lanes: Array, y: Array) -> _Block:
-        loaded, factor = take_lanes((problem, factors), lanes)
+        loaded, factor, barrier = take_lanes((problem, factors, barriers), lanes)
         block = take_lanes(series._replace(y=None), which[lanes])
         y = _gather_rows(series.y, which[lanes], jnp.max(loaded.length) if sweeps else len(y), y)
-        return _Block(loaded, block._replace(y=y), factor)
+        return _Block(loaded, block._replace(y=y), factor, barrier)
 
     def blank() -> tuple[Array, Search, Array, Tape | None]:
         x = jnp.zeros((len(problem.space.origin), layout.width), dtype)
@@ -108,7 +114,9 @@ def search(
         results = jnp.zeros((len(which) + 1, len(found)), dtype)
         return drain(play_round, unstarted, tuple(scratch), count, results, kernel == "search")
 
-    return unpacked((as_one_kernel(run) if kernel == "search" else run)()[:-1].T, like)
+    optimum = unpacked((as_one_kernel(run) if kernel == "search" else run)()[:-1].T, like)
+    # Each start has its own factor, which must have no say in which of them is best.
+    return optimum if factors is None else optimum._replace(value=optimum.value / factors)
 
 
 def _gather_rows(y: Array, columns: Array, steps: Array, out: Array) -> Array:
@@ -136,7 +144,7 @@ def _step(
     tape: Tape | None,
 ) -> tuple[Array, Search, Estimate, Tape | None]:
     """Evaluate `x`, and choose the next position."""
-    problem, series, factor = block
+    problem, series, factor, barrier = block
     space = problem.space._replace(form=problem.space.form._replace(**known))
     problem = problem._replace(space=space)
     if recipe.optimizer is not None:
@@ -147,7 +155,9 @@ def _step(
             evaluate = jax.value_and_grad(partial(objective, recipe), argnums=2, has_aux=True)
             (value, estimate), gradient = each_lane(evaluate, problem, series, x, factor)
         else:
-            value, gradient, estimate, tape = swept(recipe, problem, series, x, tape, fused)
+            value, gradient, estimate, tape = swept(
+                recipe, problem, series, x, tape, fused, barrier
+            )
         updates, state = bfgs(stopping.tolerance).update(
             gradient, state, x, value=value, inverse_strides=inverse_strides(space)
         )

@@ -35,8 +35,8 @@ def set_up(
         guessed = take_lanes(guess(y, seen, period, relative, counted), lanes.series)
     else:  # guess once for each series and kind of season, however many lanes share it
         kinds = jnp.arange(2 * y.shape[1]) >= y.shape[1]
-        twice = jax.tree.map(lambda a: jnp.tile(a, 2), (y, seen, counted))
-        both = guess(*twice[:2], period, kinds, twice[2])
+        counted = None if counted is None else jnp.tile(counted, 2)
+        both = guess(jnp.tile(y, 2), jnp.tile(seen, 2), period, kinds, counted)
         guessed = take_lanes(both, lanes.series + choose(relative, y.shape[1], 0))
     sizes = seen.sum(axis=0).astype(y.dtype), last_observed(seen)
     (count, length), given, regression = take_lanes((sizes, given, regression), lanes.series)

@@ -14,6 +14,7 @@ from jax import lax
 from etsjax.core._kernel import row, with_row
 from etsjax.core._likelihood import Sums
 from etsjax.core._model import Array, Form, Smoothing, State
+from etsjax.core._positivity import Barrier
 from etsjax.core._recursion import Step, less_regression, reciprocal, step
 
 
@@ -40,11 +41,16 @@ class Sweep(NamedTuple):
     steps: Array  # a scalar: no lane has a value after this many
     classical: bool
     error_squares: bool  # whether to add these up too
+    barrier: Barrier | None = None  # to add to them
 
     def step(self, t: Array, inputs: Inputs, state: State) -> Step:
         y = row(self.y, t)
         rest = less_regression(y, row(self.regressors, t), inputs.coefficients)
         return step(self.form, inputs.smoothing, state, rest, y == y, self.classical)
+
+    def squared_loss(self, after: Step) -> Array:
+        loss = after.error**2
+        return loss if self.barrier is None else loss + self.barrier.at(after.spread)
 
 
 def blank_tape(y: Array, period: int) -> Tape:
@@ -75,9 +81,8 @@ def forward(sweep: Sweep, inputs: Inputs, initial: State, tape: Tape) -> tuple[S
             absolutes=total.absolutes + jnp.abs(after.innovation),
         )
         if sweep.error_squares:
-            total = total._replace(error_squares=total.error_squares + after.error**2)
-        # A multiplicative error needs a positive mean. Past zero lie only wild optima, so such a
-        # point gets no finite value, and the search draws back.
+            total = total._replace(error_squares=total.error_squares + sweep.squared_loss(after))
+        # A mean that is not positive leaves no finite `log_spread`; `_positivity` says why.
         return state, states, total, product * jnp.maximum(after.spread, 0)
 
     def advance_run(index: Array, carry: Any) -> Any:
@@ -108,13 +113,14 @@ def backward(sweep: Sweep, inputs: Inputs, tape: Tape, adjoint: Sums) -> tuple[I
 
         def outputs(inputs: Inputs, state: State) -> Any:
             after = sweep.step(t, inputs, state)
-            terms = (after.error,) if sweep.error_squares else (after.innovation, after.spread)
+            squared = sweep.error_squares
+            terms = (sweep.squared_loss(after),) if squared else (after.innovation, after.spread)
             return (State(after.level, after.slope, after.season), *terms), after
 
         state = jax.tree.map(lambda part: row(part, t), states)
         _, pull, after = jax.vjp(outputs, inputs, state, has_aux=True)
         if sweep.error_squares:
-            term, now = pull((later, 2 * adjoint.error_squares * after.error))
+            term, now = pull((later, adjoint.error_squares))
         else:
             spread = adjoint.log_spread * reciprocal(after.spread)
             term, now = pull((later, 2 * adjoint.squares * after.innovation, spread))

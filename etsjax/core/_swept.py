@@ -9,13 +9,29 @@ from etsjax.core import _sweep
 from etsjax.core._kernel import as_one_kernel
 from etsjax.core._likelihood import Sums, deviance
 from etsjax.core._model import Array, State
+from etsjax.core._positivity import Barrier, make_barrier
 from etsjax.core._problem import Estimate, Problem, Recipe, Series, estimate_at, penalty
 from etsjax.core._space import Point, point_at
 from etsjax.core.losses import Squared
 
 
+def swept_barrier(recipe: Recipe, problem: Problem, lowest: Array) -> Barrier | None:
+    """What `swept` takes beside a problem whose series have these `lowest_counted` values."""
+    form = problem.space.form
+    additive = recipe.classical or form.relative_error is False
+    if additive or not isinstance(recipe.loss, Squared):
+        return None
+    return make_barrier(form, lowest, problem.noise**2)
+
+
 def swept(
-    recipe: Recipe, problem: Problem, series: Series, x: Array, tape: _sweep.Tape, fused: bool
+    recipe: Recipe,
+    problem: Problem,
+    series: Series,
+    x: Array,
+    tape: _sweep.Tape,
+    fused: bool,
+    barrier: Barrier | None = None,
 ) -> tuple[Array, Array, Estimate, _sweep.Tape]:
     """The objective's value and gradient for a block of lanes, by the fast sweep."""
 
@@ -28,7 +44,9 @@ def swept(
     inputs, initial, extra = decoded
     squared, steps = isinstance(recipe.loss, Squared), jnp.max(problem.length)
     form = problem.space.form
-    sweep = _sweep.Sweep(form, series.y, series.regressors, steps, recipe.classical, squared)
+    sweep = _sweep.Sweep(
+        form, series.y, series.regressors, steps, recipe.classical, squared, barrier
+    )
 
     def criterion(total: Sums) -> Array:
         return deviance(Sums(total.error_squares, 0) if squared else total, problem.count)
@@ -39,5 +57,7 @@ def swept(
         return value, total, *_sweep.backward(sweep, inputs, tape, *to_sums(jnp.ones_like(value)))
 
     value, total, *adjoints, tape = (as_one_kernel(both_ways) if fused else both_ways)(tape)
+    if barrier is not None:
+        value = jnp.where(jnp.isfinite(total.log_spread), value, jnp.inf)
     (gradient,) = to_position((*adjoints, jnp.ones_like(value)))
     return value + extra, gradient, estimate_at(problem, point, tape.states, total), tape

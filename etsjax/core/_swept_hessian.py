@@ -13,6 +13,7 @@ from etsjax.core import _sweep
 from etsjax.core._kernel import with_lanes_merged
 from etsjax.core._likelihood import Sums, deviance
 from etsjax.core._model import Array, Form, State
+from etsjax.core._positivity import Barrier
 
 Variables = tuple[_sweep.Inputs, State]
 
@@ -23,6 +24,7 @@ class Case(NamedTuple):
     count: Array
     length: Array
     factor: Array  # of the squared error, or None for the likelihood
+    barrier: Barrier | None
     at: Variables
     directions: Variables  # with a first axis of directions
 
@@ -40,7 +42,8 @@ def derivatives(form: Form, case: Case) -> tuple[Array, Array]:
 
 def _of_lanes(form: Form, case: Case) -> tuple[Array, Array]:
     squared, season = case.factor is not None, case.at[1].season
-    sweep = _sweep.Sweep(form, case.y, case.regressors, jnp.max(case.length), False, squared)
+    steps = jnp.max(case.length)
+    sweep = _sweep.Sweep(form, case.y, case.regressors, steps, False, squared, case.barrier)
     blank = _sweep.blank_tape(case.y, 1 if season is None else len(season))
 
     def criterion(total: Sums) -> Array:

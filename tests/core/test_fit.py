@@ -87,6 +87,26 @@ def test_converged_is_false_for_what_the_model_cannot_take(jit):
     assert fit.converged.tolist() == [True] + [False] * 5
 
 
+FALLING = np.maximum(100 - 4 * np.arange(30) + np.random.default_rng(0).normal(0, 4, (8, 30)), 1)
+ERRATIC = np.random.default_rng(0).lognormal(0, 1.3, (8, 30))
+
+
+@pytest.mark.parametrize("loss", ["likelihood", "squared"])
+def test_both_searches_keep_a_multiplicative_errors_means_positive(jit, loss):
+    model = core.Model("MAN")
+
+    def fitted(y, weights):
+        fit = core.fit(model, y, loss=loss, weights=weights)
+        return fit.converged, core.filter(model, fit.params, y).fitted
+
+    both = jax.vmap(lambda y: (fitted(y, None), fitted(y, np.ones(30))))
+    swept, plain = jit(both)(np.vstack([FALLING, ERRATIC]))
+    assert (swept[0] & plain[0]).all()
+    assert (swept[1][:8] > 0.1).all()
+    assert (swept[1] > 0).all()
+    np.testing.assert_allclose(plain[1], swept[1], rtol=1e-3)
+
+
 def test_standard_errors_invert_the_information_and_are_zero_on_a_bound(jit):
     model = core.Model("AAN")
 

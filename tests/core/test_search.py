@@ -3,12 +3,14 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from support import seasonal_series
 
 from etsjax.core._bounds import make_bounds
 from etsjax.core._model import Form, Smoothing, form_of
 from etsjax.core._objective import objective
+from etsjax.core._optimiser import tracked
 from etsjax.core._problem import Recipe, Series
 from etsjax.core._search import each_lane
 from etsjax.core._setup import Lanes, set_up
@@ -48,3 +50,22 @@ def test_sweep_autodiff_and_finite_differences_agree_on_every_model(period, seas
     for axis, step in enumerate(1e-5 * np.eye(size)[..., None]):
         difference = (both(series, x + step)[0][0] - both(series, x - step)[0][0]) / 2e-5
         np.testing.assert_allclose(fast[1][axis], difference, rtol=1e-5, atol=1e-6)
+
+
+def test_an_optax_optimiser_draws_back_from_a_point_without_a_value(jit):
+    optimizer = tracked(optax.sgd(0.3), 1e-10)
+
+    def cost(x):  # its first step is far past zero
+        return jnp.sum(x**2 - 2 * jnp.log(x) + 20 * jnp.maximum(x - 2, 0))
+
+    def advance(_, carry):
+        x, state = carry
+        value, gradient = jax.value_and_grad(cost)(x)
+        updates, state = optimizer.update(gradient, state, x, value=value, value_fn=cost)
+        return x + updates, state
+
+    state = jit(lambda x: jax.lax.fori_loop(0, 50, advance, (x, optimizer.init(x))))(
+        jnp.full(1, 3.0)
+    )[1]
+    assert state.converged
+    np.testing.assert_allclose(state.best, 1, rtol=1e-5)

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jax.custom_batching import custom_vmap
 
 from etsjax.core import _inputs
 from etsjax.core._filter import Pass, one_pass
-from etsjax.core._model import Array, Model, Params, Smoothing, State, has_exact_moments
-from etsjax.core._moments import moments
-from etsjax.core._recursion import paths, state_after
+from etsjax.core._kernel import row, with_row
+from etsjax.core._loops import repeat
+from etsjax.core._model import Array, Model, Params, Smoothing, State, Tree, has_exact_moments
+from etsjax.core._moments import Track, moments_from, track_step, tracks_of
+from etsjax.core._recursion import drawn, paths, state_after, step, varying
 from etsjax.core._setup import last_observed
 
 SIMULATED_PATHS = 5000
@@ -65,15 +65,13 @@ def _forecast(
     sigma2 = _inputs.variance_of(model, params, y.dtype)
     effect = _inputs.regression(params, future, h, y.dtype, "future_regressors")
 
-    def from_state(smoothing: Smoothing, state: State, steps: int) -> tuple[Array, Array, Array]:
-        point = paths(model.form, smoothing, state, jnp.zeros(steps, y.dtype))
-        if has_exact_moments(model.form):
-            return *moments(model.form, smoothing, state, sigma2, steps), point
-        shocks = antithetic(jax.random.key(0) if key is None else key, steps, y.dtype)
-        values = _paths(model, smoothing, state, jnp.sqrt(sigma2) * shocks)
-        return values.mean(axis=1), values.var(axis=1), point
-
-    mean, variance, point = _after_gap(from_state, past, h)
+    point = _paths(model, past, h, lambda steps: jnp.zeros((len(steps), 1), y.dtype))[:, 0]
+    if has_exact_moments(model.form):
+        mean, variance = _exact_moments(model, past, h, sigma2)
+    else:
+        key, sigma = jax.random.key(0) if key is None else key, jnp.sqrt(sigma2)
+        values = _paths(model, past, h, lambda steps: sigma * _in_pairs(key, steps, y.dtype))
+        mean, variance = values.mean(axis=1), values.var(axis=1)
     return Forecast(mean + effect, variance, point + effect)
 
 
@@ -114,61 +112,87 @@ def _simulate(
     h, n = sizes
     past = one_pass(model, params, y, length, x, ahead=h)
     sigma = jnp.sqrt(_inputs.variance_of(model, params, y.dtype))
-
-    def from_state(smoothing: Smoothing, state: State, steps: int) -> Array:
-        return _paths(model, smoothing, state, sigma * _shocks(key, steps, n, y.dtype))
-
     effect = _inputs.regression(params, future, h, y.dtype, "future_regressors")
-    return _after_gap(from_state, past, h).T + effect
+    return _paths(model, past, h, lambda steps: sigma * _shocks(key, steps, n, y.dtype)).T + effect
 
 
-def _after_gap(from_state: Callable[[Smoothing, State, int], Any], past: Pass, h: int) -> Any:
-    """Look ahead from the last observed value, and keep the `h` steps after the last row."""
-    start = last_observed(past.data.seen)
-    state, gap = state_after(past.states, start), past.data.length - start
+class _Gap(NamedTuple):
+    """The missing values between the last observed one and the end of the series."""
 
-    def ahead(longest_gap: int) -> Any:
-        steps = longest_gap + h
-        rows = start + jnp.arange(steps)
-        smoothing = Smoothing(*(p.take(rows, mode="clip") if p.ndim else p for p in past.smoothing))
-        if longest_gap:  # stand still in the spare steps, where an overflow would spoil a gradient
-            smoothing = Smoothing(
-                *(jnp.where(rows < past.data.length + h, p, 0) for p in smoothing)
-            )
-        results = from_state(smoothing, state, steps)
-        return jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, gap, h), results)
+    past: Pass
+    start: Array
 
-    # Without the checkpoint, a gradient would make room for the long branch even when not taken.
-    over_gap = jax.checkpoint(partial(ahead, len(past.data.y)))
-    return lax.cond(_in_any_series(gap > 0), over_gap, partial(ahead, 0))
+    @classmethod
+    def of(cls, past: Pass) -> "_Gap":
+        return cls(past, last_observed(past.data.seen))
 
+    def state_before(self) -> State:
+        return state_after(self.past.states, self.start)
 
-@custom_vmap
-def _in_any_series(flag: Array) -> Array:
-    """One flag for a whole `vmap`, so that a `cond` on it does not run both branches."""
-    return flag
+    def crossed(self, advance: Callable[[Tree, Array, Smoothing], Tree], carry: Tree) -> Tree:
+        """`advance(carry, i, smoothing)` for each step `i` of the gap."""
+        most, count = len(self.past.data.y), self.past.data.length - self.start
+        smoothing = self._smoothing(self.start, most)
 
+        def with_smoothing(carry: Tree, i: Array, now: dict[str, Array]) -> Tree:
+            return advance(carry, i, smoothing._replace(**now))
 
-@_in_any_series.def_vmap
-def _any_of_batch(size: int, batched: Any, flags: Array) -> tuple[Array, bool]:
-    return _in_any_series(flags.any()), False
+        return repeat(with_smoothing, carry, varying(smoothing, 1), count, most)
 
+    def due_after(self, cycle: Array, h: int) -> Array:
+        """The positions of a cycle that the `h` steps after the gap use, in order."""
+        count, period = self.past.data.length - self.start, len(cycle)
+        return cycle[(count + jnp.arange(min(h, period))) % period]
 
-def _paths(model: Model, smoothing: Smoothing, state: State, innovations: Array) -> Array:
-    """`paths` of one lane, for innovations of shape (steps, n)."""
-    smoothing = Smoothing(*(p[:, None] if p.ndim else p for p in smoothing))
-    season = None if state.season is None else state.season[:, None]
-    return paths(model.form, smoothing, state.replace(season=season), innovations)
+    def smoothing_after(self, h: int) -> Smoothing:
+        return self._smoothing(self.past.data.length, h)
+
+    def _smoothing(self, first: Array, steps: int) -> Smoothing:
+        rows = first + jnp.arange(steps)
+        return Smoothing(*(p.take(rows, mode="clip") if p.ndim else p for p in self.past.smoothing))
 
 
-def _shocks(key: Array, steps: int, n: int, dtype: jnp.dtype) -> Array:
-    """Standard normal draws, (steps, n). Those of a step do not depend on how many follow."""
-    keys = jax.vmap(jax.random.fold_in, in_axes=(None, 0))(key, jnp.arange(steps))
+def _exact_moments(model: Model, past: Pass, h: int, sigma2: Array) -> tuple[Array, Array]:
+    def advance(tracks: Track, i: Array, smoothing: Smoothing) -> Track:
+        return track_step(model.form, smoothing, tracks, sigma2, i % model.cycle)[0]
+
+    gap = _Gap.of(past)
+    tracks = gap.crossed(advance, tracks_of(model.form, gap.state_before()))
+    tracks = Track(*(gap.due_after(part, h) for part in tracks))
+    return moments_from(model.form, gap.smoothing_after(h), tracks, sigma2, h)
+
+
+def _paths(model: Model, past: Pass, h: int, innovations: Callable[[Array], Array]) -> Array:
+    """(h, n) future values. `innovations(steps)` is (steps, n); the gap's steps are negative."""
+
+    def advance(state: State, i: Array, smoothing: Smoothing) -> State:
+        due = state.replace(season=row(state.season, i % model.cycle))
+        y = drawn(model.form, smoothing.phi, due, innovations(-1 - i[None])[0])
+        after = step(model.form, smoothing, due, y, True)
+        season = with_row(state.season, i % model.cycle, after.season)
+        return State(after.level, after.slope, season)
+
+    gap, future = _Gap.of(past), innovations(jnp.arange(h, dtype=jnp.int32))
+    state = jax.tree.map(lambda a: a[..., None].repeat(future.shape[1], -1), gap.state_before())
+    state = gap.crossed(advance, state)
+    if model.seasonal:
+        state = state.replace(season=gap.due_after(state.season, h))
+    smoothing = Smoothing(*(p[:, None] if p.ndim else p for p in gap.smoothing_after(h)))
+    return paths(model.form, smoothing, state, future)
+
+
+def _shocks(key: Array, steps: Array, n: int, dtype: jnp.dtype) -> Array:
+    """Standard normal draws, (steps, n). A step's do not depend on which others are drawn."""
+    keys = jax.vmap(jax.random.fold_in, in_axes=(None, 0))(key, steps)
     return jax.vmap(lambda key: jax.random.normal(key, (n,), dtype))(keys)
+
+
+def _in_pairs(key: Array, steps: Array, dtype: jnp.dtype) -> Array:
+    half = _shocks(key, steps, SIMULATED_PATHS // 2, dtype)
+    half /= jnp.sqrt(jnp.mean(half**2, axis=1, keepdims=True))
+    return jnp.concatenate([half, -half], axis=1)
 
 
 def antithetic(key: Array, steps: int, dtype: jnp.dtype) -> Array:
     """Draws for estimating moments: in opposite pairs, with a variance of exactly 1."""
-    half = _shocks(key, steps, SIMULATED_PATHS // 2, dtype)
-    half /= jnp.sqrt(jnp.mean(half**2, axis=1, keepdims=True))
-    return jnp.concatenate([half, -half], axis=1)
+    return _in_pairs(key, jnp.arange(steps), dtype)

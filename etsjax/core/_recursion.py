@@ -140,6 +140,12 @@ def run(
     return scan(advance, initial, (jnp.where(seen, y, 0), seen, varying(smoothing, y.ndim)))[0]
 
 
+def drawn(form: Form, phi: Array, state: State, innovation: Array) -> Array:
+    """The next value, given its innovation. `state.season` is the one that is due."""
+    mean = predict(form, phi, state)[2]
+    return mean + innovation * choose(form.relative_error, mean, 1)
+
+
 def paths(
     form: Form, smoothing: Smoothing, state: State, innovations: Array, classical: bool = False
 ) -> Array:
@@ -147,8 +153,7 @@ def paths(
 
     def advance(state: State, _: None, inputs: Any) -> tuple[Step, None, Array]:
         innovation, live, now = inputs[0], inputs[1], smoothing._replace(**inputs[2])
-        mean = predict(form, now.phi, state)[2]
-        y = mean + innovation * choose(form.relative_error, mean, 1)
+        y = drawn(form, now.phi, state, innovation)
         return step(form, now, state, y, live, classical), None, y
 
     lanes = innovations.shape[1:]

@@ -81,3 +81,30 @@ def test_eager_gradients_of_clean_data_make_no_nan():
     with jax.debug_nans(True):
         gradient = jax.grad(lambda y: core.forecast(model, params, y, 1).mean[0])(Y)
     np.testing.assert_allclose(gradient, 0.5 ** np.arange(22, 0, -1))
+
+
+def test_a_trailing_gap_is_the_start_of_a_longer_forecast(jit):
+    y, ends = np.append(Y, np.full(38, np.nan)), np.array([22, 25, 59])
+
+    def ahead(length):
+        paths = core.simulate(MODEL, PARAMS, y, 40, jax.random.key(0), n=4000, length=length)
+        forecast = core.forecast(MODEL, PARAMS, y, 40, length=length)
+        return jnp.stack([*forecast, paths.mean(axis=0), paths.var(axis=0)])
+
+    whole, *later = jax.device_get(jit(jax.vmap(ahead))(ends))
+    for gap, found in zip(ends[1:] - 22, later, strict=True):
+        np.testing.assert_allclose(found[:3, :-gap], whole[:3, gap:], rtol=1e-12)
+        np.testing.assert_allclose(found[3], found[0], rtol=0.03)
+        np.testing.assert_allclose(found[4], found[1], rtol=0.15)
+
+
+def test_memory_does_not_grow_with_paths_times_the_length_of_y(jit):
+    model, y = core.Model("MMN"), np.ones(10_000)
+
+    def mean(alpha, y):
+        params = core.Params(alpha=alpha, beta=1e-3, initial=core.State(1.0, 1.0), sigma2=1e-4)
+        return core.forecast(model, params, y, 1).mean[0]
+
+    for function, megabytes in ((mean, 2), (jax.grad(mean), 12)):  # every step of each path is 400
+        reserved = jit(function).lower(0.1, y).compile().memory_analysis().temp_size_in_bytes
+        assert reserved < megabytes * 1e6

@@ -43,12 +43,6 @@ class Plan:
     @classmethod
     def of(cls, model: Model, recipe: Recipe, limits: Smoothing, max_steps: int) -> "Plan":
         check_limits_apply(model.code, limits)
-        if recipe.optimizer is not None and not hasattr(recipe.optimizer, "update"):
-            raise ValueError(
-                f"optimizer must be an optax one, such as optax.adam(0.1), not {recipe.optimizer!r}"
-            )
-        if recipe.log_prior is not None and not callable(recipe.log_prior):
-            raise ValueError(f"log_prior must be a function of Params, not {recipe.log_prior!r}")
         return cls(model, recipe, make_bounds(limits), _inputs.count_of(max_steps, "max_steps"))
 
     def run(self, function: Callable[..., Fit], *args: Any) -> Fit:

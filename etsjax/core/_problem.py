@@ -24,6 +24,14 @@ class Recipe:
     log_prior: Callable[[Params], Array] | None = None
     classical: bool = False  # Holt-Winters' parameters and seasonal update
 
+    def __post_init__(self) -> None:
+        if self.optimizer is not None and not hasattr(self.optimizer, "update"):
+            raise ValueError(
+                f"optimizer must be an optax one, such as optax.adam(0.1), not {self.optimizer!r}"
+            )
+        if self.log_prior is not None and not callable(self.log_prior):
+            raise ValueError(f"log_prior must be a function of Params, not {self.log_prior!r}")
+
     @property
     def sweeps(self) -> bool:
         """Whether the loss is made of the likelihood's sums, so that `swept` can evaluate it."""

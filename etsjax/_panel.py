@@ -112,6 +112,14 @@ class Panel:
     def with_values(self, values: np.ndarray) -> "Panel":
         return replace(self, values=values)
 
+    def without(self, points: np.ndarray) -> "Panel":
+        """With the values at these places missing."""
+        if not len(points):
+            return self
+        values = self.values.copy()
+        values[points] = np.nan
+        return self.with_values(values)
+
     def take(self, rows: np.ndarray) -> "Panel":
         return self.windows(rows, np.zeros_like(rows), self.lengths[rows])
 

@@ -28,7 +28,7 @@ def guerrero(panel: Panel) -> np.ndarray:
     """Each series' lambda that makes sd / mean^(1 - lambda) most alike over its cycles.
 
     Cycles (pairs, without a season) are counted back from the last row. Lambda is 1 where
-    they say nothing about it, and NaN for a series with a negative value.
+    they say nothing about it or most values are zero, and NaN if a value is negative.
     """
     size = max(panel.period, 2)
     counts = panel.lengths // size
@@ -49,6 +49,7 @@ def guerrero(panel: Panel) -> np.ndarray:
     powers = np.ones(len(panel))
     for block, found in map_blocks(_search, cycles, [cycles.values, spreads, lowest[rows]]):
         powers[block] = found
+    powers[2 * panel.reduce(np.add, 1 * (panel.values == 0), 0) > panel.counts] = 1
     return np.where(smallest < 0, np.nan, powers)
 
 

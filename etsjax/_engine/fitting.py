@@ -10,8 +10,8 @@ import numpy as np
 
 from etsjax._engine import models as batch
 from etsjax._engine.hardware import Hardware
-from etsjax._engine.inference import multistep_errors
 from etsjax._engine.models import Models
+from etsjax._engine.multistep import multistep_errors
 from etsjax._engine.program import Block, Kind, Outcome, Settings, Shape, capacities, fit_program
 from etsjax._engine.runaway import overshoot
 from etsjax._panel import Panel

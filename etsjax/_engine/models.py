@@ -97,13 +97,17 @@ def known(form: Form, growth: bool, state: State) -> Form:
     )
 
 
+def _horizon_size(steps: int) -> int:
+    return rounded_up(steps, 24, 2 if steps > 96 else 4)
+
+
 def _moments(steps: int, form: Form, smoothing: Smoothing, state: State, sigma2: Array) -> Any:
     return jnp.stack(moments(known(form, False, state), smoothing, state, sigma2, steps))
 
 
 def exact_moments(models: Models, steps: int, hardware: Hardware) -> np.ndarray:
     """`(2, steps, lanes)` means and variances from the final states, for classes 1 to 3."""
-    size, state = rounded_up(steps, 24, 2 if steps > 96 else 4), models.final
+    size, state = _horizon_size(steps), models.final
     seasonal = np.zeros(len(state.level), bool)
     if state.season is not None:
         seasonal = state.season.any(axis=0) | (models.smoothing.gamma != 0)
@@ -136,7 +140,7 @@ def future_paths(
     models: Models, shocks: np.ndarray, classical: bool, hardware: Hardware
 ) -> np.ndarray:
     """`(steps, lanes)` values from the final states, for shocks of that shape and variance 1."""
-    size = rounded_up(len(shocks), 24, 4)
+    size = _horizon_size(len(shocks))
     innovations = np.pad(shocks * np.sqrt(models.sigma2), ((0, size - len(shocks)), (0, 0)))
     static = bool(models.form.relative_trend.any()), classical
     args = models.form, models.smoothing, models.final, innovations

@@ -32,6 +32,11 @@ def overshoot(panel: Panel, row: np.ndarray, models: Models, hardware: Hardware)
         allowed = (high - low + 1e-4) * (1 + pace * _STEPS[:, None])
         reached = np.maximum(np.maximum(mean - high, 2 * (low - mean)), np.sqrt(variance) / 2)
         result[lanes] = np.nan_to_num((reached / allowed).max(axis=0), nan=np.inf, posinf=np.inf)
+    if models.final.season is not None:
+        # A multiplicative error needs a positive mean, at the season's low point too.
+        trough = models.final.level + models.final.season.min(axis=0)
+        below_zero = form.relative_error & ~form.relative_season & (trough <= 0)
+        result = np.where(below_zero, np.maximum(result, 2), result)
     return result
 
 

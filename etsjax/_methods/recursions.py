@@ -26,6 +26,8 @@ from etsjax.core._model import Form, Smoothing, State, has_exact_moments, rescal
 from etsjax.core._recursion import Step
 
 _CHUNK_VALUES = 1 << 20  # of one intermediate array
+_MOST_SIMULATED = 10_000  # steps
+_FENCE = 10.0  # robust deviations from the median, past which a simulated value counts no further
 _BY_LANE = "row", "weight", "form", "smoothing", "initial", "final", "sigma2", "coefficients"
 
 
@@ -125,9 +127,12 @@ class Recursions:
         form, state = take_lanes((self.models.form, self.models.initial), lane)
         return rescaled(Form(*map(bool, form)), state, self.unit[self.row[lane]])
 
-    def distribution(self, horizon: Horizon, dof: np.ndarray | float = np.inf) -> Distribution:
+    def distribution(
+        self, horizon: Horizon, dof: np.ndarray | float = np.inf, widest: float | None = None
+    ) -> Distribution:
         """A t distribution with the mixture's mean and variance, or simulated quantiles for a
-        lone model whose moments have no closed form."""
+        lone model whose moments have no closed form. Under a multiplicative error, a lane's
+        deviation stops growing at `widest` times its largest mean so far."""
         mean, deviation = np.full((2, len(self.unit), horizon.steps), np.nan)
         hardware, simulated = Hardware.of(Runtime(horizon.workers)), {}
 
@@ -135,6 +140,10 @@ class Recursions:
             row, weight = self.row[lanes], self.weight[lanes, None]
             starts = np.flatnonzero(np.diff(row, prepend=-1))
             means, variances, quantiles = self._moments(lanes, horizon.steps, hardware)
+            if widest is not None:
+                limit = np.maximum.accumulate((widest * means) ** 2, axis=1)
+                relative = self.models.form.relative_error[lanes, None]
+                np.fmin(variances, limit, out=variances, where=relative)
             effect = self._effect(lanes, horizon)
             means += effect
             unit = self.unit[row, None]
@@ -166,7 +175,8 @@ class Recursions:
         path, sizes = np.repeat(np.arange(n), len(rows)), _gap_sizes(self.gap[self.row[drawn]])
         for longest in np.unique(sizes).tolist():
             alike = np.flatnonzero(sizes == longest)
-            for part in np.array_split(alike, -(-len(alike) * (longest + steps) // _CHUNK_VALUES)):
+            values_a_path = longest + steps + 2 * len(self.final)
+            for part in np.array_split(alike, -(-len(alike) * values_a_path // _CHUNK_VALUES)):
                 lanes = drawn[part]
                 row = self.row[lanes]
                 ahead = self.gap[row, None] + np.arange(steps)
@@ -181,11 +191,15 @@ class Recursions:
 
     def advance(self, new: Panel) -> "Recursions":
         """Move each final state on to the last observed value of `new`."""
+        return self.advance_and_score(new)[0]
+
+    def advance_and_score(self, new: Panel) -> tuple["Recursions", np.ndarray]:
+        """`advance`, and each lane's sum of squared innovations on the way."""
         panel, gap = self.resumed(new)
-        final = self.final.copy()
-        for lanes, _, state in self._run(panel, self.models.final):
-            final[:, lanes] = _rows(state)
-        return replace(self, final=final, gap=gap)
+        final, squares = self.final.copy(), np.zeros(len(self.row))
+        for lanes, steps, state in self._run(panel, self.models.final):
+            final[:, lanes], squares[lanes] = _rows(state), (steps.innovation**2).sum(axis=0)
+        return replace(self, final=final, gap=gap), squares
 
     def resumed(self, new: Panel) -> tuple[Panel, np.ndarray]:
         """The rows from each final state to the last value of `new`, and the gap after that."""
@@ -270,14 +284,23 @@ class Recursions:
         means, variances = (np.take_along_axis(part.T, ahead, axis=1) for part in both)
         inexact, quantiles = np.flatnonzero(~has_exact_moments(models.form)), {}
         if len(inexact):
+            if gap.max() + steps > _MOST_SIMULATED:
+                raise ValueError(
+                    "this model's intervals are simulated, so it forecasts at most "
+                    f"{_MOST_SIMULATED:,} steps past the last value, not {gap.max() + steps:,}"
+                )
             # Every series meets the same draws, so none depends on its place in the panel.
             shocks = np.asarray(_shocks(jax.random.key(0), int(gap.max()) + steps, hardware.dtype))
             ranks = np.rint(special.ndtr(SCORES) * (shocks.shape[1] - 1)).astype(int)
         for i in inexact.tolist():
             copies = take_lanes(models, np.full(shocks.shape[1], i))
             values = batch.future_paths(copies, shocks, self.classical, hardware)[ahead[i]]
-            means[i], variances[i] = values.mean(axis=1), values.var(axis=1)
             quantiles[i] = np.sort(values, axis=1)[:, ranks]
+            # A path whose level passes near zero can explode, and would swamp the others.
+            low, middle, high = quantiles[i][:, np.abs(SCORES - [[-1], [0], [1]]).argmin(axis=1)].T
+            reach = _FENCE * (high - low) / 2
+            values = np.fmax(np.fmin(values.T, middle + reach), middle - reach)
+            means[i], variances[i] = values.mean(axis=0), values.var(axis=0)
         return means, variances, quantiles
 
     def _effect(self, lanes: np.ndarray, horizon: Horizon) -> np.ndarray:

@@ -18,6 +18,7 @@ from etsjax._panel import Panel, SeriesError
 from etsjax._runtime import Runtime
 
 _MAX_POWER = 5
+_POLE_CLEARANCE = 20  # typical changes, from the largest observation
 
 # The trapezoid rule over a normal score. Unlike Gauss-Hermite, it copes with the kink at zero.
 _SCORES = np.linspace(-6, 6, 41)
@@ -68,23 +69,36 @@ class Transformed:
 
     def _fit_boxcox(self, panel: Panel, runtime: Runtime, transform: str | float) -> Fitted:
         if transform == "boxcox":
-            power = guerrero(panel)
+            power = _clear_of_pole(panel, guerrero(panel))
         else:
             power = np.full(len(panel), 0.0 if transform == "log" else transform)
         refused, smallest = _outside_domain(panel, power)
         logs = np.log(np.where(panel.values > 0, panel.values, np.nan))
         unit = np.where(refused, np.nan, np.exp(np.nan_to_num(panel.mean(logs))))
-        inner = self.method.fit(_transform(panel, power, unit), runtime)
+        constant = (smallest > 0) & (smallest == panel.extremes[1])
+        unit = np.where(constant, smallest, unit)  # exactly, or rounding would pass for a level
+        # Zeros have a meaning of their own, as in sparse sales, so a series with one keeps them.
+        origin = np.where((smallest == 0) & ~refused, special.boxcox(0.0, power), 0.0)
+        inner = self.method.fit(_transform(panel, power, unit, origin), runtime)
         status = statuses(
             (refused, lambda row: _cause(smallest[row], power[row])),
             (inner.status != OK, lambda row: f"{inner.status[row]} (on the transformed scale)"),
         )
         power, unit = np.where(status == OK, [power, unit], np.nan)
-        return BoxCoxFit(status, inner, power, unit, panel.extremes[1])
+        return BoxCoxFit(status, inner, power, unit, origin, panel.extremes[1])
 
 
-def _transform(panel: Panel, power: np.ndarray, unit: np.ndarray) -> Panel:
-    return panel.with_values(special.boxcox(panel.values / unit[panel.rows], power[panel.rows]))
+def _transform(panel: Panel, power: np.ndarray, unit: np.ndarray, origin: np.ndarray) -> Panel:
+    rows = panel.rows
+    return panel.with_values(special.boxcox(panel.values / unit[rows], power[rows]) - origin[rows])
+
+
+def _clear_of_pole(panel: Panel, power: np.ndarray) -> np.ndarray:
+    """A log, in place of a negative lambda whose pole a forecast might come near."""
+    highest, negative = np.where(power < 0, [panel.extremes[1], power], np.nan)
+    z = _transform(panel, negative, highest, np.zeros(len(panel))).values
+    change = np.sqrt(panel.mean((z - panel.lagged(z, 1)) ** 2))
+    return np.where((power < 0) & ~(_POLE_CLEARANCE * change < -1 / negative), 0.0, power)
 
 
 def _outside_domain(panel: Panel, power: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -105,12 +119,13 @@ class BoxCoxFit(Wrapper):
 
     power: np.ndarray  # (series,) lambda
     unit: np.ndarray  # (series,) the geometric mean of the positive values
+    origin: np.ndarray  # (series,) taken off after transforming: −1/λ if it has a zero, else 0
     largest: np.ndarray  # (series,) the largest observation
 
     def restore(self, z: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """Transform back `(..., series, steps)`, or points that belong to `rows`."""
         index = np.s_[:, None] if rows is None else rows
-        restored = inverse_boxcox(z, self.power[index], self.unit[index])
+        restored = inverse_boxcox(z + self.origin[index], self.power[index], self.unit[index])
         return np.minimum(restored, self._ceiling[index])
 
     @cached_property
@@ -134,18 +149,18 @@ class BoxCoxFit(Wrapper):
         return figures | self.inner.details(row)
 
     def trace(self, history: Panel) -> Trace:
-        trace = self.inner.trace(_transform(history, self.power, self.unit))
+        trace = self.inner.trace(_transform(history, self.power, self.unit, self.origin))
         return replace(trace, fitted=self.restore(trace.fitted, history.rows))
 
     def components(self, history: Panel) -> Columns:
-        transformed = _transform(history, self.power, self.unit)
+        transformed = _transform(history, self.power, self.unit, self.origin)
         return {"transformed": transformed.values, **self.inner.components(transformed)}
 
     def advance(self, new: Panel) -> Self:
         refused, smallest = _outside_domain(new, self.power)
         if rows := np.flatnonzero(refused & (self.status == OK)).tolist():
             raise SeriesError.of({row: _cause(smallest[row], self.power[row]) for row in rows})
-        inner = self.inner.advance(_transform(new, self.power, self.unit))
+        inner = self.inner.advance(_transform(new, self.power, self.unit, self.origin))
         largest = np.fmax(self.largest, new.extremes[1])
         return replace(self, inner=inner, largest=largest)
 
@@ -177,7 +192,7 @@ class BackTransformed:
         low, high = (self.inner.quantile(special.ndtr(score)) for score in (-1.0, 1.0))
         spread = np.nan_to_num((high - low) / 2)
         pole = np.divide(-1.0, power, out=np.full_like(power, np.inf), where=power < 0)
-        limit = (centre + pole) / 2
+        limit = (centre + pole) / 2  # the origin is 0 where there is a pole
         total = np.zeros_like(centre)
         for score, weight in zip(_SCORES, _WEIGHTS, strict=True):
             total += weight * self.fit.restore(np.minimum(centre + score * spread, limit))
@@ -214,22 +229,14 @@ class NonnegativeFit(Wrapper):
 
 @dataclass(frozen=True)
 class Censored:
-    """The distribution of max(X, 0)."""
+    """A forecast cut off at zero."""
 
     inner: Distribution
 
     def quantile(self, probability: float) -> np.ndarray:
         return np.maximum(self.inner.quantile(probability), 0.0)
 
-    @cached_property
+    @property
     def mean(self) -> np.ndarray:
-        """The inner mean plus the mean of what lies on the other side of zero.
-
-        Only the smaller side is integrated, so a forecast far from zero keeps its exact mean.
-        """
-        centre = self.inner.mean
-        side = np.where(centre > 0, -1.0, 1.0)
-        total = np.maximum(centre, 0.0)
-        for score, weight in zip(_SCORES, _WEIGHTS, strict=True):
-            total += weight * np.fmax(side * self.inner.quantile(special.ndtr(score)), 0.0)
-        return total
+        """Not the mean of the cut distribution, which would double a slow mover's forecast."""
+        return np.maximum(self.inner.mean, 0.0)

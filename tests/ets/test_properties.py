@@ -92,7 +92,9 @@ def test_the_combination_weights_its_candidates(series):
     tried = fit.candidates()
     kept = tried.query("weight > 0")
     assert len(tried) == 15
-    expected = np.exp(-kept["aicc"] / 8 + kept["aicc"].min() / 8)
+    k, n = kept["aic"] / 2 + kept["loglik"], np.isfinite(series[0]).sum() + 16
+    score = kept["aic"] + 2 * k * (k + 1) / (n - k - 1)
+    expected = np.exp((score.min() - score) / 8)
     np.testing.assert_allclose(kept["weight"], expected / expected.sum())
     best = fit.best()
     assert best.candidates()["model"].tolist() == [kept["model"].iloc[0]]
@@ -193,3 +195,10 @@ def test_paths_agree_with_the_intervals(series, model):
     paths, (low, high) = forecast.sample(4000), forecast.interval(80)
     np.testing.assert_allclose(((paths > low) & (paths < high)).mean(axis=0), 0.8, atol=0.035)
     assert (np.abs(paths.mean(axis=0) - forecast.mean) < 0.03 * (high - low)).all()
+
+
+def test_a_loss_function_is_read_afresh_by_each_fit():
+    y, lean = seasonal_series(0, n=40, period=1), [0.0]
+    model = etsjax.ETS("ANN", alpha=0.0, loss=lambda y, fitted: (y + lean[0] - fitted) ** 2)
+    for lean[0] in (0.0, 10.0):
+        assert etsjax.fit(y, model).forecast(1).mean == pytest.approx(y.mean() + lean[0], rel=1e-4)

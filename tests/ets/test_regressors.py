@@ -82,3 +82,35 @@ def test_a_spike_is_still_set_aside():
     table.loc[99, "y"] *= 20
     discounted = etsjax.fit(table, regressors=COLUMNS).fitted()["discounted"]
     assert np.flatnonzero(discounted).tolist() == [99]
+
+
+def test_a_spike_does_not_take_the_promotions_with_it():
+    table = shop(4, 101).assign(promotion=lambda t: 1.0 * t["ds"].isin([9, 38, 67, 100]))
+    table.loc[96, "y"] -= 60
+    table.loc[50, "y"] *= 30
+    fit = etsjax.fit(table[:100], regressors=COLUMNS)
+    assert np.flatnonzero(fit.fitted()["discounted"]).tolist() == [50]
+    assert reported(fit, 4, "promotion")[0] == pytest.approx(60, abs=4)
+
+
+@pytest.mark.parametrize("wobble", [1e-2, 1e-7])
+def test_a_column_that_hardly_moved_does_not_throw_the_forecast(wobble):
+    rng = np.random.default_rng(1)
+    table = pd.concat([shop(seed, 102) for seed in range(12)])
+    price = np.where(table["ds"] < 100, 2 - wobble * (table["ds"] == 40), 2.2)
+    table = table.assign(y=rng.poisson(50, len(table)), price=price)
+    fit = etsjax.fit(table[table["ds"] < 100], regressors=COLUMNS)
+    for each in (fit, fit.update(table[table["ds"] == 100])):
+        np.testing.assert_allclose(each.forecast(1, future=table).mean, 50, atol=20)
+
+
+def test_intervals_and_paths_widen_where_a_column_leaves_its_range():
+    table = shop(5, 101)
+    fit = etsjax.fit(table[:100], regressors=COLUMNS)
+    usual, far = (fit.forecast(1, future=table.assign(price=price)) for price in (20, 60))
+    width, error = np.ptp(usual.interval(95)), reported(fit, 5, "price")[1]
+    past = 60 - table["price"][:100].max()
+    assert far.mean - usual.mean == pytest.approx(-160, abs=20)
+    assert np.ptp(far.interval(95)) == pytest.approx(np.hypot(width, 4 * past * error), rel=0.05)
+    drawn = np.quantile(far.sample(4000), [0.025, 0.975])
+    assert np.ptp(drawn) == pytest.approx(np.ptp(far.interval(95)), rel=0.06)

@@ -93,16 +93,15 @@ def test_values_outside_the_domain_fail_their_series_alone():
     assert (error.value.row, error.value.cause) == (0, log.status[1])
 
 
-def test_nonnegative_means_quantiles_and_paths_are_one_distribution():
+def test_nonnegative_cuts_means_quantiles_and_paths_off_at_zero():
     falling = 10 - 0.3 * np.arange(30) + np.random.default_rng(1).normal(size=30)
     fitted = fit(Transformed(Regression(), nonnegative=True), falling, falling + 1e4)
     plain = forecast(fit(Regression(), falling, falling + 1e4), 30)
     distribution, sample = forecast(fitted, 30), paths(fitted, 30, n=40_000)
     assert plain.mean.min() < -5
     assert sample.min() == 0
-    assert distribution.mean.min() >= 0
-    assert_allclose(distribution.mean, sample.mean(axis=0), atol=0.02)
-    assert_array_equal(distribution.mean[1], plain.mean[1])
+    assert_allclose(distribution.quantile(0.8), np.quantile(sample, 0.8, axis=0), atol=0.04)
+    assert_array_equal(distribution.mean, np.maximum(plain.mean, 0))
     assert_array_equal(distribution.quantile(0.2), np.maximum(plain.quantile(0.2), 0))
 
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from etsjax._engine.coefficients import coefficient_errors
 from etsjax._engine.fitting import Candidates, Request
-from etsjax._engine.inference import coefficient_errors
 from etsjax._engine.models import Models, joined
 from etsjax._methods.ets import spikes
 from etsjax._methods.ets.fitted import ETSFit
@@ -31,7 +31,7 @@ def piece(prepared: Prepared, request: Request, found: Candidates, weight: np.nd
     panel, kept = prepared.panel, np.flatnonzero(weight)
     kept = kept[np.lexsort((-weight[kept], found.row[kept]))]
     row, code, weight, models = take_lanes((found.row, found.code, weight, found.models), kept)
-    lone = (panel.counts[row] == 1) & (models.final.level != 0)
+    lone = panel.counts[row] == 1
     models = models._replace(sigma2=np.where(lone, _LONE_VALUE_SPREAD**2, models.sigma2))
     errors = np.zeros((0, len(row)))
     if panel.regressors:
@@ -74,6 +74,9 @@ def assembled(
         lengths=prepared.lengths,
         ordinary=spikes.ordinary_errors(panel),
         surprised=surprised,
+        later_count=np.zeros(len(panel), np.int64),
+        later_squares=np.zeros(len(code)),
+        ranges=prepared.ranges,
     )
 
 

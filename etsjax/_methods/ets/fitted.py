@@ -1,14 +1,14 @@
 """What fitting ETS to a panel leaves: weighted recursions, and every candidate's figures."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
-from etsjax._engine.inference import surprises
+from etsjax._engine.screening import Watch, surprises
 from etsjax._methods.base import Details, scale_draws
-from etsjax._methods.distributions import Distribution
-from etsjax._methods.ets import spikes
-from etsjax._methods.ets.preparation import without
+from etsjax._methods.distributions import Distribution, Student
+from etsjax._methods.ets.extrapolation import Extrapolation
 from etsjax._methods.protocol import Columns, Horizon, Trace
 from etsjax._methods.recursions import Recursions
 from etsjax._methods.stored import stored
@@ -18,6 +18,9 @@ from etsjax.core._likelihood import criteria, residual_dof
 from etsjax.core._model import Smoothing, label
 
 _FEWEST_DOF = 3  # below it, a t distribution has no variance
+# A multiplicative error's variance compounds without end, but all in a tail that no interval
+# reaches: a lognormal's 97.5% quantile is never more than six of its means above the mean.
+_WIDEST = 3.0
 
 
 @stored("ETSFit")
@@ -37,6 +40,9 @@ class ETSFit:
     lengths: np.ndarray  # (series,) rows seen
     ordinary: np.ndarray  # (series,) an error up to this, at unit size, is never a spike
     surprised: np.ndarray  # (series,) whether the last value was far from its forecast
+    later_count: np.ndarray  # (series,) the values that updates have taken in
+    later_squares: np.ndarray  # (lanes,) the sum of their squared innovations
+    ranges: np.ndarray  # (2, regressors, series) each column's lowest and highest fitted value
 
     def summary(self) -> Columns:
         lanes, code = self.recursions, self._best_code
@@ -101,35 +107,70 @@ class ETSFit:
 
     def trace(self, history: Panel) -> Trace:
         points = self._discounted_in(history)
-        fitted, innovations = self.recursions.one_step(without(history, points))
+        fitted, innovations = self.recursions.one_step(self._bounded(history).without(points))
         discounted = np.zeros(len(fitted), bool)
         discounted[points] = True
         return Trace(fitted, innovations, {"discounted": discounted})
 
     def components(self, history: Panel) -> Columns:
-        columns = self.recursions.components(without(history, self._discounted_in(history)))
+        history = self._bounded(history).without(self._discounted_in(history))
+        columns = self.recursions.components(history)
         seasonal = np.array([code[-1] != "N" for code in self.codes] + [False])[self._best_code]
         columns["season"][~seasonal[history.rows]] = np.nan
         return columns
 
     def advance(self, new: Panel) -> "ETSFit":
-        fit = self
-        if self.combined:
-            new, fit = self._screened(new)
+        new, fit = self._screened(self._bounded(new)) if self.combined else (new, self)
         fit = fit._able_to_take(new)
+        recursions, squares = fit.recursions.advance_and_score(new)
         return replace(
-            fit, recursions=fit.recursions.advance(new), lengths=fit.lengths + new.lengths
+            fit,
+            recursions=recursions,
+            lengths=fit.lengths + new.lengths,
+            later_count=fit.later_count + new.counts,
+            later_squares=fit.later_squares + squares,
         )
 
     def forecast(self, horizon: Horizon) -> Distribution:
-        return self.recursions.distribution(horizon, self._dof if self.combined else np.inf)
+        if not self.combined:
+            return self.recursions.distribution(horizon)
+        horizon, doubts = self._extrapolation.ahead(horizon)
+        student = self._current.distribution(horizon, self._dof, _WIDEST)
+        assert isinstance(student, Student)  # every candidate has exact moments
+        return replace(student, scale=reduce(np.hypot, doubts, student.scale))
 
     def simulate(
         self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        if self.combined:
-            shocks = shocks * scale_draws(self._dof, len(shocks), rng)
-        return self.recursions.paths(horizon, shocks, rng)
+        if not self.combined:
+            return self.recursions.paths(horizon, shocks, rng)
+        # Scaling the shocks themselves would compound in a multiplicative model.
+        factors, mean = scale_draws(self._dof, len(shocks), rng), self.forecast(horizon).mean
+        horizon, doubts = self._extrapolation.ahead(horizon)
+        errors = sum(doubt * rng.standard_normal(factors.shape) for doubt in doubts)
+        return mean + factors * (self._current.paths(horizon, shocks, rng) + errors - mean)
+
+    @property
+    def _current(self) -> Recursions:
+        """With variances that take in the errors since the fit, so that a stale one shows it."""
+        lanes = self.recursions
+        if not self.later_count.any():
+            return lanes
+        later = self.later_count[lanes.row]
+        gained = (self.later_squares - later * lanes.sigma2) / (self._residual_dof + later)
+        return replace(lanes, sigma2=lanes.sigma2 + gained)
+
+    @property
+    def _residual_dof(self) -> np.ndarray:
+        row = self.recursions.row
+        return residual_dof(self.count[row], self.parameters[row, self.code])
+
+    @property
+    def _extrapolation(self) -> Extrapolation:
+        return Extrapolation.of(self.recursions, self.standard_errors, self.ranges)
+
+    def _bounded(self, panel: Panel) -> Panel:
+        return self._extrapolation.bounded(panel) if self.combined else panel
 
     @property
     def _best_code(self) -> np.ndarray:
@@ -144,10 +185,8 @@ class ETSFit:
     @property
     def _dof(self) -> np.ndarray:
         lanes = self.recursions
-        dof = residual_dof(self.count[lanes.row], self.parameters[lanes.row, self.code])
-        return np.rint(np.bincount(lanes.row, lanes.weight * dof, len(self.count))).clip(
-            _FEWEST_DOF
-        )
+        dof = np.bincount(lanes.row, lanes.weight * self._residual_dof, len(self.count))
+        return np.rint(dof).clip(_FEWEST_DOF)
 
     def _criteria(self, row: np.ndarray, code: np.ndarray) -> Columns:
         loglik = self.loglik[row, code]
@@ -160,20 +199,24 @@ class ETSFit:
         return history.offsets[self.discounted[0]] + self.discounted[1]
 
     def _keep(self, lanes: np.ndarray) -> "ETSFit":
-        kept = {"code": self.code[lanes], "standard_errors": self.standard_errors[:, lanes]}
+        by_lane = "code", "standard_errors", "later_squares"
+        kept = {name: getattr(self, name)[..., lanes] for name in by_lane}
         return replace(self, recursions=self.recursions.keep(lanes), **kept)
 
     def _screened(self, new: Panel) -> tuple[Panel, "ETSFit"]:
         """Set aside each new value that is far from its forecast, unless the one before was too."""
-        best = self.recursions.keep(self.recursions.leaders)
+        leaders = self.recursions.leaders
+        best = self._current.keep(leaders)
         panel, _ = best.resumed(new)
-        limits = spikes.SURPRISE * np.sqrt(best.sigma2), self.ordinary[best.row]
-        far, surprised = surprises(panel, best.row, best.models, limits, self.surprised)
+        dof = self._residual_dof[leaders] + self.later_count[best.row]
+        watch = Watch(best.sigma2, 1.0 * dof, self.ordinary[best.row], self.surprised[best.row])
+        surprised = self.surprised.copy()
+        far, surprised[best.row] = surprises(panel, best.row, best.models, watch)
         row = panel.rows[far]
         step = panel.positions[far] - best.gap[row]
         discounted = np.hstack([self.discounted, np.stack([row, self.lengths[row] + step])])
         fit = replace(self, discounted=discounted, surprised=surprised)
-        return without(new, new.offsets[row] + step), fit
+        return new.without(new.offsets[row] + step), fit
 
     def _able_to_take(self, new: Panel) -> "ETSFit":
         """A value at or below zero ends a series' multiplicative candidates, or is refused."""

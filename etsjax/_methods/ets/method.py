@@ -2,11 +2,14 @@
 
 import re
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from itertools import product
 from typing import Any, ClassVar
 
+import numpy as np
+
 from etsjax._engine.fitting import Candidates, Job, Request, fit_panel
-from etsjax._methods.ets import assembly, selection
+from etsjax._methods.ets import assembly, long_seasons, selection
 from etsjax._methods.ets.eligibility import eligible_models
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.ets.preparation import prepare
@@ -14,6 +17,7 @@ from etsjax._panel import Panel
 from etsjax._runtime import Runtime
 from etsjax.core._bounds import Limit, check_limits_apply, make_bounds, parameters_of
 from etsjax.core._model import Smoothing
+from etsjax.core._problem import Recipe
 from etsjax.core.losses import Loss, as_loss
 
 _PATTERN = re.compile(r"([AMZ])(Ad|Md|[NAMZ])([NAMZ])")
@@ -24,15 +28,6 @@ _COMBINING: dict[str, Any] = {
     "prior": True,
     "starts": ((0.4, 0.05, 0.15, 0.8, 1.0),),
     "tolerance": 1e-2,
-}
-
-# Within a long season the errors run in streaks, and the likelihood chases each one with a high
-# alpha, which spoils the forecast of the next cycle. So each model is also fitted with alpha held
-# low, and is judged by its errors many steps ahead.
-_LONG_SEASON = 24
-_FAR_AHEAD: dict[str, Any] = {
-    "far_ahead": True,
-    "starts": tuple((0.7, 0.01, 0.15, 0.8, 1.0, cap) for cap in (1.0, 0.1, 0.01)),
 }
 
 
@@ -67,35 +62,37 @@ class ETS:
     def __post_init__(self) -> None:
         if self.criterion not in ("aicc", "aic", "bic"):
             raise ValueError(f"criterion must be 'aicc', 'aic' or 'bic', not {self.criterion!r}")
-        if self.optimizer is not None and not hasattr(self.optimizer, "update"):
-            raise ValueError(
-                f"optimizer must be an optax one, such as optax.adam(0.05), not {self.optimizer!r}"
-            )
-        self._request(1)
+        Recipe(1, optimizer=self.optimizer)  # which checks it
+        self._request()
 
     def fit(self, panel: Panel, runtime: Runtime) -> ETSFit:
-        request, combined = self._request(panel.period), self.model == "combined"
+        request, combined = self._request(), self.model == "combined"
         prepared = prepare(panel, robust=combined)
         eligible, status = eligible_models(prepared, request)
-        job = Job(prepared.panel, prepared.unit, eligible)
 
-        def finish(found: Candidates) -> assembly.Piece:
-            weights = selection.weights(job, request, self.criterion, combined, found)
-            return assembly.piece(prepared, request, found, weights)
+        def fit_to(members: np.ndarray, request: Request) -> list[assembly.Piece]:
+            job = Job(prepared.panel, prepared.unit, eligible & members[:, None])
 
-        pieces = fit_panel(job, request, runtime, finish)
+            def finish(found: Candidates) -> assembly.Piece:
+                weights = selection.weights(job, request, self.criterion, combined, found)
+                return assembly.piece(prepared, request, found, weights)
+
+            return fit_panel(job, request, runtime, finish)
+
+        far = long_seasons.suited(prepared.panel) if combined else np.zeros(len(panel), bool)
+        pieces = fit_to(~far, request) + fit_to(far, long_seasons.far_ahead(request))
         return assembly.assembled(prepared, request, status, pieces, combined)
 
-    def _request(self, period: int) -> Request:
+    def _request(self) -> Request:
         limits = Smoothing(self.alpha, self.beta, self.gamma, self.phi)
         codes = _codes(self.model)
         fitting = [code for code in codes if _has_parameters(code, limits)]
         if not fitting:
             check_limits_apply(codes[-1], limits)
         tuning = _COMBINING if self.model == "combined" else {}
-        if tuning and period >= _LONG_SEASON:
-            tuning = tuning | _FAR_AHEAD
-        search = {"loss": as_loss(self.loss), "optimizer": self.optimizer}
+        loss = as_loss(self.loss)
+        # A function may read values that have changed, so no earlier program may serve it.
+        search = {"loss": partial(loss) if callable(loss) else loss, "optimizer": self.optimizer}
         return Request(tuple(fitting), make_bounds(limits), **search, **tuning)
 
 

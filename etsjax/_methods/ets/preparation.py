@@ -19,6 +19,7 @@ class Prepared:
     gap: np.ndarray  # rows dropped after
     centres: Columns  # each regressor's mean in each series
     spreads: Columns  # and its standard deviation, 0 where it is constant
+    ranges: np.ndarray  # (2, regressors, series) its lowest and highest value
     discounted: np.ndarray  # (2, points) the series and step of each value that was set aside
     lengths: np.ndarray  # of the series as they came
     status: np.ndarray
@@ -27,8 +28,8 @@ class Prepared:
 def prepare(original: Panel, robust: bool) -> Prepared:
     panel, discounted = original, np.zeros(0, np.int64)
     if robust:
-        panel = without(panel, zeros := spikes.zeros_before_launch(panel))
-        panel = without(panel, outlying := spikes.find(panel))
+        panel = panel.without(zeros := spikes.zeros_before_launch(panel))
+        panel = panel.without(outlying := spikes.find(panel))
         discounted = np.concatenate([zeros, outlying])
     stop = panel.last_observed
     first = np.minimum(panel.first_observed, stop)
@@ -36,32 +37,28 @@ def prepare(original: Panel, robust: bool) -> Prepared:
         panel = panel.windows(np.arange(len(panel)), first, stop)
     unit = panel.units
     centres, spreads, regressors = {}, {}, {}
-    for name, column in panel.regressors.items():
-        centres[name], spreads[name], regressors[name] = _standardised(panel, column)
+    ranges = np.empty((2, len(panel.regressors), len(panel)))
+    for i, (name, column) in enumerate(panel.regressors.items()):
+        used = panel.with_values(np.where(np.isnan(panel.values), np.nan, column))
+        centres[name], spreads[name], regressors[name] = _standardised(used)
+        ranges[:, i] = used.extremes
     panel = Panel(panel.values / unit[panel.rows], panel.lengths, panel.period, regressors)
     row = np.searchsorted(original.offsets, discounted, side="right") - 1
     places = np.stack([row, discounted - original.offsets[row]])
     gap, status = original.lengths - stop, _collinear(panel, spreads)
-    return Prepared(panel, unit, first, gap, centres, spreads, places, original.lengths, status)
+    return Prepared(
+        panel, unit, first, gap, centres, spreads, ranges, places, original.lengths, status
+    )
 
 
-def without(panel: Panel, points: np.ndarray) -> Panel:
-    if not len(points):
-        return panel
-    values = panel.values.copy()
-    values[points] = np.nan
-    return panel.with_values(values)
-
-
-def _standardised(panel: Panel, column: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _standardised(used: Panel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A column that is constant says nothing that the level does not, and becomes zeros."""
-    used = panel.with_values(np.where(np.isnan(panel.values), np.nan, column))
     centre, (low, high) = used.mean(used.values), used.extremes
     varies = high - low > 1e-13 * np.abs(centre)
     width = np.where(varies, high - low, np.inf)
-    centred = (used.values - centre[panel.rows]) / width[panel.rows]
+    centred = (used.values - centre[used.rows]) / width[used.rows]
     deviation = np.where(varies, np.sqrt(used.mean(centred**2)), 1)
-    return centre, np.where(varies, deviation * width, 0), centred / deviation[panel.rows]
+    return centre, np.where(varies, deviation * width, 0), centred / deviation[used.rows]
 
 
 def _collinear(panel: Panel, spreads: Columns) -> np.ndarray:

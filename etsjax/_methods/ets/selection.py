@@ -8,6 +8,9 @@ from etsjax.core._likelihood import criteria
 # A weight is exp(−ΔAICc / this). Akaike's 2 trusts the winner too much, and multi-step errors
 # overlap, so they are still weaker evidence.
 TEMPERATURE = {False: 8.0, True: 100.0}
+# AICc's correction is made for this many more values. In full, it would deny a short series its
+# evident trend or season, and the priors and the averaging already guard against overfitting.
+_CREDIT = 16
 _NEGLIGIBLE = 0.01  # of the best candidate's weight
 _UNEVEN = 0.35  # an evenness that normal errors (0.64) do not fall to
 _HOPELESS = 5.0  # a named model that overshoots by more than this is refused
@@ -23,7 +26,8 @@ def weights(
         return np.repeat(np.minimum.reduceat(values, starts), sizes)
 
     count = job.panel.counts[found.row]
-    score = criteria(found.score, count, found.parameters)[criterion]
+    credit = _CREDIT if combined and criterion == "aicc" else 0
+    score = criteria(found.score, count + credit, found.parameters)[criterion]
     score = np.minimum(score, 1e300)  # a lone candidate stands even if it has no AICc
     tolerated = np.clip(lowest(found.overshoot), 1, _HOPELESS)
     score = np.where(np.isfinite(found.score) & (found.overshoot <= tolerated), score, np.inf)

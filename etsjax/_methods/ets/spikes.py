@@ -1,16 +1,22 @@
 """Values that the default forecast sets aside, as if they were missing.
 
-A spike is one value far from both of its neighbours, and from its place in the other cycles. Two
-in a row are not a spike, so a lasting shift is followed from its second value.
+A spike is one value, or a burst of up to three, far from what came before and after it, and from
+its place in the other cycles. At the end only one value can be a spike, so a lasting shift is
+followed from its second.
 """
 
 import numpy as np
 
 from etsjax._classical.least_squares import least_squares
+from etsjax._engine.screening import SURPRISE
 from etsjax._panel import Panel
+from etsjax.core._model import MAX_FREE_SEASON
 
-THRESHOLD = 12.0  # in changes of the median-smoothed series, which are about 0.7 of the noise
-SURPRISE = 8.0  # the same for an update, in deviations of the one-step error
+THRESHOLD = 10.0  # in changes of the median-smoothed series, which are about 0.7 of the noise
+_IN_LOGS = 6.5  # the threshold that confirms a spike in logs
+_MOST = 0.6  # of a spike must be left once a season or the regressors are allowed for
+_REGRESSIONS = 4
+_BURST = 3
 _RARE = 0.04  # more of a series than this are its character, not accidents
 _STRETCH_POINTS = 1 << 15
 _LAUNCH = 4  # the fewest zeros before a launch, and the fewest values after it
@@ -31,11 +37,13 @@ def zeros_before_launch(panel: Panel) -> np.ndarray:
 def ordinary_errors(panel: Panel) -> np.ndarray:
     """For each series at unit size, the error up to which an update sees no spike.
 
-    Few values say little of what is ordinary, and among zeros any usual sale is.
+    Few values say little of what is ordinary, nor does a constant, and among zeros any usual
+    sale is.
     """
     sales = panel.reduce(np.add, (np.abs(panel.values) > 0).astype(np.int64), 0)
     typical = panel.counts / np.maximum(sales, 1)  # the mean size of all the values is 1
-    ordinary = np.where(2 * sales < panel.counts, SURPRISE * typical, 1e-9)
+    constant = np.equal(*panel.extremes)
+    ordinary = np.where(2 * sales < panel.counts, SURPRISE * typical, np.where(constant, 1, 1e-9))
     return np.where((panel.counts < 5) | (sales == 0), np.inf, ordinary)
 
 
@@ -43,80 +51,117 @@ def find(panel: Panel) -> np.ndarray:
     """The places of the spikes in `panel.values`, found in stretches that fit a CPU's cache."""
     edges = np.flatnonzero(np.diff(panel.offsets // _STRETCH_POINTS)) + 1
     stretches = np.split(np.arange(len(panel)), edges)
-    return np.concatenate([panel.offsets[rows[0]] + _find(panel.take(rows)) for rows in stretches])
+
+    def within(rows: np.ndarray) -> np.ndarray:
+        stretch = panel.take(rows)
+        single = _find(stretch, 1)
+        return panel.offsets[rows[0]] + np.union1d(single, _find(stretch.without(single), _BURST))
+
+    return np.concatenate([within(rows) for rows in stretches])
 
 
-def _find(panel: Panel) -> np.ndarray:
+def _find(panel: Panel, reach: int) -> np.ndarray:
+    """Compare each value with those `reach` rows away."""
     y = panel.values / panel.units[panel.rows]
-    sizes = _spike_sizes(panel, y)
+    sizes = _spike_sizes(panel, y, reach, THRESHOLD)
     rows = np.unique(panel.rows[sizes != 0])
     if not len(rows):
         return rows
     points = np.flatnonzero(np.isin(panel.rows, rows))
     suspects, y, sizes = panel.take(rows), y[points], sizes[points]
-    # Noise often grows with the level, so in a positive series a spike is one in logs too.
+    # Noise often grows with the level, so in a positive series a spike stands out in logs too.
     positive = (suspects.extremes[0] > 0)[suspects.rows]
-    sizes[positive & (_spike_sizes(suspects, np.log(np.where(positive, y, np.nan))) == 0)] = 0
+    logs = np.log(np.where(positive, y, np.nan))
+    sizes[positive & (_spike_sizes(suspects, logs, reach, _IN_LOGS) == 0)] = 0
     if suspects.regressors:
-        unexplained = _bumps(suspects, _less_regression(suspects.with_values(y)))[0]
-        sizes[~(unexplained * sizes > sizes**2 / 2)] = 0
-    return points[_stand_alone(suspects, y, sizes)]
+        sizes[~_unexplained(suspects.with_values(y), reach, sizes)] = 0
+    return points[_stand_alone(suspects, y, reach, sizes)]
 
 
-def _spike_sizes(panel: Panel, y: np.ndarray) -> np.ndarray:
+def _spike_sizes(panel: Panel, y: np.ndarray, reach: int, threshold: float) -> np.ndarray:
     """How far each value stands out, or 0 where that is not far."""
-    bump, limit = _bumps(panel, y)
-    outlying = np.abs(bump) > limit
+    bump, scale = _bumps(panel, y, reach)
+    outlying = np.abs(bump) > threshold * scale
     if panel.period == 1:
         return np.where(outlying, bump, 0)
     # Compare with up to four other cycles. All that there are must agree.
-    views, least, most, agreed = 0, np.full(len(y), np.inf), np.full(len(y), -np.inf), True
+    views, agreed = np.zeros(len(y), np.int8), True
+    least, most = np.full(len(y), np.inf), np.full(len(y), -np.inf)
     for lag in (panel.period, 2 * panel.period):
-        later, limit = _bumps(panel, y - panel.lagged(y, lag))
-        far = np.abs(later) > limit
+        later, scale = _bumps(panel, y - panel.lagged(y, lag), reach)
+        far = np.abs(later) > threshold * scale
         for view, stands_out in ((later, far), (-np.roll(later, -lag), np.roll(far, -lag))):
             absent = np.isnan(view)  # as is what rolls in from the next series' first cycle
             views, agreed = views + ~absent, agreed & (stands_out | absent)
             least, most = np.fmin(least, view), np.fmax(most, view)
+    if panel.period > MAX_FREE_SEASON:
+        # Under two cycles no season is fitted, and a last peak would be taken for the new level.
+        short = (panel.counts > 0) & (panel.counts < 2 * panel.period)
+        views[(panel.offsets + panel.last_observed - 1)[short]] = 0
+    if reach > 1:  # a burst is too like a season to be judged without another cycle
+        outlying &= views > 0
     size = np.where(views == 0, bump, np.where(least > 0, least, np.minimum(most, 0)))
     # Of two cycles that differ, the odd one is that which also differs from its neighbours.
-    backed = (views > 1) | (bump * size > size**2 / 2)
-    return np.where(np.where(views == 0, outlying, agreed & backed), size, 0)
+    unseasonal = (views > 0) & agreed & ((views > 1) | _mostly(bump, size))
+    # A difference between cycles is noisier than a value, so it need only confirm a plain spike.
+    return np.where(unseasonal | (outlying & _mostly(size, bump)), size, 0)
 
 
-def _bumps(panel: Panel, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each value less the median of it and its neighbours, and the most that is ordinary."""
+def _mostly(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return part * whole > _MOST * whole**2
+
+
+def _bumps(panel: Panel, y: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each value less the median of it and its neighbours, and the scale to judge that by."""
     known = y == y
     counts = panel.reduce(np.add, known.astype(np.int64), 0)
     seen = Panel(y[known], counts, 1)
-    values, judged = seen.values, counts >= 5
-    before, after = np.roll(values, 1), np.roll(values, -1)
+    values, judged = seen.values, counts >= 5 * reach
+    before, after = np.roll(values, reach), np.roll(values, -reach)
     smooth = np.clip(values, np.minimum(before, after), np.maximum(before, after))
     first, last = seen.offsets[judged], (seen.offsets + counts - 1)[judged]
-    smooth[first], smooth[last] = smooth[first + 1], smooth[last - 1]
-    changes = smooth - np.roll(smooth, 1)
-    changes[first] = 0
-    scale = np.sqrt(seen.reduce(np.add, changes**2, 0.0) / np.maximum(counts - 3, 1))
-    # A scale from few values may be far too small by chance.
-    limit = THRESHOLD * (1 + (10 / np.maximum(counts, 1)) ** 2) * scale + 1e-9
+    heads, tails = first + np.arange(reach)[:, None], last - np.arange(reach)[:, None]
+    smooth[heads], smooth[tails] = smooth[heads + reach], smooth[tails - reach]
+    squares = (smooth - np.roll(smooth, reach)) ** 2
+    squares[heads] = 0
+    if reach > 1:  # a burst that has not ended may be a shift
+        smooth[tails] = np.nan
+    # A shift in level says nothing of the noise, so no change counts for more than all the rest.
+    total, largest = (seen.reduce(ufunc, squares, 0.0) for ufunc in (np.add, np.maximum))
+    total = np.where(counts > 10, np.minimum(total, 2 * (total - largest)), total)
+    scale = np.sqrt(total / np.maximum(counts - 3 * reach, 1))
+    # A scale from few values may be far too small by chance. With no noise to go by, as in a
+    # price, a spike must be as large as the series' usual value.
+    scale *= 1 + (10 * reach / np.maximum(counts, 1)) ** 2
+    scale[scale < 1e-10] = 1 / THRESHOLD
     bump = np.full(len(y), np.nan)
     bump[known] = np.where(np.repeat(judged, counts), values - smooth, np.nan)
-    return bump, np.repeat(limit, panel.lengths)
+    return bump, np.repeat(scale, panel.lengths)
 
 
-def _less_regression(panel: Panel) -> np.ndarray:
-    columns = [panel.positions * 1.0, *panel.regressors.values()]
-    estimates = least_squares(panel, columns, 1)
-    seasons = np.zeros_like(panel.rows)
-    return panel.values - estimates.predict(panel.rows, seasons, np.stack(columns, axis=1))
+def _unexplained(panel: Panel, reach: int, sizes: np.ndarray) -> np.ndarray:
+    """Where most of a spike is left after the regressors' effects.
+
+    A spike misleads the regression, so the worst few are taken out of it, one at a time.
+    """
+    columns, used = [panel.positions * 1.0, *panel.regressors.values()], panel.values
+    seasons, stacked = np.zeros_like(panel.rows), np.stack(columns, axis=1)
+    for _ in range(_REGRESSIONS):
+        estimates = least_squares(panel.with_values(used), columns, 1)
+        rest = panel.values - estimates.predict(panel.rows, seasons, stacked)
+        left = _bumps(panel, rest, reach)[0]
+        unexplained = _mostly(left, sizes)
+        misses = np.where(unexplained & (used == used), np.abs(left), np.nan)
+        used = np.where(misses == panel.reduce(np.fmax, misses, np.nan)[panel.rows], np.nan, used)
+    return unexplained
 
 
-def _stand_alone(panel: Panel, y: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _stand_alone(panel: Panel, y: np.ndarray, reach: int, sizes: np.ndarray) -> np.ndarray:
     """Where jumps are common, or are sales among zeros, a spike must dwarf the others too."""
     found, sizes = sizes != 0, np.abs(sizes)
     count = panel.reduce(np.add, found.astype(np.int64), 0)
     zeros = panel.reduce(np.add, (y == 0).astype(np.int64), 0)
-    common = (count > np.maximum(2, _RARE * panel.counts)) | (2 * zeros > panel.counts)
+    common = (count > np.maximum(reach + 1, _RARE * panel.counts)) | (2 * zeros > panel.counts)
     jumps = np.where((2 * zeros > panel.counts)[panel.rows], np.abs(np.nan_to_num(y)), sizes)
     total, number = (panel.reduce(np.add, 1.0 * x, 0.0)[panel.rows] for x in (jumps, jumps > 0))
     dwarfs = (number > 1) & (jumps * (number - 1) > THRESHOLD * (total - jumps))

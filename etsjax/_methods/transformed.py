@@ -18,6 +18,7 @@ from etsjax._panel import Panel, SeriesError
 from etsjax._runtime import Runtime
 
 _MAX_POWER = 5
+_TAIL = 10  # times the median or the largest observation: the most that a mean counts
 _POLE_CLEARANCE = 20  # typical changes, from the largest observation
 
 # The trapezoid rule over a normal score. Unlike Gauss-Hermite, it copes with the kink at zero.
@@ -193,10 +194,12 @@ class BackTransformed:
         spread = np.nan_to_num((high - low) / 2)
         pole = np.divide(-1.0, power, out=np.full_like(power, np.inf), where=power < 0)
         limit = (centre + pole) / 2  # the origin is 0 where there is a pole
-        total = np.zeros_like(centre)
+        median, total = self.fit.restore(centre), np.zeros_like(centre)
+        most = _TAIL * np.fmax(median, self.fit.largest[:, None])
         for score, weight in zip(_SCORES, _WEIGHTS, strict=True):
-            total += weight * self.fit.restore(np.minimum(centre + score * spread, limit))
-        return total
+            outcome = self.fit.restore(np.minimum(centre + score * spread, limit))
+            total += weight * np.minimum(outcome, most)
+        return np.where(power == 1, median, total)  # a line has no bias to adjust for
 
 
 @stored("NonnegativeFit")

@@ -207,10 +207,17 @@ def test_zeros_keep_their_meaning_under_a_transformation(transform):
     assert fit.forecast(1).mean[1] == pytest.approx(80, abs=6)
 
 
-def test_a_chosen_transformation_does_not_run_to_its_pole():
+def test_transformed_forecasts_stay_on_the_scale_of_the_data():
     season = np.resize([0.8, 0.8, 0.9, 1, 1.2, 1.6, 0.7, 1, 1, 0.6, 1.2, 1], 120)
     y = np.random.default_rng(0).poisson(np.where(np.arange(120) < 110, 50, 200) * season, (9, 120))
     assert etsjax.fit(y, period=12, transform="boxcox").forecast(12).mean.max() < 2 * y.max()
+    erratic = M3[2117].x
+    assert etsjax.fit(erratic, period=12, transform="log").forecast(18).mean.max() < 3 * max(
+        erratic
+    )
+    sparse = np.random.default_rng(0).poisson(0.1, (20, 120))
+    mean = etsjax.fit(sparse, transform="boxcox", nonnegative=True).forecast(1).mean
+    assert mean.mean() == pytest.approx(0.1, abs=0.03)
     low, high = etsjax.fit([50.0], transform="log").forecast(1).interval(80)
     assert 25 < low < 40 < 60 < high < 100
 

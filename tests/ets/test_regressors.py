@@ -114,3 +114,10 @@ def test_intervals_and_paths_widen_where_a_column_leaves_its_range():
     assert np.ptp(far.interval(95)) == pytest.approx(np.hypot(width, 4 * past * error), rel=0.05)
     drawn = np.quantile(far.sample(4000), [0.025, 0.975])
     assert np.ptp(drawn) == pytest.approx(np.ptp(far.interval(95)), rel=0.06)
+
+
+def test_a_spike_among_a_regressors_wide_swings_is_found():
+    table = shop(6).assign(y=lambda t: t["y"] + 2000 - 50 * t["price"])
+    table.loc[99, "y"] += 100
+    discounted = etsjax.fit(table, regressors=COLUMNS).fitted()["discounted"]
+    assert np.flatnonzero(discounted).tolist() == [99]

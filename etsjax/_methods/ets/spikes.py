@@ -54,10 +54,29 @@ def find(panel: Panel) -> np.ndarray:
 
     def within(rows: np.ndarray) -> np.ndarray:
         stretch = panel.take(rows)
-        single = _find(stretch, 1)
-        return panel.offsets[rows[0]] + np.union1d(single, _find(stretch.without(single), _BURST))
+        found = _find(stretch, 1)
+        found = np.union1d(found, _find(stretch.without(found), _BURST))
+        if panel.regressors:
+            found = np.union1d(found, _behind_regressors(stretch.without(found)))
+        return panel.offsets[rows[0]] + found
 
     return np.concatenate([within(rows) for rows in stretches])
+
+
+def _behind_regressors(panel: Panel) -> np.ndarray:
+    """Spikes that the regressors' swings hide. A row with a rare effect, such as a promotion, is
+    left alone: effects vary, and the coefficient needs that row."""
+    panel = panel.with_values(panel.values / panel.units[panel.rows])
+    effect = np.where(np.isnan(panel.values), np.nan, _regression(panel))
+    effect -= panel.mean(effect)[panel.rows]
+    found = _find(Panel(panel.values - effect, panel.lengths, panel.period), 1)
+    return found[effect[found] ** 2 < 6 * panel.mean(effect**2)[panel.rows[found]]]
+
+
+def _regression(panel: Panel) -> np.ndarray:
+    """Least squares on time and the regressors."""
+    columns, seasons = [panel.positions * 1.0, *panel.regressors.values()], 0 * panel.rows
+    return least_squares(panel, columns, 1).predict(panel.rows, seasons, np.stack(columns, axis=1))
 
 
 def _find(panel: Panel, reach: int) -> np.ndarray:
@@ -144,12 +163,9 @@ def _unexplained(panel: Panel, reach: int, sizes: np.ndarray) -> np.ndarray:
 
     A spike misleads the regression, so the worst few are taken out of it, one at a time.
     """
-    columns, used = [panel.positions * 1.0, *panel.regressors.values()], panel.values
-    seasons, stacked = np.zeros_like(panel.rows), np.stack(columns, axis=1)
+    used = panel.values
     for _ in range(_REGRESSIONS):
-        estimates = least_squares(panel.with_values(used), columns, 1)
-        rest = panel.values - estimates.predict(panel.rows, seasons, stacked)
-        left = _bumps(panel, rest, reach)[0]
+        left = _bumps(panel, panel.values - _regression(panel.with_values(used)), reach)[0]
         unexplained = _mostly(left, sizes)
         misses = np.where(unexplained & (used == used), np.abs(left), np.nan)
         used = np.where(misses == panel.reduce(np.fmax, misses, np.nan)[panel.rows], np.nan, used)

@@ -245,8 +245,7 @@ def _best_starts(
     if request.far_ahead:
         squares = count * multistep_errors(job.panel, row, models, hardware)
         score = value = np.where(found, deviance(Sums(squares, 0), count), np.nan)
-    rank = np.where(beyond > 1, 1e15 * np.minimum(beyond, 1e15), value)
-    rank = np.where(found & (rank == rank), rank, np.inf).reshape(-1, starts)
-    best = (np.arange(len(rank)) * starts + rank.argmin(axis=1))[order]
+    keys = np.stack([value, np.maximum(beyond, 1), ~found]).reshape(3, -1, starts)
+    best = (np.arange(len(order)) * starts + np.lexsort(keys)[:, 0])[order]
     chosen = take_lanes(Candidates(row, code, models, fitness, score, evenness, k, beyond), best)
     return jax.tree.map(lambda a: a.astype(float) if a.dtype == np.float32 else a, chosen)

@@ -160,7 +160,12 @@ class _Joint(NamedTuple):
         strides = inverse_strides(space) * self.positions(origin, jnp.ones_like(own))[0]
         limits = strides, tolerance(own.dtype), self.plan.max_steps
         found, gradient = _minimise(trial, own, jnp.zeros_like(own[:4]), *limits)
-        gradient *= self.positions(origin + 1, jnp.zeros_like(own))[0][:4]
+        # At a series' optimum its gradient balances the prior's, which is the one to go by: it
+        # has no kinks where bounds meet. With next to no spread, it is all rounding.
+        per_common = self.positions(origin + 1, jnp.zeros_like(own))[0][:4]
+        per_own = self.positions(origin, jnp.ones_like(own))[0][:4]
+        prior = jax.grad(lambda own: self.positions(origin, own)[1].sum())(found.best)[:4]
+        gradient = per_common * jnp.where(self.spread > 0.03, -prior / per_own, gradient)
         counted = self.panel.suits
         return jnp.where(counted, found.value, 0), jnp.where(counted, gradient, 0), found
 

@@ -14,6 +14,7 @@ ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _MONTHS = ["january", "february", "march", "april", "may", "june", "july"]
 _MONTHS += ["august", "september", "october", "november", "december"]
 _MONTH_OF = {name[:size]: n for n, name in enumerate(_MONTHS, 1) for size in (3, 9)} | {"sept": 9}
+QUARTER = r"(?:q|qtr|quarter) ?([1-4])"
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* *")
 _PARTS = {
     "Y": r"(?P<year>\d{4})",
@@ -46,6 +47,14 @@ class Day(NamedTuple):
     year: int  # below 100 if it was written with two digits
     month: int
     day: int
+
+
+def first_month(text: str) -> int | None:
+    """Of a month or a quarter that is named with no year, such as `Apr` or `Q2`."""
+    text = text.lower().rstrip(".")
+    if match := re.fullmatch(QUARTER, text):
+        return 3 * int(match[1]) - 2
+    return _MONTH_OF.get(text)
 
 
 def readings(text: str) -> dict[str | None, Day]:
@@ -109,7 +118,10 @@ def _ambiguity(options: dict[str, np.ndarray], regular: bool) -> SeriesError:
 
 def _checked(dates: np.ndarray, reading: str) -> np.ndarray:
     if np.isnat(dates).any():
-        raise SeriesError(int(np.isnat(dates).argmax()), f"is not a valid date{reading}")
+        cause = (
+            f"is not a valid date{reading}: mend it, or pass a --date-format ('%G-%V' for weeks)"
+        )
+        raise SeriesError(int(np.isnat(dates).argmax()), cause)
     return dates
 
 

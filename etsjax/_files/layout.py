@@ -9,12 +9,14 @@ from itertools import pairwise
 
 from etsjax._files.numbers import MISSING, looks_like_number
 from etsjax._files.sheet import Sheet
-from etsjax._files.times import looks_like_count, looks_like_date
+from etsjax._files.times import TIME_OF_DAY, looks_like_count, looks_like_date
 
 _PREVIEW_ROWS = 200
 _PREVIEW_CELLS = 200_000
-_TIME_NAMES = {"date", "time", "timestamp", "datetime", "year", "period", "t", "step", "index"}
-_TIME_NAMES |= {"quarter", "month", "week", "day", "hour"}
+TIME_NAMES = {"date", "time", "timestamp", "datetime", "year", "period", "t", "step", "index"}
+TIME_NAMES |= {"quarter", "month", "week", "day", "hour", "yearweek", "yearmonth"}
+ID_NAMES = {"uniqueid", "id", "series", "seriesid", "item", "itemid", "sku", "store", "storeid"}
+ID_NAMES |= {"product"}
 _VALUES = ("date", "number")
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")
 
@@ -55,9 +57,12 @@ class Layout:
             return column
         free = [n for n, kind in enumerate(self.kinds) if kind != "blank" and n not in taken]
         dated = [n for n in free if self.kinds[n] == "date"]
-        named = [n for n in dated or free if key(self.names[n]) in _TIME_NAMES]
+        named = [n for n in dated or free if key(self.names[n]) in TIME_NAMES]
         if len(found := named or dated) > 1:
-            raise ValueError(f"the times may be in {self.listed(found)}: choose with --time-col")
+            raise ValueError(
+                f"the times may be in {self.listed(found)}: choose with --time-col, "
+                "once for each part"
+            )
         if found:
             return found[0]
         if sum(kind != "blank" for kind in self.kinds) == 1:
@@ -113,7 +118,7 @@ def _kind(cell: str, absent: set[str]) -> str:
         return "blank"
     if not looks_like_count(cell) and looks_like_date(cell):
         return "date"
-    return "number" if looks_like_number(cell) else "text"
+    return "number" if looks_like_number(cell) and not re.fullmatch(TIME_OF_DAY, cell) else "text"
 
 
 def _commonest(kinds: Sequence[str]) -> str:
@@ -141,7 +146,7 @@ def _header_row(rows: list[list[str]], cells: list[list[str]], wanted: set[str])
         words = {key(c) for c, kind in zip(rows[row], cells[row], strict=True) if kind == "text"}
         return (
             len(words & wanted),
-            len(words) + bool(words & _TIME_NAMES),
+            len(words) + bool(words & TIME_NAMES),
             len(set(rows[row]) - {""}),
             row,
         )
@@ -161,7 +166,8 @@ def _times_across(names: list[str]) -> list[int]:
     years = [n for n, name in enumerate(names) if re.fullmatch(r"(1[89]|20)\d\d", name)]
     steps = {int(names[b]) - int(names[a]) for a, b in pairwise(years)}
     columns = dates if len(dates) >= 3 else years if steps in ({1}, {-1}) else []
-    return columns if len(columns) >= 3 and not _TIME_NAMES & {key(names[0])} else []
+    timed = TIME_NAMES if dates else TIME_NAMES - {"month", "quarter"}  # months under years
+    return columns if len(columns) >= 3 and key(names[0]) not in timed else []
 
 
 def _invented_names(kinds: list[str]) -> list[str]:

@@ -41,10 +41,17 @@ def _reading(pattern: str, decimal: str) -> str:
 _READINGS = f"""
     SELECT
         CASE WHEN absent THEN 'NaN' ELSE coalesce({_reading("$point", ".")}, 'inf') END AS point,
-        CASE WHEN absent THEN 'NaN' ELSE coalesce({_reading("$comma", ",")}, 'inf') END AS comma
-    FROM (SELECT t, t IS NULL OR list_contains($missing, lower(t)) AS absent FROM (
-        SELECT regexp_replace(cell, '^[\\pZ\\pC]+|[\\pZ\\pC]+$', '', 'g') AS t FROM (CELLS)
-    ))
+        CASE WHEN absent THEN 'NaN' ELSE coalesce({_reading("$comma", ",")}, 'inf') END AS comma,
+        percent
+    FROM (
+        SELECT
+            text IS NULL OR list_contains($missing, lower(text)) AS absent,
+            NOT absent AND ends_with(text, '%') AS percent,
+            CASE WHEN percent THEN regexp_replace(text, '\\pZ*%$', '') ELSE text END AS t
+        FROM (
+            SELECT regexp_replace(cell, '^[\\pZ\\pC]+|[\\pZ\\pC]+$', '', 'g') AS text FROM (CELLS)
+        )
+    )
 """
 
 
@@ -56,12 +63,16 @@ class Cells:
     rows: np.ndarray
     columns: Sequence[int]
     names: Sequence[str]
+    across: bool = False  # a series runs along the rows
+
+    def text(self, place: int) -> str:
+        row, column = divmod(place, len(self.columns))
+        return self.sheet.rows([self.rows[row]])[0][self.columns[column]]
 
     def describe(self, place: int) -> str:
         row, column = divmod(place, len(self.columns))
-        text = self.sheet.rows([self.rows[row]])[0][self.columns[column]]
         where = f"the column {self.names[column]!r} of {self.sheet.quote(self.rows[row])}"
-        return f"{text[:40]!r} in {where}"
+        return f"{self.text(place)[:40]!r} in {where}"
 
 
 def looks_like_number(text: str) -> bool:
@@ -82,10 +93,9 @@ def read_numbers(
     faults = {mark: np.isinf(values) for mark, values in readings.items()}
     if (unreadable := np.all(list(faults.values()), axis=0)).any():
         mark = "" if decimal is None else f" with the decimal mark {decimal!r}"
-        raise ValueError(
-            f"{cells.describe(int(unreadable.argmax()))} is not a finite number{mark}. Mend it, "
-            "or name it with --missing if it stands for no value"
-        )
+        place = int(unreadable.argmax())
+        advice = _advice(cells.text(place))
+        raise ValueError(f"{cells.describe(place)} is not a finite number{mark}. {advice}")
     marks = [mark for mark in readings if not faults[mark].any()]
     if not marks:
         comma, point = (cells.describe(int(fault.argmax())) for fault in faults.values())
@@ -96,6 +106,14 @@ def read_numbers(
         mark = usual or _settle(cells, readings, differ)
         return readings[mark], mark
     return readings["."], None
+
+
+def _advice(text: str) -> str:
+    if text.endswith("%"):
+        return "Write all of a series' values as percentages, or none"
+    if looks_like_number(text):
+        return "Write it as a plain number with no unit, or name the values with --target-col"
+    return "Mend it, or name it with --missing if it stands for no value"
 
 
 def _settle(cells: Cells, readings: dict[str, np.ndarray], differ: np.ndarray) -> str:
@@ -116,7 +134,7 @@ def _read_both_ways(cells: Cells, missing: Sequence[str]) -> dict[str, np.ndarra
     sheet, shape = cells.sheet, (len(cells.rows), len(cells.columns))
     readings = {".": np.empty(shape), ",": np.empty(shape)}
     typed = np.array([sheet.is_numeric(column) for column in cells.columns])
-    columns = np.array(cells.columns)
+    columns, percent = np.array(cells.columns), np.zeros(shape, dtype=bool)
 
     def block(values: np.ndarray, width: int) -> np.ndarray:
         return np.ma.filled(values, np.nan).reshape(-1, width)[cells.rows]
@@ -132,9 +150,14 @@ def _read_both_ways(cells: Cells, missing: Sequence[str]) -> dict[str, np.ndarra
         found = sheet.connection.execute(query, {"missing": words, **patterns}).fetchnumpy()
         for mark, name in ((".", "point"), (",", "comma")):
             readings[mark][:, ~typed] = block(found[name], (~typed).sum())
+        percent[:, ~typed] = np.asarray(found["percent"]).reshape(-1, (~typed).sum())[cells.rows]
     codes = [float(text) for text in missing if re.fullmatch(r"-?\d+(\.\d+)?", text)]
     for values in readings.values():  # so that -999 stands for -999.0 too
         values[np.isin(values, codes)] = np.nan
+    if percent.any():  # beside 12%, a bare 0.5 might be 0.5% or 50%
+        bare = ~percent & np.any([np.isfinite(v) & (v != 0) for v in readings.values()], axis=0)
+        for values in readings.values():
+            values[percent & bare.any(axis=int(cells.across), keepdims=True)] = np.inf
     return readings
 
 

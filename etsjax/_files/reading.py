@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from etsjax._files import roles, times
+from etsjax._files import parts, roles, times
 from etsjax._files.layout import Layout, find_layout, key
 from etsjax._files.numbers import Cells, looks_like_number, read_numbers
 from etsjax._files.sheet import PIPE, Sheet, open_sheet
@@ -19,14 +19,15 @@ from etsjax._tables.rows import Names
 _DEFAULT = Names()
 _TOTAL = re.compile(r"(grand |sub-?)?totals?\b.*|.* total|summe?|gesamt|average|mean", re.I)
 _BATCH_ROWS = 1000
+_JOINT = " / "  # between the parts of an id
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     """What the user says of a file. Whatever is None or empty is worked out."""
 
-    id_col: str | None = None
-    time_col: str | None = None
+    id_cols: Sequence[str] = ()
+    time_cols: Sequence[str] = ()
     target_cols: Sequence[str] = ()
     regressors: Sequence[str] = ()
     date_format: str | None = None
@@ -54,16 +55,33 @@ class Table:
     names: Names  # of the columns of `data`
     reading: Reading  # with the columns and the date format that were found
     decimal: str | None  # the mark, if the numbers showed it
+    keys: pd.DataFrame | None = None  # the columns that each id was joined from, if several
+
+    @property
+    def daily(self) -> bool:
+        """Whether no time has a time of day."""
+        data = self.data
+        stamps = pd.Index(data.get(self.names.time, data.index) if data.ndim == 2 else data.index)
+        return not isinstance(stamps, pd.DatetimeIndex) or stamps.is_normalized
+
+    def with_keys(self, result: pd.DataFrame) -> pd.DataFrame:
+        """A table of results with those columns in place of its ids."""
+        if self.keys is None:
+            return result
+        if taken := {*self.keys} & {*result}:
+            raise ValueError(f"the results have their own column {taken.pop()!r}: rename that id")
+        keys = self.keys.loc[np.asarray(result[self.names.id])].set_axis(result.index)
+        return pd.concat([keys, result.drop(columns=self.names.id)], axis=1)
 
 
 def read_table(path: str, reading: Reading, history: Table | None = None) -> Table:
     """With `history`, the file holds the future values of that table's regressors."""
     try:
         with open_sheet(path, reading.separator, reading.encoding, reading.workers) as sheet:
-            named = [reading.id_col, reading.time_col, *reading.target_cols, *reading.regressors]
-            wanted = [*filter(None, named), _DEFAULT.id, _DEFAULT.time, _DEFAULT.target]
+            named = [*reading.id_cols, *reading.time_cols, *reading.target_cols]
+            wanted = [*named, *reading.regressors, _DEFAULT.id, _DEFAULT.time, _DEFAULT.target]
             layout = find_layout(sheet, wanted, reading.missing)
-            if layout.across and not (reading.time_col or reading.regressors):
+            if layout.across and not (reading.time_cols or reading.regressors):
                 return _read_across(sheet, layout, reading)
             return _read_down(sheet, layout, reading, history)
     except ValueError as error:
@@ -74,47 +92,77 @@ def _read_down(sheet: Sheet, layout: Layout, reading: Reading, history: Table | 
     """A long or wide table, whose times run down a column."""
     regressors = [layout.require(name) for name in reading.regressors]
     values = [] if history else [layout.require(name) for name in reading.target_cols]
-    ids = _named(layout, reading.id_col, history)
-    taken = [*regressors, *values, *([] if ids is None else [ids])]
-    time = _named(layout, reading.time_col, history)
-    time = layout.time_column(taken) if time is None else time
-    rows, stamps, form = _timed_rows(sheet, layout, time, reading)
-    _refuse_unnamed(sheet, layout, rows, time)
+    ids = _named(layout, reading.id_cols, history)
+    taken = [*regressors, *values, *ids]
+    named = _named(layout, reading.time_cols, history)
+    timing = parts.find_parts(layout, named, taken)
+    rows, stamps, form = _timed_rows(sheet, layout, timing, reading)
+    stamps = _with_clock(sheet, layout, timing, rows, stamps, ids, history)
+    _refuse_unnamed(sheet, layout, rows, timing.get("time"))
 
-    free = [n for n in range(len(layout.names)) if n != time and n not in taken]
-    if ids is None and (history is None or history.reading.id_col is not None):
-        ids = roles.id_column(sheet, layout, free, rows, bool(history) or stamps.has_duplicates)
-        free = [n for n in free if n != ids]
+    free = [n for n in range(len(layout.names)) if n not in (*timing.values(), *taken)]
+    grid = []
+    if "time" in timing and not (values or history or regressors):
+        grid = parts.month_columns(layout, free, timing["time"], stamps)
+    if not ids and (history is None or history.reading.id_cols):
+        repeated = bool(history) or times.has_repeats(stamps, reading.time_zone)
+        if (guess := roles.id_column(sheet, layout, free, rows, repeated)) is not None:
+            roles.refuse_times_as_ids(sheet, layout, guess, rows)
+            ids, free = [guess], [n for n in free if n != guess]
     if not (values or history):
-        values = roles.value_columns(layout, free, one=ids is not None or bool(regressors))
-        if ids is None:
+        values = grid or roles.value_columns(layout, free, one=bool(ids or regressors))
+        if not ids:
             roles.pass_over_text(sheet, layout, sorted({*free} - {*values}), rows)
-    if len(values) > 1 and (ids is not None or regressors):
+    if len(values) > 1 and (ids or regressors) and not grid:
         raise ValueError("with ids or regressors, --target-col can name only one column")
     columns = [*values, *regressors]
-    if len({time, ids, *columns} - {None}) < len(columns) + (time is not None) + (ids is not None):
+    if len({*(used := [*timing.values(), *ids, *columns])}) < len(used):
         raise ValueError("one column is named for two purposes")
 
-    cells = Cells(sheet, rows, columns, [layout.names[n] for n in columns])
+    cells = Cells(sheet, rows, columns, [layout.names[n] for n in columns], bool(grid))
     usual = history.decimal if history else None
     numbers, decimal = read_numbers(cells, reading.decimal, reading.missing, usual)
-    labels = None if ids is None else _read_ids(sheet, ids, rows)
+    labels, keys = _read_keys(sheet, ids, rows, reading.id_cols) if ids else (None, None)
     series = ["y" if key(name) == "y" else name for name in cells.names[: len(values)]]
+    if grid:
+        if rest := [n for n in free if n not in grid and layout.kinds[n] == "number"]:
+            warnings.warn(f"left out beside the months: {layout.listed(rest)}", stacklevel=2)
+        months = parts.months_named(series) or []
+        kept, stamps, numbers = parts.unfold(stamps, months, numbers, _owners(labels, len(rows)))
+        labels, series = None if labels is None else labels[kept], ["y"]
+    stamps = _in_zone(stamps, reading.time_zone, labels)
+    if grid or len(timing) > 1:  # no one column has the name of these times
+        reading = replace(reading, time_cols=())
     names = history.names if history else _names(reading, series, labels is None)
     found = replace(
         reading,
-        id_col=None if ids is None else layout.names[ids],
-        time_col=None if time is None else layout.names[time],
+        id_cols=[layout.names[n] for n in ids],
+        time_cols=[layout.names[n] for n in named or [*timing.values()][:1]],
         date_format=form,
     )
-    return Table(_assemble(names, labels, stamps, series, numbers), names, found, decimal)
+    return Table(_assemble(names, labels, stamps, series, numbers), names, found, decimal, keys)
 
 
-def _named(layout: Layout, name: str | None, history: Table | None) -> int | None:
-    """A file of future values may head its ids and times in its own way."""
-    if not name:
-        return None
-    return layout.find(name) if history else layout.require(name)
+def _named(layout: Layout, names: Sequence[str], history: Table | None) -> list[int]:
+    """A file of future values may head its id and its time in its own way."""
+    if history and len(names) == 1 and layout.find(names[0]) is None:
+        return []
+    return [layout.require(name) for name in names]
+
+
+def _owners(labels: pd.Categorical | np.ndarray | None, rows: int) -> np.ndarray:
+    return np.zeros(rows, dtype=np.int64) if labels is None else pd.factorize(labels)[0]
+
+
+def _in_zone(
+    stamps: pd.Index, zone: str | None, labels: pd.Categorical | np.ndarray | None
+) -> pd.Index:
+    if zone is None:
+        return stamps
+    try:
+        return times.in_zone(stamps, zone, _owners(labels, len(stamps)))
+    except SeriesError as error:
+        raise ValueError(f"the time {stamps[error.row]} {error.cause}") from None
 
 
 def _names(reading: Reading, series: list[str], lone: bool) -> Names:
@@ -125,8 +173,8 @@ def _names(reading: Reading, series: list[str], lone: bool) -> Names:
     elif lone and reading.regressors:  # the frame's column gives the series its id
         target = series[0]
     return Names(
-        reading.id_col or _DEFAULT.id,
-        reading.time_col or _DEFAULT.time,
+        _JOINT.join(reading.id_cols) or _DEFAULT.id,
+        reading.time_cols[0] if reading.time_cols else _DEFAULT.time,
         target,
         tuple(reading.regressors),
     )
@@ -158,10 +206,10 @@ def _read_across(sheet: Sheet, layout: Layout, reading: Reading) -> Table:
     except SeriesError as error:
         raise ValueError(f"{headers[error.row]!r} in the header {error.cause}") from None
     labels = [n for n in range(layout.across[0]) if layout.kinds[n] != "blank"]
-    if reading.id_col:
-        labels = [layout.require(reading.id_col)]
-    if len(labels) != 1:
-        raise ValueError("each row is a series: name the column of their ids with --id-col")
+    if reading.id_cols:
+        labels = [layout.require(name) for name in reading.id_cols]
+    elif len(labels) != 1:
+        raise ValueError("each row is a series: name each column of their ids with --id-col")
     for column in range(layout.across[0], layout.across[-1]):
         if layout.names[column] and column not in layout.across:
             raise ValueError(f"{layout.names[column]!r} in the header is not a date")
@@ -169,23 +217,42 @@ def _read_across(sheet: Sheet, layout: Layout, reading: Reading) -> Table:
     if len(rows) == 0:
         raise ValueError("it has no rows of data")
     _refuse_unnamed(sheet, layout, rows, labels[0])
-    cells = Cells(sheet, rows, layout.across, headers)
+    cells = Cells(sheet, rows, layout.across, headers, across=True)
     numbers, decimal = read_numbers(cells, reading.decimal, reading.missing)
-    series = pd.Index(np.asarray(_read_ids(sheet, labels[0], rows)))
+    ids, keys = _read_keys(sheet, labels, rows, reading.id_cols)
+    series = pd.Index(np.asarray(ids))
     _refuse_repeated(series, "rows")
+    if not reading.id_cols and (months := _month_rows(layout.names[labels[0]], series)):
+        _, stamps, values = parts.unfold(stamps, months, numbers.T, _owners(None, len(stamps)))
+        return Table(_assemble(_DEFAULT, None, stamps, ["y"], values), _DEFAULT, reading, decimal)
     data = pd.DataFrame(numbers.T, stamps.rename(_DEFAULT.time), series, copy=False)
-    return Table(data, _DEFAULT, reading, decimal)
+    return Table(data, _DEFAULT, reading, decimal, keys)
+
+
+def _month_rows(header: str, labels: pd.Index) -> list[int] | None:
+    """The months of a grid that has a column for each year."""
+    size = {"month": 1, "quarter": 3}.get(key(header))
+    if (months := parts.months_named(labels)) or size is None:
+        return months
+    numbers = pd.to_numeric(labels, errors="coerce")
+    if not numbers.isin(range(1, 12 // size + 1)).all():
+        raise ValueError(
+            f"the column {header!r} needs the English names or the numbers of one year's "
+            f"{key(header)}s, or else pass it as --time-col or --id-col"
+        )
+    return [size * (int(number) - 1) + 1 for number in numbers]
 
 
 def _timed_rows(
-    sheet: Sheet, layout: Layout, column: int | None, reading: Reading
+    sheet: Sheet, layout: Layout, timing: parts.Parts, reading: Reading
 ) -> tuple[np.ndarray, pd.Index, str | None]:
     """The rows of data, their times, and the format that these were found to have."""
-    if column is None:  # a bare column counts steps from 1, and an empty line is a missing value
+    if not timing:  # a bare column counts steps from 1, and an empty line is a missing value
         filled = np.flatnonzero(sheet.filled(range(len(layout.names))))
         rows = np.arange(layout.start, filled[-1] + 1)
         return rows, pd.Index(np.arange(1, len(rows) + 1)), None
-    codes, texts = sheet.distinct(column)
+    column = timing.get("time", timing.get("year", 0))
+    codes, texts = parts.day_texts(sheet, timing)
     # Words and sentences are set aside here, and a mistyped date is refused by the parser.
     worded = ~np.asarray(texts.str.contains(r"\d"), dtype=bool)
     ends = np.unique([*codes[layout.start :][:10], *codes[-20:]])
@@ -195,20 +262,56 @@ def _timed_rows(
     untimed = worded[codes]
     untimed[: layout.start] = False
     if untimed.any():
-        _pass_over(sheet, layout, column, untimed & sheet.filled(range(len(layout.names))))
+        _pass_over(
+            sheet, layout, [*timing.values()], untimed & sheet.filled(range(len(layout.names)))
+        )
     rows = layout.start + np.flatnonzero(~untimed[layout.start :])
     if len(rows) == 0:
         raise ValueError(f"the column {layout.names[column]!r} has no times")
     codes, used = pd.factorize(codes[rows])
+    form = reading.date_format if "time" in timing else None
+    weeks = re.fullmatch(r"(?:19|20)\d\d([-/]?)[0-5]\d", texts[used[0]])
+    if weeks and "week" in key(layout.names[column]):  # the first twelve would pass for months
+        form = form or f"%G{weeks[1]}%V"
     try:
-        stamps, form = times.read_times(texts[used], reading.date_format, reading.time_zone)
+        stamps, form = times.read_times(texts[used], form, None)
     except SeriesError as error:
         place = f"{texts[used[error.row]][:60]!r} in the column {layout.names[column]!r}"
         raise ValueError(f"{place} {error.cause}") from None
+    if "month" in timing and "day" not in timing:
+        parts.refuse_fiscal(stamps[codes])
     return rows, stamps[codes], form
 
 
-def _pass_over(sheet: Sheet, layout: Layout, time: int, untimed: np.ndarray) -> None:
+def _with_clock(
+    sheet: Sheet,
+    layout: Layout,
+    timing: parts.Parts,
+    rows: np.ndarray,
+    stamps: pd.Index,
+    ids: Sequence[int],
+    history: Table | None,
+) -> pd.Index:
+    """The days at their times of day. One time a day, as of a daily reading, is left out."""
+    if (clock := parts.clock_texts(sheet, timing)) is None:
+        return stamps
+    if not isinstance(stamps, pd.DatetimeIndex):
+        raise ValueError("its times of day need dates beside them: pass --date-format")
+    dates = stamps.factorize()
+    owners = [(codes[rows], texts) for codes, texts in map(sheet.distinct, ids)]
+    clock = clock[0][rows], clock[1]
+    count, finer = (parts.combinations([*owners, dates, *c])[0].max() for c in ([], [clock]))
+    if history.daily if history else count == finer:
+        return stamps
+    codes, (day, time) = parts.combinations([(dates[0], dates[1].strftime("%Y-%m-%d ")), clock])
+    try:
+        return times.read_times(day + time, None, None)[0][codes]
+    except SeriesError as error:
+        name = layout.names[timing.get("clock", timing.get("hour", 0))]
+        raise ValueError(f"{time[error.row]!r} in the column {name!r} is no time of day") from None
+
+
+def _pass_over(sheet: Sheet, layout: Layout, time: Sequence[int], untimed: np.ndarray) -> None:
     """Rows with no time may be notes, units or totals. Any other would be data lost."""
     rows, totals = np.flatnonzero(untimed), []
     for first in range(0, len(rows), _BATCH_ROWS):
@@ -218,7 +321,7 @@ def _pass_over(sheet: Sheet, layout: Layout, time: int, untimed: np.ndarray) -> 
                 totals.append(row)
             elif cells != layout.names and any(map(looks_like_number, cells)):
                 raise ValueError(
-                    f"{sheet.quote(row)} has no date in the column {layout.names[time]!r}. "
+                    f"{sheet.quote(row)} has no date in the column {layout.listed(time)}. "
                     "Mend it, or pass --time-col or --date-format"
                 )
     if totals:
@@ -239,6 +342,20 @@ def _refuse_unnamed(sheet: Sheet, layout: Layout, rows: np.ndarray, used: int | 
 def _refuse_repeated(series: Sequence[str] | pd.Index, what: str) -> None:
     if (index := pd.Index(series)).has_duplicates:
         raise ValueError(f"it has two {what} named {index[index.duplicated()].tolist()[0]!r}")
+
+
+def _read_keys(
+    sheet: Sheet, columns: Sequence[int], rows: np.ndarray, names: Sequence[str]
+) -> tuple[pd.Categorical | np.ndarray, pd.DataFrame | None]:
+    """Each row's id. Several columns are joined into one, and kept to be given back."""
+    ids = [_read_ids(sheet, column, rows) for column in columns]
+    if len(ids) == 1:
+        return ids[0], None
+    codes, cells = parts.combinations([pd.factorize(each) for each in ids])
+    joined = pd.Index([_JOINT.join(map(str, row)) for row in zip(*cells, strict=True)])
+    _refuse_repeated(joined, "series")
+    keys = pd.DataFrame(dict(zip(names, map(np.asarray, cells), strict=True)), joined)
+    return pd.Categorical(joined)[codes], keys
 
 
 def _read_ids(sheet: Sheet, column: int, rows: np.ndarray) -> pd.Categorical | np.ndarray:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from etsjax._files.layout import Layout, key
+from etsjax._files.layout import ID_NAMES, TIME_NAMES, Layout, key
 from etsjax._files.numbers import MISSING, looks_like_number
+from etsjax._files.parts import months_named
 from etsjax._files.sheet import Sheet
 
-_ID_NAMES = {"id", "series", "seriesid", "item", "itemid", "sku", "store", "storeid", "product"}
+_PART_NAMES = {*TIME_NAMES, "half", "monat", "mois", "mes"} - {"t", "index"}
 _PADDED = re.compile(r"0+[1-9]\d*")  # such as 007, which is more likely an id than a value
 _LEAST_RUN = 3  # rows with one label, for it to look like the name of a series
 
@@ -23,7 +24,7 @@ def id_column(
         return column
     free = [n for n in free if layout.names[n]]
     texts = [n for n in free if layout.kinds[n] == "text"]
-    named = [n for n in (free if repeated else texts) if key(layout.names[n]) in _ID_NAMES]
+    named = [n for n in (free if repeated else texts) if key(layout.names[n]) in ID_NAMES]
     padded = [n for n in free if any(_PADDED.fullmatch(row[n]) for row in layout.preview)]
     if not repeated:
         labels = [n for n in named if _recurs(layout, n)]
@@ -34,8 +35,21 @@ def id_column(
     labels = sorted({*texts, *named, *codes})
     labels = labels or [n for n in blanks if _are_words(_labels(sheet, n, rows))]
     if len(labels) > 1 and len(named) != 1:
-        raise ValueError(f"the ids may be in {layout.listed(labels)}: choose with --id-col")
+        raise ValueError(
+            f"the ids may be in {layout.listed(labels)}: choose with --id-col, once for each"
+        )
     return next(iter(named or labels), None)
+
+
+def refuse_times_as_ids(sheet: Sheet, layout: Layout, column: int, rows: np.ndarray) -> None:
+    """Months that could not be joined to the times would each become a series."""
+    labels, name = _labels(sheet, column, rows), layout.names[column]
+    if key(name) not in ID_NAMES and (months_named(labels) or key(name) in _PART_NAMES):
+        raise ValueError(
+            f"the column {name!r} seems to hold a part of the times. Pass --time-col for each "
+            "part, with years such as 2024 and months as numbers or in English, or else pass it "
+            "as --id-col"
+        )
 
 
 def _recurs(layout: Layout, column: int) -> bool:

@@ -15,8 +15,10 @@ Result = TypeVar("Result")
 
 FORMATS = (*days.ORDERS, "excel", "unix", "integer")
 
+TIME_OF_DAY = r"\d\d?(?::\d\d.*| ?[AaPp][Mm])"
+
 _NUMBER = r"[-+]?[0-9]{1,18}(?:[.,][0-9]+)?"
-_STAMP = re.compile(r"(?s)^(.*?)(?:(?:[T_]|,? +)(\d\d?(?::\d\d.*| ?[AaPp][Mm])))?$")
+_STAMP = re.compile(rf"(?s)^(.*?)(?:(?:[T_]|,? +)({TIME_OF_DAY}))?$")
 _CLOCK = re.compile(
     r"(\d+)(?::([0-5]\d))?(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)? ?"
     r"(z|utc|gmt|(?:utc|gmt)?([-+])([01]\d):?(\d\d)?)?",
@@ -53,11 +55,14 @@ def read_times(texts: pd.Index, form: str | None, zone: str | None) -> tuple[pd.
     else:
         times, order = _from_stamps(texts, form)
         form = form or order
-    return times if zone is None else _in_zone(times, zone), form
+    return times if zone is None else in_zone(times, zone), form
 
 
 def _by_pattern(texts: pd.Index, pattern: str) -> pd.Index:
-    times = pd.to_datetime(texts, format=pattern, errors="coerce", utc="%z" in pattern)
+    form = pattern.replace("%Y", "%G") if "%V" in pattern else pattern
+    if re.search("%[UVW]", form) and not re.search("%[aAuw]", form):  # a week is its first day
+        texts, form = texts + (" 0" if "%U" in form else " 1"), form + " %w"
+    times = pd.to_datetime(texts, format=form, errors="coerce", utc="%z" in form)
     if times.hasnans:
         raise SeriesError(int(times.isna().argmax()), f"does not match --date-format {pattern!r}")
     return times
@@ -87,7 +92,10 @@ def _from_counts(texts: pd.Index, form: str | None) -> pd.Index:
         if form != "integer" and 1800 * scale < low and high < 2200 * scale:
             times = pd.to_datetime(numbers.astype(str), format=pattern, errors="coerce")
             if times.hasnans:
-                cause = f"is not a date like {pattern}: pass --date-format integer, or a pattern"
+                cause = (
+                    f"is not a date like {pattern}: pass --date-format integer, or a pattern, "
+                    "such as '%G%V' for ISO weeks"
+                )
                 raise SeriesError(int(times.isna().argmax()), cause)
             return times
     return pd.Index(numbers)
@@ -140,13 +148,35 @@ def _read_clocks(texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
     return clocks, offsets
 
 
-def _in_zone(times: pd.Index, zone: str) -> pd.Index:
+def has_repeats(times: pd.Index, zone: str | None) -> bool:
+    """Apart from those of the hour in which the clocks go back."""
+    if zone is not None and isinstance(times, pd.DatetimeIndex) and times.tz is None:
+        times = times.tz_localize(zone, ambiguous="NaT", nonexistent="NaT").dropna()
+    return times.has_duplicates
+
+
+def in_zone(times: pd.Index, zone: str, owners: np.ndarray | None = None) -> pd.Index:
+    """`owners` gives each row's series, whose order tells the two passes of a repeated hour."""
     if not isinstance(times, pd.DatetimeIndex):
         raise SeriesError(0, "is not a date, so --time-zone does not apply")
     if times.tz is not None:
         return times.tz_convert(zone)
-    zoned = times.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
-    if zoned.hasnans:
-        cause = f"is skipped or repeated by a clock change in {zone}: give it a UTC offset"
-        raise SeriesError(int(zoned.isna().argmax()), cause)
-    return zoned
+    first, second = (
+        times.tz_localize(zone, ambiguous=np.full(len(times), summer), nonexistent="NaT")
+        for summer in (True, False)
+    )
+    if first.hasnans:
+        cause = f"is skipped by a clock change in {zone}: mend it, or leave --time-zone out"
+        raise SeriesError(int(first.isna().argmax()), cause)
+    twice = first != second
+    if not twice.any():
+        return first
+    owners = np.zeros(len(times), dtype=np.int64) if owners is None else owners
+    for order in (slice(None), slice(None, None, -1)):  # the oldest row first, or the newest
+        wall, series = pd.Series(times.asi8[order]), owners[order]
+        latest = wall.groupby(series).cummax().groupby(series).shift(fill_value=wall.min() - 1)
+        zoned = first.where(~np.asarray(wall <= latest)[order], second)
+        if not (pd.Series(zoned.asi8[order]).groupby(series).diff() < 0).any():
+            return zoned
+    cause = f"comes twice in {zone}: put the rows in order of time, or give them UTC offsets"
+    raise SeriesError(int(twice.argmax()), cause)

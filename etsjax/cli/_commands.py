@@ -11,7 +11,7 @@ from typer import Option
 
 import etsjax
 from etsjax._files import writing
-from etsjax._files.reading import read_table
+from etsjax._files.reading import Table, read_table
 from etsjax._options import Options
 from etsjax._tables import limits
 from etsjax.cli import _outputs
@@ -65,12 +65,14 @@ def forecast(
     steps = number_or_text(horizon)
     if plot is None:  # which holds only a part of the fits at a time
         result = etsjax.forecast(table.data, steps, level=percents, future=ahead, **options)
-        return _deliver(shared, form, result, {})
+        return _deliver(shared, table, form, result, {})
     from etsjax.cli import _pictures
 
     forecasts = etsjax.fit(table.data, **options).forecast(steps, future=ahead)
     drawing = forecasts.plot(percents or (80, 95), series=shared.chosen(table))
-    _deliver(shared, form, forecasts.to_frame(percents), {plot: _pictures.encoded(drawing, plot)})
+    _deliver(
+        shared, table, form, forecasts.to_frame(percents), {plot: _pictures.encoded(drawing, plot)}
+    )
 
 
 @app.command()
@@ -104,14 +106,14 @@ def backtest(
         **options,
     )
     if plot is None:
-        return _deliver(shared, form, result, {})
+        return _deliver(shared, table, form, result, {})
     from etsjax._plots.forecasts import backtest_figure
     from etsjax.cli import _pictures
 
     model, settings = options.pop("model"), Options(**options)
     dataset, names = settings.read(table.data), list(settings.methods(model))
     figure = backtest_figure(dataset, result, names, shared.chosen(table))
-    _deliver(shared, form, result, {plot: _pictures.encoded(figure, plot)})
+    _deliver(shared, table, form, result, {plot: _pictures.encoded(figure, plot)})
 
 
 @app.command()
@@ -140,7 +142,7 @@ def report(
 
             pictures[path] = _pictures.encoded(draw(series), path)
     if part is not None:
-        return _deliver(shared, form, getattr(fit, part)(), pictures)
+        return _deliver(shared, table, form, getattr(fit, part)(), pictures)
     text = fit.report(series).replace("with series=, or see summary()", "with --series")
     _outputs.write({**pictures, shared.output: io.BytesIO(f"{text}\n".encode())})
 
@@ -156,6 +158,8 @@ def _prepare(shared: Shared, plots: list[str | None], future: str | None = None)
     return _outputs.table_format(shared.output, shared.format)
 
 
-def _deliver(shared: Shared, form: str, table: pd.DataFrame, pictures: dict[str, BinaryIO]) -> None:
-    with writing.encoded(table, form, shared.workers) as file:
+def _deliver(
+    shared: Shared, table: Table, form: str, result: pd.DataFrame, pictures: dict[str, BinaryIO]
+) -> None:
+    with writing.encoded(table.with_keys(result), form, shared.workers) as file:
         _outputs.write({**pictures, shared.output: file})

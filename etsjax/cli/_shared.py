@@ -55,8 +55,12 @@ class Shared:
         bool, _model(None, "Keep forecasts at or above zero.", "--nonnegative")
     ] = False
     workers: Annotated[int | None, _model("N", "The most CPU threads to use.", min=1)] = None
-    id_col: Annotated[str | None, _columns("NAME", "The column that names the series.")] = None
-    time_col: Annotated[str | None, _columns("NAME", "The column of times.")] = None
+    id_col: Annotated[
+        list[str] | None, _columns("NAME", "The column that names the series. May be repeated.")
+    ] = None
+    time_col: Annotated[
+        list[str] | None, _columns("NAME", "The column of times. Repeat it for times in parts.")
+    ] = None
     target_col: Annotated[
         list[str] | None, _columns("NAME", "The column of values. Repeat it in a wide file.")
     ] = None
@@ -112,8 +116,8 @@ class Shared:
 
     def _reading(self) -> Reading:
         return Reading(
-            id_col=self.id_col,
-            time_col=self.time_col,
+            id_cols=self.id_col or (),
+            time_cols=self.time_col or (),
             target_cols=self.target_col or (),
             regressors=self.regressors or (),
             date_format=self.date_format,

@@ -241,3 +241,27 @@ def test_every_option_is_on_the_page(cli, command):
     options = set(re.findall(r"--[a-z][a-z-]+\b(?!…)", cli(f"{command} --help")[0].decode()))
     assert len(options) > 20
     assert options - {"--refit"} <= set(re.findall(r"--[a-z-]+", PAGE.read_text(encoding="utf-8")))
+
+
+def test_several_id_columns_come_back(cli):
+    rows = [f"{s},{i},2024-0{m},{m},{10 * i + m}" for s in "ab" for i in (1, 2) for m in (1, 2, 3)]
+    Path("long.csv").write_text("\n".join(["shop,item,date,x,n", *rows]))
+    Path("plan.csv").write_text(
+        "shop,item,date,x\n" + "".join(f"{r[:3]},2024-04,3\n" for r in rows[::3])
+    )
+    Path("across.csv").write_text(
+        "shop,item,2024-01,2024-02,2024-03\na,1,1,1,13\na,2,1,1,23\nb,1,1,1,13\nb,2,1,1,23\n"
+    )
+    keys = "--id-col shop --id-col item"
+    for rest in (
+        "long.csv -m naive --target-col n",
+        "long.csv -m 'regression(trend=false, season=false)' --regressors x --future plan.csv",
+        "across.csv -m naive",
+    ):
+        found = pd.read_csv(io.BytesIO(cli(f"forecast -h 1 {keys} {rest}")[0]))
+        assert list(found.columns[:3]) == ["shop", "item", "ds"]
+        assert (found["shop"] + found["item"].astype(str)).tolist() == ["a1", "a2", "b1", "b2"]
+        np.testing.assert_allclose(found.iloc[:, 3], [13, 23, 13, 23])
+    assert b"b / 2" in cli(f"report across.csv -m naive {keys} --series 'b / 2'")[0]
+    clash = b"shop,item,ds,y\na / b,c,1,1\na,b / c,2,1\n"
+    assert "two series named" in cli(f"forecast -h 1 {keys}", 1, clash)[1]

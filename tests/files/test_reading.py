@@ -113,6 +113,7 @@ def column(cells, separator=";"):
     [
         (["1,234.5", "1,234", "12,34,567"], [1234.5, 1234, 1234567]),
         (["1.234,5", "1.234", "1.234.567"], [1234.5, 1234, 1234567]),
+        (["12.0%", "-1.5 %", "0", ""], [12, -1.5, 0, np.nan]),
         (["TRUE", "false", "1"], [1, 0, 1]),
         (["1,234", "0,125", ",5"], [1.234, 0.125, 0.5]),
         (["1\u00a0234,5", "1 234", "1'234"], [1234.5, 1234, 1234]),
@@ -149,6 +150,15 @@ def test_a_cell_that_is_no_number_is_named(read, cell):
         read(column(["1", "2", cell]))
     assert f"{cell!r} in the column 'y' of the row '2 | " in str(error.value)
     np.testing.assert_array_equal(read(column(["1", cell]), missing=[cell]), [1, np.nan])
+
+
+def test_a_series_is_all_percentages_or_none(read):
+    assert read("ds,a,b\n1,5%,7\n").to_dict("list") == {"a": [5], "b": [7]}
+    for content in ("ds,y\n1,5%\n2,0.06\n", "id,2020,2021,2022\na,5%,0.06,7%\n"):
+        with pytest.raises(ValueError, match=r"'5%' .* as percentages, or none"):
+            read(content)
+    with pytest.raises(ValueError, match="a plain number with no unit"):
+        read("ds,y\n1,5 kg\n")
 
 
 def test_wide_files_down_and_across(read):

@@ -1,9 +1,9 @@
 """`fit` and `forecast`: the wiring from tables to methods to results."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
-from etsjax._options import Models, Options
+from etsjax._options import Models, Options, refuse_unknown
 from etsjax._results.chunks import forecast_table
 from etsjax._results.fit import Fit
 from etsjax._results.models import Model, report_failures
@@ -30,6 +30,7 @@ def fit(
     workers: int | None = None,
     dtype: Any = None,
     progress: bool = True,
+    **unknown: NoReturn,
 ) -> Fit:
     """Fit a model to one series, or to every series of a panel.
 
@@ -52,6 +53,7 @@ def fit(
         ValueError: For a malformed table or argument, or a lone series that cannot be fitted.
             In a panel such a series gets NaN, its cause in `summary()`, and a `FitWarning`.
     """
+    refuse_unknown(fit, unknown)
     options = Options(
         period=period,
         freq=freq,
@@ -91,6 +93,7 @@ def forecast(
         level: The intervals to add, in percent, such as [80, 95].
         future: The regressors' values over the horizon, matched by id and date.
     """
+    refuse_unknown(forecast, options)
     settings, levels = Options(**options), limits.percentages(level)
     methods, runtime = settings.methods(model), settings.runtime()
     if is_dask(data):

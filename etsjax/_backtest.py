@@ -1,16 +1,17 @@
 """Rolling-origin evaluation: forecast the past from earlier cutoffs."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from etsjax._methods.protocol import OK, Columns, Method
-from etsjax._options import Models, Options
+from etsjax._options import Models, Options, refuse_unknown
 from etsjax._panel import Panel, SeriesError
 from etsjax._results.fit import regressors_over
 from etsjax._results.forecast import forecast_columns
-from etsjax._results.models import NAMED_IN_WARNING, Model, report_failures
+from etsjax._results.models import NAMED_IN_WARNING, FitWarning, Model, failure_message
 from etsjax._runtime import Runtime
 from etsjax._tables import frames, limits
 from etsjax._tables.dataset import Dataset
@@ -73,6 +74,7 @@ def backtest(
         refit: If False, estimate at the first cutoff alone and then move the states on.
         level: The intervals to add, in percent, such as [80, 95].
     """
+    refuse_unknown(backtest, options)
     settings, levels = Options(**options), limits.percentages(level)
     methods, runtime = settings.methods(model), settings.runtime()
     run = _refitting if limits.flag(refit, "refit") else _advancing
@@ -83,14 +85,14 @@ def backtest(
         forecasts, status = run(plan, name, method, runtime, levels)
         columns.append(forecasts)
         statuses[name] = _first_failures(dataset, plan, status)
-    report_failures(dataset, statuses)
+    _report(dataset, plan, statuses)
     return _table(dataset, plan, columns)
 
 
 def _plan(
     dataset: Dataset, h: object, windows: object, step: object, train_size: object, refit: bool
 ) -> _Windows:
-    steps = dataset.steps(h, "the horizon h", limits.MAX_HORIZON)
+    steps = dataset.last_steps(h)
     count = limits.whole_number(windows, "windows")
     stride = steps if step is None else dataset.steps(step, "step")
     held_out = steps + (count - 1) * stride
@@ -151,15 +153,28 @@ def _advance(model: Model, new: Panel, status: np.ndarray) -> Model:
 
 
 def _first_failures(dataset: Dataset, plan: _Windows, status: np.ndarray) -> np.ndarray:
-    """Each series' status in the first window that failed."""
+    """Each series' status in the first window that failed, of those in the table."""
+    status = np.where(plan.stops > 0, status, OK).astype(object)
     rows, first = np.arange(len(status)), (status != OK).argmax(axis=1)
     causes, stops = status[rows, first], plan.stops[rows, first]
-    late = plan.stops[:, 0] == 0
-    causes[late] = "is too short for the earliest window, which is left out"
-    failed = np.flatnonzero((causes != OK) & ~late)
-    for row in failed[:NAMED_IN_WARNING]:  # the rest are only counted
+    for row in np.flatnonzero(causes != OK)[:NAMED_IN_WARNING]:  # the rest are only counted
         causes[row] += f" (at the cutoff {dataset.calendar.text(row, stops[row] - 1)})"
     return causes
+
+
+def _report(dataset: Dataset, plan: _Windows, statuses: dict[str, np.ndarray]) -> None:
+    """Raise for a lone series. For a panel, warn once of windows that failed or are left out."""
+    failed = failure_message(
+        dataset, statuses, "could not be fitted in some window, which gets NaN"
+    )
+    if failed and dataset.single:
+        raise ValueError(failed)
+    windows = plan.stops.shape[1]
+    causes = [OK, *(f"is too short for {n + 1} of the {windows} windows" for n in range(windows))]
+    lost = np.array(causes, dtype=object)[(plan.stops == 0).sum(axis=1)]
+    late = failure_message(dataset, {"": lost}, "start after a cutoff, whose window is left out")
+    if failed or late:
+        warnings.warn(". ".join(filter(None, [failed, late])), FitWarning, stacklevel=3)
 
 
 def _table(dataset: Dataset, plan: _Windows, forecasts: list[Columns]) -> Frame:

@@ -24,6 +24,7 @@ from etsjax._results.models import FitWarning, failure_message
 from etsjax._tables import frames, limits, matching
 from etsjax._tables.calendar import Calendar
 from etsjax._tables.clock import DAY, Clock
+from etsjax._tables.dataset import Dataset
 from etsjax._tables.frequency import Frequency, parse_frequency, parse_span
 from etsjax._tables.rows import Names
 from etsjax._tables.shapes import is_dask, is_time_index, read_rows, require_column
@@ -60,7 +61,11 @@ def forecast_lazily(data: Any, future: Any, job: Job) -> dd.DataFrame:
     job = replace(job, options=replace(job.options, workers=workers, progress=False))
     empty = _empty_result(parts._meta, clock, job)
     forecast = partial(_forecast_partition, job, empty)
-    return parts.map_partitions(forecast, plans, surveyed, meta=empty, clear_divisions=True)
+    h = job.h
+    if isinstance(h, str) and parse_span(h, _HORIZON).unit == "month" and partitions > 1:
+        # The steps in a month depend on where the series end, and all get the same number.
+        h = parts.map_partitions(partial(_steps, job), surveyed, meta=(None, "int64")).max()
+    return parts.map_partitions(forecast, plans, surveyed, h, meta=empty, clear_divisions=True)
 
 
 def _as_dask(future: Any) -> dd.DataFrame:
@@ -151,19 +156,27 @@ def _merge(surveys: pd.DataFrame) -> pd.DataFrame:
     return _boxed(reduce(Survey.merge, surveys["survey"]))
 
 
+def _read(job: Job, part: pd.DataFrame, surveyed: pd.DataFrame | None) -> Dataset:
+    if surveyed is None:
+        return job.options.read(part)
+    return replace(job.options, freq=surveyed["survey"].item().settle()).read(part)
+
+
+def _steps(job: Job, part: pd.DataFrame, surveyed: pd.DataFrame | None) -> pd.Series:
+    return pd.Series([0 if part.empty else _read(job, part, surveyed).horizon(job.h)])
+
+
 def _forecast_partition(
     job: Job,
     empty: pd.DataFrame,
     part: pd.DataFrame,
     future: pd.DataFrame | None,
     surveyed: pd.DataFrame | None,
+    h: int | str,
 ) -> pd.DataFrame:
     if part.empty:
         return empty
-    options = job.options
-    if surveyed is not None:
-        options = replace(options, freq=surveyed["survey"].item().settle())
-    dataset = options.read(part)
+    dataset = _read(job, part, surveyed)
     names = dataset.names
     if dataset.calendar.clock.zone and not hasattr(part[names.time].iloc[0], "tzinfo"):
         raise ValueError(  # each partition would choose a zone from its own offsets
@@ -172,10 +185,10 @@ def _forecast_partition(
         )
     if future is not None and future.empty:
         raise ValueError(f"{dataset.ids.label(0)}: its future values are missing from future=")
-    steps = dataset.horizon(job.h)
+    steps = dataset.horizon(h)
     regressors = matching.future_regressors(dataset, future, steps)
     table, statuses = forecast_table(
-        dataset, job.methods, options.runtime(), steps, job.levels, regressors
+        dataset, job.methods, job.options.runtime(), steps, job.levels, regressors
     )
     if (message := failure_message(dataset, statuses)) is not None:
         # On a cluster, distributed's own `warn` also carries the warning to the user's process.

@@ -1,7 +1,9 @@
 """The keywords that `fit`, `forecast` and `backtest` share, checked before any data is read."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import difflib
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,30 @@ from etsjax._tables.grid import read
 from etsjax._tables.rows import Names
 
 Models = str | Method | Mapping[str, str | Method]
+
+# What other libraries call our keywords.
+_OUR_NAMES = {
+    **dict.fromkeys(["season_length", "seasonal_periods", "seasonal_period", "sp", "m"], "period"),
+    **dict.fromkeys(["exog", "xreg", "X"], "regressors"),
+    "X_df": "future",
+    "horizon": "h",
+    "n_jobs": "workers",
+    "n_windows": "windows",
+    "step_size": "step",
+    "input_size": "train_size",
+}
+
+
+def refuse_unknown(function: Callable[..., Any], keywords: Iterable[str]) -> None:
+    """Name the public function, and the keyword that was probably meant."""
+    shared = [each.name for each in fields(Options)]
+    if unknown := [name for name in keywords if name not in shared]:
+        parameters = inspect.signature(function).parameters.values()
+        own = [each.name for each in parameters if each.kind != each.VAR_KEYWORD]
+        known, name = list(dict.fromkeys(own + shared)), unknown[0]
+        close = difflib.get_close_matches(_OUR_NAMES.get(name, name), known, 1, cutoff=0.8)
+        hint = f"Did you mean {close[0]}=?" if close else f"It takes {', '.join(known)}"
+        raise TypeError(f"etsjax.{function.__name__}() has no keyword {name!r}. {hint}")
 
 
 @dataclass(frozen=True, kw_only=True)

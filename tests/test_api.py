@@ -53,7 +53,7 @@ def test_bad_arguments_are_refused_before_any_fitting(options, message):
 
 def test_a_forecast_too_large_to_hold_is_refused():
     with pytest.raises(ValueError, match="limit"):
-        etsjax.forecast(np.ones((20_000, 1)), 100_000, Walk())
+        etsjax.forecast(np.ones((20_000, 2)), 100_000, Walk())
 
 
 def test_keywords_reach_the_method():
@@ -181,3 +181,13 @@ def test_regressors_go_through_update_accuracy_and_a_file(tmp_path):
     loaded = etsjax.load(tmp_path / "fit")
     assert loaded.forecast(2, future=table).mean.tolist() == [7, 8]
     assert loaded.accuracy()["MAE"][0] == loaded.accuracy(table[7:])["MAE"][0] == 0
+
+
+@pytest.mark.parametrize("function", [etsjax.fit, etsjax.forecast, etsjax.backtest])
+@pytest.mark.parametrize(
+    ("keyword", "hint"),
+    [("season_length", "mean period="), ("time_cols", "mean time_col="), ("x", "takes .*period")],
+)
+def test_an_unknown_keyword_names_the_function_and_a_remedy(function, keyword, hint):
+    with pytest.raises(TypeError, match=rf"etsjax\.{function.__name__}\(\) .*'{keyword}'.*{hint}"):
+        function(TABLE, 1, **{keyword: 7})

@@ -60,8 +60,9 @@ def test_a_series_that_fails_midway_leaves_the_rest(refit):
 
 @pytest.mark.parametrize("refit", [True, False])
 def test_windows_before_a_series_start_are_left_out(refit):
-    with pytest.warns(etsjax.FitWarning, match="series 'b': is too short"):
+    with pytest.warns(etsjax.FitWarning, match="'b': is too short for 2 of the 3 windows") as seen:
         out = etsjax.backtest(long(a=months(12), b=months(3)), 2, Walk(), refit=refit)
+    assert "NaN" not in str(seen[0].message)
     assert out["y"].tolist()[6:] == [102, 103]
     assert out["Walk"].tolist()[6:] == [101, 101]
 
@@ -137,3 +138,17 @@ def test_series_that_cannot_move_on_are_dropped_together(options, monkeypatch):
         out = etsjax.backtest(data, 2, windows=2, refit=False, **options)
     assert len(attempts) == 2
     assert out.iloc[:, -1].isna().tolist() == ([False] * 6 + [True] * 2) * 20
+
+
+@pytest.mark.parametrize("refit", [True, False])
+def test_a_short_series_that_also_fails_is_told_of_once_for_both(refit):
+    table = long(a=months(12), b=months(3)).replace({"y": {101: -1}})
+    with pytest.warns(etsjax.FitWarning, match="NaN: .*negative.*left out: .*too short") as seen:
+        etsjax.backtest(table, 2, Walk(), refit=refit)
+    assert len(seen) == 1
+
+
+def test_the_last_window_holds_whole_months():
+    table = long(a=pd.date_range("2023-06", "2023-12-31"))
+    out = etsjax.backtest(table, "2 months", Walk(), windows=1)
+    assert out["ds"].tolist() == list(pd.date_range("2023-11", "2023-12-31"))

@@ -387,3 +387,8 @@ class TestOnACluster:
         psutil.Process(nanny.pid).kill()
         assert_same(running.result(PATIENCE), etsjax.forecast(LONG, 3, Mean(), level=80))
         assert pid not in client.run(os.getpid).values()
+
+
+def test_a_month_has_the_same_steps_in_every_partition():
+    ends = ["2023-01-31", "2023-02-28", "2023-03-31", "2023-04-30"]
+    check(spread(long(**{end: pd.date_range(end=end, periods=9) for end in ends}), 6), "1 month")

@@ -131,8 +131,8 @@ class Fit:
     def diagnostics(self, *, lag: int | None = None, dof: int | None = None) -> Frame:
         """The Ljung-Box test of the innovations. A small `p_value` means a pattern is left.
 
-        By default `lag` is 10 or two seasons, and less in a short series; `dof` is the number of
-        smoothing parameters.
+        By default `dof` is the number of smoothing parameters, and `lag` is two seasons (10 with
+        no season), cut to a fifth of the series' values but at least `dof` + 3.
         """
         lag = None if lag is None else limits.whole_number(lag, "lag")
         dof = None if dof is None else limits.whole_number(dof, "dof", least=0)

@@ -64,8 +64,7 @@ def residual_test(
     """Ljung-Box. By default over 10 lags or two seasons, but no more than a fifth of the data."""
     if lag is None:
         usual = 10 if history.period == 1 else 2 * history.period
-        known = history.with_values(innovations).counts
-        lags = np.maximum(np.minimum(usual, known // 5), dof + 3)
+        lags = np.maximum(np.minimum(usual, history.counts // 5), dof + 3)
     else:
         lags = np.full(len(history), lag)
     statistic, p_value = ljung_box(history, innovations, lags, dof)

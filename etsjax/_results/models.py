@@ -20,7 +20,7 @@ NAMED_IN_WARNING = 3
 
 
 class FitWarning(UserWarning):
-    """Some series of a panel could not be fitted, and their results are NaN."""
+    """Some series of a panel could not be fitted, and their results are NaN or left out."""
 
 
 @stored("Model")
@@ -59,7 +59,11 @@ def only(items: Mapping[str, Value]) -> Value:
     return next(iter(items.values()))
 
 
-def failure_message(dataset: Dataset, statuses: Mapping[str, np.ndarray]) -> str | None:
+def failure_message(
+    dataset: Dataset,
+    statuses: Mapping[str, np.ndarray],
+    outcome: str = "could not be fitted and get NaN",
+) -> str | None:
     """What to tell the user of the series that some model could not fit, if there are any."""
     failed = {name: status != OK for name, status in statuses.items()}
     rows = np.flatnonzero(np.any(list(failed.values()), axis=0))
@@ -71,10 +75,7 @@ def failure_message(dataset: Dataset, statuses: Mapping[str, np.ndarray]) -> str
     if dataset.single or not causes:
         return causes[0] if causes else None
     more = f"; and {len(rows) - len(causes):,} more" if len(rows) > len(causes) else ""
-    return (
-        f"{len(rows):,} of {len(dataset):,} series could not be fitted and get NaN: "
-        f"{'; '.join(causes)}{more}"
-    )
+    return f"{len(rows):,} of {len(dataset):,} series {outcome}: {'; '.join(causes)}{more}"
 
 
 def report_failures(dataset: Dataset, statuses: Mapping[str, np.ndarray]) -> None:

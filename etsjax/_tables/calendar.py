@@ -96,6 +96,14 @@ class Calendar:
             points = daily.from_business_days(points)
         return self.clock.join_days(points, self.time_of_day[rows])
 
+    def months_from(self, steps: np.ndarray, months: int) -> np.ndarray:
+        """The step that lies some months from each series' own, or the nearest on this side."""
+        rows = np.arange(len(steps))
+        days, time_of_day = self.clock.split_days(self.ticks(rows, steps))
+        days = daily.add_months(days, months, business=self.frequency.unit == "business")
+        reached, on_grid = self.locate(rows, self.clock.join_days(days, time_of_day))
+        return reached + ((on_grid == 0) & (months < 0))
+
     def text(self, row: int, step: int) -> str:
         return self.clock.text(self.ticks(np.array([row]), np.array([step]))[0])
 

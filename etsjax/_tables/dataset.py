@@ -12,7 +12,10 @@ from etsjax._panel import Panel, SeriesError, join
 from etsjax._tables import frames, limits
 from etsjax._tables.calendar import Calendar
 from etsjax._tables.frames import Column, Frame, Ids
+from etsjax._tables.frequency import parse_span
 from etsjax._tables.rows import BLOCK_ROWS, Names
+
+_HORIZON = "the horizon h"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +46,29 @@ class Dataset:
         return limits.whole_number(span, name, most=most)
 
     def horizon(self, h: object) -> int:
-        steps = self.steps(h, "the horizon h", limits.MAX_HORIZON)
-        limits.check_cells(steps * len(self), "the forecast")
+        """The steps after the last row. Months go by the calendar."""
+        steps = self.steps(h, _HORIZON, limits.MAX_HORIZON)
         with naming(self.ids):
             self.calendar.check_reach(self.lengths - 1 + steps)
+        steps = self._by_calendar(h, 1) or steps
+        limits.check_cells(steps * len(self), "the forecast")
         return steps
+
+    def last_steps(self, h: object) -> int:
+        """The steps in a horizon that ends at the last row."""
+        steps = self.steps(h, _HORIZON, limits.MAX_HORIZON)
+        if steps >= self.lengths.max():  # the calendar may not reach so far back
+            return steps
+        return self._by_calendar(h, -1) or steps
+
+    def _by_calendar(self, h: object, direction: int) -> int | None:
+        """For months of finer data, the most steps that any series needs."""
+        span = parse_span(h, _HORIZON) if isinstance(h, str) else None
+        if span is None or span.unit != "month" or self.calendar.frequency.unit == "month":
+            return None
+        last = self.lengths - 1
+        reached = self.calendar.months_from(last, direction * span.count)
+        return int(np.abs(reached - last).max())
 
     def find(self, series: Any, *, default: int) -> np.ndarray:
         """The rows of one id or a list of them, or for None the first `default` rows."""

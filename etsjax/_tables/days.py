@@ -46,6 +46,15 @@ def from_months(months: np.ndarray, anchors: np.ndarray) -> np.ndarray:
     return days
 
 
+def add_months(days: np.ndarray, count: int, *, business: bool) -> np.ndarray:
+    """A month's last day, or its last business day, stays the last."""
+    months = to_months(days)
+    (first, last), (new_first, new_last) = _month_bounds(months), _month_bounds(months + count)
+    at_end = days == (_roll_back(last) if business else last)
+    moved = np.where(at_end, new_last, np.minimum(new_first + days - first, new_last))
+    return _roll_back(moved) if business else moved
+
+
 def anchors_of(days: np.ndarray) -> np.ndarray:
     return _tabulated(_anchors_of, days)
 

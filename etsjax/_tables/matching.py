@@ -103,7 +103,7 @@ def _match_observations(dataset: Dataset, data: Any) -> tuple[_Matched, np.ndarr
 
 
 def _match(dataset: Dataset, data: Any, target: bool) -> _Matched:
-    table = read_rows(data, dataset.names, target=target)
+    table = read_rows(data, dataset.names, target=target, panel=not dataset.single)
     series = np.repeat(_series_in_fit(dataset, table), table.counts)
     calendar = dataset.calendar
     if table.ticks is None:

@@ -23,6 +23,13 @@ class Names:
     regressors: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if isinstance(self.id, list | tuple):
+            parts = list(self.id)
+            raise ValueError(
+                f"id_col takes one column, not {self.id!r}. Join them into one: in pandas, "
+                f"df['unique_id'] = df[{parts}].astype(str).agg('/'.join, axis=1); in "
+                f"Polars, df.with_columns(unique_id=pl.concat_str({parts}, separator='/'))"
+            )
         columns = [self.id, self.time, self.target, *self.regressors]
         for column in columns:
             if not isinstance(column, str):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from etsjax._panel import SeriesError, ranges
 from etsjax._tables import frames
-from etsjax._tables.clock import Clock
+from etsjax._tables.clock import DAY, Clock
 from etsjax._tables.frames import Column, Frame, Ids
 from etsjax._tables.frequency import Frequency, from_pandas
 from etsjax._tables.rows import Names, Rows
@@ -35,8 +35,11 @@ def require_column(name: str, columns: Sequence[str]) -> None:
         raise ValueError(f"the table has no column {name!r}; it has {shown}. {_LONG_HINT}")
 
 
-def read_rows(data: Any, names: Names, *, target: bool = True) -> Rows:
-    """Without `target` the table is one of regressors alone, and every value is NaN."""
+def read_rows(data: Any, names: Names, *, target: bool = True, panel: bool = False) -> Rows:
+    """Without `target` the table is one of regressors alone, and every value is NaN.
+
+    An array of one column is one series, unless it is known to go with a `panel`.
+    """
     if is_dask(data):
         raise ValueError(
             "a Dask frame goes only to etsjax.forecast, as its data and then also as future=. "
@@ -53,7 +56,7 @@ def read_rows(data: Any, names: Names, *, target: bool = True) -> Rows:
         ids = Ids.of(pd.Series([name]))
         rows = _read_long("single", ids, None, _index_column(data), data, {})
         return replace(rows, declared=_declared(data.index) or rows.declared)
-    return _read_arrays(data, names)
+    return _read_arrays(data, names, panel)
 
 
 def _series_as_frame(series: pd.Series, names: Names) -> Frame:
@@ -62,7 +65,7 @@ def _series_as_frame(series: pd.Series, names: Names) -> Frame:
     return series.to_frame(names.target)
 
 
-def _read_arrays(data: Any, names: Names) -> Rows:
+def _read_arrays(data: Any, names: Names, panel: bool) -> Rows:
     library = "polars" if nw.dependencies.is_polars_series(data) else "pandas"
     if isinstance(data, str | bytes) or not (
         isinstance(data, Sequence) or hasattr(data, "__array__")
@@ -76,6 +79,8 @@ def _read_arrays(data: Any, names: Names) -> Rows:
         raise ValueError(f"an array must have one or two dimensions, not {data.ndim}")
     if len(data) == 0:
         raise ValueError(_EMPTY)
+    if isinstance(data, np.ndarray) and data.shape[1:] == (1,) and len(data) > 1 and not panel:
+        data = _flat(data).ravel()
     if np.ndim(data[0]) == 0:
         shape, ids = "single", _lone_id(names, library)
         values, counts = _flat(data), np.array([len(data)])
@@ -243,6 +248,12 @@ def _refuse_repeats(rows: Rows) -> None:
     if repeated.any():
         row = int(repeated.argmax())
         hint = "" if rows.shape == "long" else ". If a column names the series, pass id_col="
+        clock = rows.clock
+        if clock.dated and clock.zone is None and rows.ticks[row] % (DAY // clock.tick):
+            hint += (
+                ". If the clocks went back then, give the times their zone: --time-zone for a "
+                "file, or tz_localize(zone, ambiguous='infer') in pandas"
+            )
         raise ValueError(
             f"{rows.ids.label(rows.series_of(row))}: the timestamp "
             f"{rows.clock.text(rows.ticks[row])} is repeated (duplicate rows){hint}"

@@ -178,3 +178,10 @@ def test_update_refuses_by_name(new, message):
 def test_update_refuses_a_row_far_in_the_future():
     with pytest.raises(ValueError, match=r"series 'a'.*limit"):
         etsjax.fit(long(a=range(9)), Walk()).update(long(a=[10**14]))
+
+
+@pytest.mark.parametrize(("rows", "lag"), [(120, 24), (60, 12)])
+def test_the_default_lag_is_the_same_for_every_model(rows, lag):
+    models = {"mean": etsjax.Mean(), "naive": etsjax.Naive(), "seasonal": etsjax.SeasonalNaive()}
+    fit = etsjax.fit(np.random.default_rng(0).normal(size=rows), models, period=12)
+    assert fit.diagnostics()["lag"].tolist() == [lag] * 3

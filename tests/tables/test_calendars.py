@@ -273,7 +273,7 @@ def test_consecutive_integers_work_from_any_start(start, rows, library):
         ("QS", "1 year", 4),
         ("W", "3 years", 156),
         ("D", "2 weeks", 14),
-        ("D", "1 year", 365),
+        ("D", "1 year", 366),  # with 29 February 2020
         ("B", "2 weeks", 10),
         ("15min", "2 days", 192),
     ],
@@ -350,3 +350,34 @@ def test_series_on_the_same_dates_are_read_as_any_others(monkeypatch):
     assert aligned.lengths.tolist() == [12] * 5
     np.testing.assert_array_equal(aligned.history.values, ragged.history.values[:60])
     assert set(aligned.times(*aligned.future(1))) == {pd.Timestamp("2022-01-31")}
+
+
+@pytest.mark.parametrize(
+    ("freq", "last", "h", "end"),
+    [
+        ("D", "2023-10-31", "2 months", "2023-12-31"),
+        ("D", "2023-01-31", "1 month", "2023-02-28"),
+        ("D", "2023-02-28", "1 quarter", "2023-05-31"),
+        ("D", "2023-07-15", "1 month", "2023-08-15"),
+        ("B", "2023-09-29", "1 month", "2023-10-31"),
+        ("B", "2023-11-30", "1 month", "2023-12-29"),
+        ("W", "2023-10-01", "1 month", "2023-10-29"),
+        ("h", "2023-09-30 23:00", "1 month", "2023-10-31 23:00"),
+        ("6h", "2023-11-30 18:00", "1 month", "2023-12-31 18:00"),
+    ],
+)
+@pytest.mark.parametrize("zone", [None, "Europe/Paris"])
+def test_months_of_finer_data_go_by_the_calendar(freq, last, h, end, zone):
+    table = long(a=pd.date_range(end=last, periods=30, freq=freq, tz=zone))
+    assert etsjax.forecast(table, h, Walk())["ds"].iloc[-1] == pd.Timestamp(end, tz=zone)
+
+
+def test_every_series_reaches_the_end_of_its_months():
+    table = long(a=pd.date_range("2023", "2023-01-31"), b=pd.date_range("2023", "2023-02-28"))
+    assert len(etsjax.forecast(table, "1 month", Walk())) == 2 * 31
+
+
+def test_a_repeated_hour_suggests_a_zone():
+    hours = pd.date_range("2023-10-29", periods=6, freq="h", tz="Europe/Paris").tz_localize(None)
+    with pytest.raises(ValueError, match="clocks went back"):
+        etsjax.forecast(long(a=hours), 1, Walk())

@@ -172,7 +172,7 @@ def _report(dataset: Dataset, plan: _Windows, statuses: dict[str, np.ndarray]) -
     windows = plan.stops.shape[1]
     causes = [OK, *(f"is too short for {n + 1} of the {windows} windows" for n in range(windows))]
     lost = np.array(causes, dtype=object)[(plan.stops == 0).sum(axis=1)]
-    late = failure_message(dataset, {"": lost}, "start after a cutoff, whose window is left out")
+    late = failure_message(dataset, {"": lost}, "start too late, so windows are left out")
     if failed or late:
         warnings.warn(". ".join(filter(None, [failed, late])), FitWarning, stacklevel=3)
 

@@ -62,10 +62,16 @@ def forecast_lazily(data: Any, future: Any, job: Job) -> dd.DataFrame:
     empty = _empty_result(parts._meta, clock, job)
     forecast = partial(_forecast_partition, job, empty)
     h = job.h
-    if isinstance(h, str) and parse_span(h, _HORIZON).unit == "month" and partitions > 1:
-        # The steps in a month depend on where the series end, and all get the same number.
+    if partitions > 1 and _may_vary(job):  # all series get the same number of steps
         h = parts.map_partitions(partial(_steps, job), surveyed, meta=(None, "int64")).max()
     return parts.map_partitions(forecast, plans, surveyed, h, meta=empty, clear_divisions=True)
+
+
+def _may_vary(job: Job) -> bool:
+    """In finer data, the steps in a month depend on where a series ends."""
+    if not isinstance(job.h, str) or parse_span(job.h, _HORIZON).unit != "month":
+        return False
+    return job.options.freq is None or parse_frequency(job.options.freq).unit != "month"
 
 
 def _as_dask(future: Any) -> dd.DataFrame:

@@ -166,8 +166,9 @@ def _times_across(names: list[str]) -> list[int]:
     years = [n for n, name in enumerate(names) if re.fullmatch(r"(1[89]|20)\d\d", name)]
     steps = {int(names[b]) - int(names[a]) for a, b in pairwise(years)}
     columns = dates if len(dates) >= 3 else years if steps in ({1}, {-1}) else []
-    timed = TIME_NAMES if dates else TIME_NAMES - {"month", "quarter"}  # months under years
-    return columns if len(columns) >= 3 and key(names[0]) not in timed else []
+    if not dates and key(names[0]) in ("month", "quarter"):  # a grid, which may have two years
+        return columns
+    return columns if len(columns) >= 3 and key(names[0]) not in TIME_NAMES else []
 
 
 def _invented_names(kinds: list[str]) -> list[str]:

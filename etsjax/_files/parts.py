@@ -1,6 +1,7 @@
 """Times that are written in parts: a year and a month, or a day and a time of day."""
 
 import re
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -87,7 +88,7 @@ def _share(cells: list[str], pattern: str) -> bool:
 
 
 def _are_years(layout: Layout, column: int) -> bool:
-    return _share(_cells(layout, column), r"(1[89]|2[01])\d\d")
+    return _share(_cells(layout, column), r"(1[89]|2[01])\d\d(\.0)?")
 
 
 def _part(layout: Layout, column: int) -> str | None:
@@ -172,6 +173,13 @@ def month_columns(layout: Layout, free: Sequence[int], time: int, stamps: pd.Ind
         yearly = stamps.month.nunique() == stamps.day.nunique() == 1
     else:
         yearly = _are_years(layout, time) or bool(_YEAR.fullmatch(key(layout.names[time])))
+    headers = [layout.names[n].lstrip("0") for n in free if layout.names[n]]
+    if yearly and headers == [*map(str, range(1, 13))]:
+        warnings.warn(
+            "the columns 1 to 12 are read as twelve yearly series: if they are months, head them "
+            "Jan to Dec",
+            stacklevel=2,
+        )
     named = [n for n in free if days.first_month(layout.names[n])]
     months = [n for n in named if key(layout.names[n])[0] != "q"]
     columns = months or ([] if "q5" in map(key, layout.names) else named)

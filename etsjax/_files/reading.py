@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from etsjax._files import parts, roles, times
-from etsjax._files.layout import Layout, find_layout, key
+from etsjax._files.layout import ID_NAMES, Layout, find_layout, key
 from etsjax._files.numbers import Cells, looks_like_number, read_numbers
 from etsjax._files.sheet import PIPE, Sheet, open_sheet
 from etsjax._panel import SeriesError
@@ -298,6 +298,7 @@ def _with_clock(
     if not isinstance(stamps, pd.DatetimeIndex):
         raise ValueError("its times of day need dates beside them: pass --date-format")
     dates = stamps.factorize()
+    ids = ids or [n for n, name in enumerate(layout.names) if key(name) in ID_NAMES]
     owners = [(codes[rows], texts) for codes, texts in map(sheet.distinct, ids)]
     clock = clock[0][rows], clock[1]
     count, finer = (parts.combinations([*owners, dates, *c])[0].max() for c in ([], [clock]))

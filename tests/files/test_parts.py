@@ -39,6 +39,7 @@ def assert_counts(table, times):
         ("Year,Month,Sales", "%Y,%B", MONTHS, {"time_cols": ["Year"]}),
         ("Year,Month,Sales", "%Y,%m", MONTHS, {"time_cols": ["Month"]}),
         ("month,quarter,year,n", "%m,%q,%Y", MONTHS, {}),
+        ("Year,Month,Sales", "%Y.0,%m.0", MONTHS, {}),
         ("Jaar,Naam,n", "%Y,%b", MONTHS, {}),
         ("year,period,n", "%Y,M%m", MONTHS, {"time_cols": ["year", "period"]}),
         ("Year,Period,Sales", "%Y,Q%q", QUARTERS, {}),
@@ -82,7 +83,11 @@ def test_a_grid_is_one_series_without_its_padding(read, times, labels, header):
         assert_counts(read(cells.assign(Total=1).to_csv()), times)
 
 
-def test_numbered_months_under_years(read):
+def test_grids_of_numbered_months(read):
+    with pytest.warns(UserWarning, match="if they are months, head them Jan to Dec"):
+        read(grid(MONTHS, MONTHS.month).to_csv())
+    two_years = grid(MONTHS, MONTHS.month)[:2].T.to_csv(index_label="Month")
+    assert_counts(read(two_years), MONTHS[:22])
     assert_counts(read(grid(MONTHS, MONTHS.month).T.to_csv(index_label="Month")), MONTHS)
 
 
@@ -94,6 +99,11 @@ def test_a_series_for_each_id(read):
         assert data["unique_id"].tolist() == ["a"] * 32 + ["b"] * 22
         assert data["ds"].tolist() == [*MONTHS, *MONTHS[:22]]
         assert data["y"].tolist() == [*range(32), *range(22)]
+
+
+def test_daily_readings_at_any_time_of_day_stay_daily(read):
+    rows = "".join(f"{shop},2024-01-0{day},0{shop}:1{day},1\n" for shop in "78" for day in "12")
+    assert read("store,date,time,n\n" + rows).data["ds"].dt.hour.tolist() == [0] * 4
 
 
 def test_months_are_series_where_the_file_or_the_user_says_so(read):

@@ -4,6 +4,7 @@
 
 Each M3 series (Makridakis and Hibon, 2000) is cut to its last few values, and forecast over the
 competition's horizon. The score is MASE, scaled by the whole history so that rows compare.
+Every fourth monthly series is used, to save time.
 """
 
 from functools import partial
@@ -50,7 +51,7 @@ def scores(model, series, kept, rows):
 def main():
     print("MASE (share converged): separate, then pooled with spread", *SPREADS)
     for name, (model, sizes) in CASES.items():
-        series = list(M3.subset(name))
+        series = list(M3.subset(name))[:: 4 if name == "monthly" else 1]
         for kept in sizes:
             row = scores(model, series, kept, max(sizes))
             print(f"{name}, {len(series)}", model, kept, *row, sep=" | ", flush=True)

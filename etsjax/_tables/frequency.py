@@ -7,7 +7,8 @@ from fractions import Fraction
 import pandas as pd
 
 from etsjax._tables.clock import DAY
-from etsjax._tables.limits import MAX_PERIOD, whole_number
+from etsjax._tables.limits import whole_number
+from etsjax.core._model import MAX_PERIOD
 
 # Months and days follow the clock on the wall; "time" is nanoseconds; "index" is integers.
 UNITS = ("index", "time", "day", "business", "month")

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from etsjax.core._model import MAX_PERIOD
+
 MAX_HORIZON = 100_000
-MAX_PERIOD = 100_000
 MAX_ABSENT_IN_SERIES = 1_000_000  # absent dates, each of which becomes a missing value
 MAX_ABSENT_IN_TABLE = 50_000_000  # or ABSENT_PER_ROW for each row, if that is more
 ABSENT_PER_ROW = 10

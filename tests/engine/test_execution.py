@@ -72,6 +72,8 @@ def test_results_do_not_depend_on_workers_or_on_other_callers():
 def test_ctrl_c_drops_the_chunks_that_have_not_begun(monkeypatch, request):
     gc.disable()  # Python discards an interrupt that lands in JAX's collection callback
     request.addfinalizer(gc.enable)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     begun, caught, fit_chunk = [], threading.Event(), fitting._fit_chunk
 
     def interrupt(*args):

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from etsjax._engine.fitting import Candidates, Job, Request, fit_panel
+from etsjax._engine.hardware import Hardware
 from etsjax._methods.ets import assembly, long_seasons, selection
 from etsjax._methods.ets.eligibility import eligible_models
 from etsjax._methods.ets.fitted import ETSFit
@@ -67,7 +68,7 @@ class ETS:
 
     def fit(self, panel: Panel, runtime: Runtime) -> ETSFit:
         request, combined = self._request(), self.model == "combined"
-        prepared = prepare(panel, robust=combined)
+        prepared = prepare(panel, combined, Hardware.of(runtime))
         eligible, status = eligible_models(prepared, request)
 
         def fit_to(members: np.ndarray, request: Request) -> list[assembly.Piece]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from etsjax._classical.least_squares import collinearity, least_squares
+from etsjax._engine.hardware import Hardware
 from etsjax._methods.base import statuses
 from etsjax._methods.ets import spikes
 from etsjax._methods.protocol import Columns
@@ -25,11 +26,11 @@ class Prepared:
     status: np.ndarray
 
 
-def prepare(original: Panel, robust: bool) -> Prepared:
+def prepare(original: Panel, robust: bool, hardware: Hardware) -> Prepared:
     panel, discounted = original, np.zeros(0, np.int64)
     if robust:
         panel = panel.without(zeros := spikes.zeros_before_launch(panel))
-        panel = panel.without(outlying := spikes.find(panel))
+        panel = panel.without(outlying := spikes.find(panel, hardware))
         discounted = np.concatenate([zeros, outlying])
     stop = panel.last_observed
     first = np.minimum(panel.first_observed, stop)

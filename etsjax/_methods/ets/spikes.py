@@ -8,6 +8,7 @@ followed from its second.
 import numpy as np
 
 from etsjax._classical.least_squares import least_squares
+from etsjax._engine.hardware import Hardware
 from etsjax._engine.screening import SURPRISE
 from etsjax._panel import Panel
 from etsjax.core._model import MAX_FREE_SEASON
@@ -47,7 +48,7 @@ def ordinary_errors(panel: Panel) -> np.ndarray:
     return np.where((panel.counts < 5) | (sales == 0), np.inf, ordinary)
 
 
-def find(panel: Panel) -> np.ndarray:
+def find(panel: Panel, hardware: Hardware) -> np.ndarray:
     """The places of the spikes in `panel.values`, found in stretches that fit a CPU's cache."""
     edges = np.flatnonzero(np.diff(panel.offsets // _STRETCH_POINTS)) + 1
     stretches = np.split(np.arange(len(panel)), edges)
@@ -60,7 +61,7 @@ def find(panel: Panel) -> np.ndarray:
             found = np.union1d(found, _behind_regressors(stretch.without(found)))
         return panel.offsets[rows[0]] + found
 
-    return np.concatenate([within(rows) for rows in stretches])
+    return np.concatenate(list(hardware.map(within, stretches)))
 
 
 def _behind_regressors(panel: Panel) -> np.ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 from common import machine, made_up, timed
 
 import etsjax
-from etsjax._engine.compiled import Program
+from etsjax._batch.programs import Program
 from etsjax._engine.program import Outcome
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from etsjax._batch.panel import Panel, SeriesError
+from etsjax._batch.runtime import Runtime
 from etsjax._methods.protocol import OK, Columns, Method
 from etsjax._options import Models, Options, refuse_unknown
-from etsjax._panel import Panel, SeriesError
 from etsjax._results.fit import regressors_over
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import NAMED_IN_WARNING, FitWarning, Model, failure_message
-from etsjax._runtime import Runtime
 from etsjax._tables import frames, limits
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame

@@ -22,13 +22,13 @@ from etsjax._results.chunks import forecast_table
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import FitWarning, failure_message
 from etsjax._tables import frames, limits, matching
-from etsjax._tables.calendar import Calendar
-from etsjax._tables.clock import DAY, Clock
+from etsjax._tables.calendar.clock import DAY, Clock
+from etsjax._tables.calendar.frequency import Frequency, parse_frequency, parse_span
+from etsjax._tables.calendar.steps import Calendar
+from etsjax._tables.calendar.survey import Survey, survey
 from etsjax._tables.dataset import Dataset
-from etsjax._tables.frequency import Frequency, parse_frequency, parse_span
 from etsjax._tables.rows import Names
 from etsjax._tables.shapes import is_dask, is_time_index, read_rows, require_column
-from etsjax._tables.survey import Survey, survey
 
 _HORIZON = "the horizon h"
 

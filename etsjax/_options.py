@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import is_method, takes_regressors
 from etsjax._methods.ets import ETS
 from etsjax._methods.protocol import Method
 from etsjax._methods.transformed import Transformed
-from etsjax._runtime import Runtime
 from etsjax._tables import limits
+from etsjax._tables.calendar.frequency import Frequency
 from etsjax._tables.dataset import Dataset
-from etsjax._tables.frequency import Frequency
 from etsjax._tables.grid import read
 from etsjax._tables.rows import Names
 

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
+from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
 from etsjax._methods.protocol import Horizon
-from etsjax._panel import Panel
-from etsjax._runtime import Runtime
 
 
 def panel_of(*series, period=1, **regressors):

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+from etsjax._batch.panel import SeriesError
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Trace
 from etsjax._methods.stored import stored
-from etsjax._panel import SeriesError
 
 
 @dataclass(frozen=True)

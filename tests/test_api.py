@@ -6,7 +6,7 @@ import pytest
 from table_support import Walk, as_pandas, in_library, long, months
 
 import etsjax
-from etsjax._runtime import Runtime
+from etsjax._batch.runtime import Runtime
 
 TABLE = long(a=months(8), b=months(6))
 PRICED = TABLE.assign(price=np.arange(14.0), note="ignored")

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from results.samples.make import FOLDER
+from storage.samples.make import FOLDER
 
 SCRIPT = """
 import sys

@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from etsjax._engine.hardware import Hardware
+from etsjax._batch.hardware import Hardware
+from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
 from etsjax._engine.models import Models, in_blocks, known, lane_batches
-from etsjax._panel import Panel
-from etsjax._runtime import Runtime
-from etsjax.core._model import MAX_FREE_SEASON, Array, Form, Smoothing, State, take_lanes
-from etsjax.core._recursion import less_regression, run
+from etsjax.core._model.recursion import less_regression, run
+from etsjax.core._model.types import MAX_FREE_SEASON, Array, Form, Smoothing, State, take_lanes
 
 
 def coefficient_errors(

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
+from etsjax._batch.hardware import Hardware
+from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime, progress_bar
 from etsjax._engine import models as batch
-from etsjax._engine.hardware import Hardware
 from etsjax._engine.models import Models
 from etsjax._engine.multistep import multistep_errors
 from etsjax._engine.program import Block, Kind, Outcome, Settings, Shape, capacities, fit_program
 from etsjax._engine.runaway import overshoot
-from etsjax._panel import Panel
-from etsjax._runtime import Runtime, progress_bar
-from etsjax.core._bounds import Bounds, free_parameters
-from etsjax.core._likelihood import Sums, deviance, parameter_count, residual_dof, resolution
-from etsjax.core._model import Form, State, form_of, take_lanes
-from etsjax.core._problem import Recipe, Series
-from etsjax.core._search import Stopping
-from etsjax.core._setup import Lanes
-from etsjax.core._space import STARTS
+from etsjax.core._estimate.coordinates import STARTS
+from etsjax.core._estimate.problem import Recipe, Series
+from etsjax.core._estimate.search import Stopping
+from etsjax.core._estimate.setup import Lanes
+from etsjax.core._model.bounds import Bounds, free_parameters
+from etsjax.core._model.errors import Sums, deviance, parameter_count, residual_dof, resolution
+from etsjax.core._model.types import Form, State, form_of, take_lanes
 from etsjax.core.losses import Likelihood, Loss
 
 Result = TypeVar("Result")

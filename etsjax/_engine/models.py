@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from etsjax._engine.compiled import Program
-from etsjax._engine.hardware import Hardware
+from etsjax._batch.hardware import Hardware
+from etsjax._batch.panel import Panel
+from etsjax._batch.programs import Program
 from etsjax._engine.program import rounded_up
-from etsjax._panel import Panel
-from etsjax.core._kernel import as_one_kernel
-from etsjax.core._model import Array, Form, Smoothing, State, take_lanes
-from etsjax.core._moments import moments
-from etsjax.core._recursion import Step, history, less_regression, paths, run, state_after
+from etsjax.core._model.recursion import Step, history, less_regression, paths, run, state_after
+from etsjax.core._model.types import Array, Form, Smoothing, State, take_lanes
+from etsjax.core._predict.moments import moments
+from etsjax.core._solve.xla import as_one_kernel
 
 Tree = TypeVar("Tree")
 

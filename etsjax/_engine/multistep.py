@@ -3,11 +3,11 @@
 import jax.numpy as jnp
 import numpy as np
 
-from etsjax._engine.hardware import Hardware
+from etsjax._batch.hardware import Hardware
+from etsjax._batch.panel import Panel
 from etsjax._engine.models import Models, in_blocks, known, lane_batches
-from etsjax._panel import Panel
-from etsjax.core._model import Array, Form, Smoothing, State, take_lanes
-from etsjax.core._recursion import history, paths, run
+from etsjax.core._model.recursion import history, paths, run
+from etsjax.core._model.types import Array, Form, Smoothing, State, take_lanes
 
 _LEADS = 24
 _ORIGIN_EVERY = 5  # neighbouring origins make nearly the same errors

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from etsjax._engine.compiled import Program
-from etsjax.core._bounds import Bounds
-from etsjax.core._kernel import as_one_kernel
-from etsjax.core._model import MAX_FREE_SEASON, Array, State
-from etsjax.core._problem import Estimate, Recipe, Series
-from etsjax.core._search import Layout, Stopping, search
-from etsjax.core._setup import Lanes, set_up
+from etsjax._batch.programs import Program
+from etsjax.core._estimate.problem import Estimate, Recipe, Series
+from etsjax.core._estimate.search import Layout, Stopping, search
+from etsjax.core._estimate.setup import Lanes, set_up
+from etsjax.core._model.bounds import Bounds
+from etsjax.core._model.types import MAX_FREE_SEASON, Array, State
+from etsjax.core._solve.xla import as_one_kernel
 
 _LANES_PER_SERIES = 9  # the default seasonal models, from one start each
 

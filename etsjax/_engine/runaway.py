@@ -5,10 +5,10 @@ It is judged when fitting, over a fixed horizon, so that no result depends on th
 
 import numpy as np
 
-from etsjax._engine.hardware import Hardware
+from etsjax._batch.hardware import Hardware
+from etsjax._batch.panel import Panel
 from etsjax._engine.models import Models, exact_moments
-from etsjax._panel import Panel
-from etsjax.core._model import State, take_lanes
+from etsjax.core._model.types import State, take_lanes
 
 _STEPS = np.array([1, 6, 12, 24])
 

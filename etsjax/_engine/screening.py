@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from etsjax._engine.hardware import Hardware
+from etsjax._batch.hardware import Hardware
+from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
 from etsjax._engine.models import Models, in_blocks, known, lane_batches
-from etsjax._panel import Panel
-from etsjax._runtime import Runtime
-from etsjax.core._model import Array, Form, Smoothing, State, take_lanes
-from etsjax.core._recursion import Step, predict, scan, step
+from etsjax.core._model.recursion import Step, predict, scan, step
+from etsjax.core._model.types import Array, Form, Smoothing, State, take_lanes
 
 SURPRISE = 8.0  # deviations of the one-step error
 

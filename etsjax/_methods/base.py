@@ -8,10 +8,10 @@ from typing import Self
 import jax
 import numpy as np
 
+from etsjax._batch.panel import Panel
 from etsjax._engine.models import Models
 from etsjax._methods.protocol import OK, Columns, Fitted, Method
-from etsjax._panel import Panel
-from etsjax.core._model import Smoothing, State, form_of
+from etsjax.core._model.types import Smoothing, State, form_of
 
 Details = dict[str, dict[str, float | tuple[float, float]]]
 

@@ -6,13 +6,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from etsjax._classical.decomposition import decompose, is_multiplicative, remove
+from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, Wrapper, check_method, takes_regressors
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import OK, Columns, Horizon, Method, Trace
 from etsjax._methods.stored import stored
-from etsjax._panel import Panel
-from etsjax._runtime import Runtime
+from etsjax._statistics.decomposition import decompose, is_multiplicative, remove
 
 
 @dataclass(frozen=True)

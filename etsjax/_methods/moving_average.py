@@ -17,14 +17,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from etsjax._classical.averages import moving_average, pad_weights, window_sums, window_weights
-from etsjax._classical.blocks import map_blocks
+from etsjax._batch.panel import Panel, join, ranges
+from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, SingleModel, gap_after, scale_draws, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.stored import stored
-from etsjax._panel import Panel, join, ranges
-from etsjax._runtime import Runtime
+from etsjax._statistics.averages import moving_average, pad_weights, window_sums, window_weights
+from etsjax._statistics.blocks import map_blocks
 
 Steps = TypeVar("Steps", np.ndarray, jax.Array)
 

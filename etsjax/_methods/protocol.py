@@ -8,9 +8,9 @@ from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
+from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
 from etsjax._methods.distributions import Distribution
-from etsjax._panel import Panel
-from etsjax._runtime import Runtime
 
 OK = "ok"
 

@@ -11,15 +11,15 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from etsjax._classical.blocks import check_seasons
+from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, SingleModel, gap_after, known_models, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.recursions import Recursions
 from etsjax._methods.stored import stored
-from etsjax._panel import Panel
-from etsjax._runtime import Runtime
-from etsjax.core._model import Smoothing, State, take_lanes
+from etsjax._statistics.blocks import check_seasons
+from etsjax.core._model.types import Smoothing, State, take_lanes
 
 
 @dataclass(frozen=True)

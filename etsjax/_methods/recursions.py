@@ -13,17 +13,17 @@ import jax
 import numpy as np
 from scipy import special
 
+from etsjax._batch.hardware import Hardware
+from etsjax._batch.panel import Panel, join
+from etsjax._batch.runtime import Runtime
 from etsjax._engine import models as batch
-from etsjax._engine.hardware import Hardware
 from etsjax._engine.models import Models
 from etsjax._methods.distributions import SCORES, Distribution, Simulated, Student
 from etsjax._methods.protocol import Columns, Horizon
 from etsjax._methods.stored import stored
-from etsjax._panel import Panel, join
-from etsjax._runtime import Runtime
-from etsjax.core._forecast import antithetic
-from etsjax.core._model import Form, Smoothing, State, has_exact_moments, rescaled, take_lanes
-from etsjax.core._recursion import Step
+from etsjax.core._api.forecast import antithetic
+from etsjax.core._model.recursion import Step
+from etsjax.core._model.types import Form, Smoothing, State, has_exact_moments, rescaled, take_lanes
 
 _CHUNK_VALUES = 1 << 20  # of one intermediate array
 _MOST_SIMULATED = 10_000  # steps

@@ -5,13 +5,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from etsjax._classical.least_squares import LeastSquares, collinearity, least_squares
+from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, SingleModel, scale_draws, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.stored import stored
-from etsjax._panel import Panel
-from etsjax._runtime import Runtime
+from etsjax._statistics.least_squares import LeastSquares, collinearity, least_squares
 
 stored("LeastSquares")(LeastSquares)
 

@@ -9,13 +9,13 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from etsjax._classical.boxcox import guerrero, inverse_boxcox
+from etsjax._batch.panel import Panel, SeriesError
+from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, Wrapper, check_method, statuses, takes_regressors
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method, Trace
 from etsjax._methods.stored import stored
-from etsjax._panel import Panel, SeriesError
-from etsjax._runtime import Runtime
+from etsjax._statistics.boxcox import guerrero, inverse_boxcox
 
 _MAX_POWER = 5
 _TAIL = 10  # times the median or the largest observation: the most that a mean counts

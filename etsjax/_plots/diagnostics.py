@@ -6,10 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from etsjax._autocorrelation import autocorrelations, usual_lags, white_noise_band
+from etsjax._batch.panel import Panel
 from etsjax._methods.protocol import Columns
-from etsjax._panel import Panel
 from etsjax._plots import drawing
+from etsjax._statistics.autocorrelation import autocorrelations, usual_lags, white_noise_band
 from etsjax._tables.dataset import Dataset
 
 Pair = tuple[np.ndarray, np.ndarray]

@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from etsjax._batch.runtime import Runtime, progress_bar
 from etsjax._methods.protocol import Columns, Method
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import Model
-from etsjax._runtime import Runtime, progress_bar
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
 

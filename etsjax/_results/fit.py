@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from etsjax._batch.panel import Panel
 from etsjax._methods.protocol import OK, Columns
-from etsjax._panel import Panel
-from etsjax._results import metrics, storage, text
+from etsjax._results import metrics, text
 from etsjax._results.forecast import Forecast
 from etsjax._results.models import Model, only, pick
+from etsjax._storage import archive
 from etsjax._tables import frames, limits, matching
 from etsjax._tables.dataset import Dataset, naming
 from etsjax._tables.frames import Frame
@@ -160,7 +161,7 @@ class Fit:
         """Write the fit and its data to a file that `etsjax.load` reads."""
         dataset = replace(self._dataset, stretches=(self._dataset.history,))
         content = {"dataset": dataset, "models": self._models, "side_by_side": self._side_by_side}
-        storage.write(content, path)
+        archive.write(content, path)
 
     def plot_components(self, series: Any = None, *, figure: "Figure | None" = None) -> "Figure":
         """Draw one series above its components. In a panel, `series` is its id."""
@@ -261,7 +262,7 @@ def regressors_over(actual: Panel, steps: int) -> Columns:
 
 def load(path: str | os.PathLike[str]) -> Fit:
     """Read a fit that `Fit.save` wrote. No code in the file is ever run."""
-    return storage.read(path, _from_content)
+    return archive.read(path, _from_content)
 
 
 def _from_content(content: Any) -> Fit:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from etsjax._autocorrelation import autocorrelations, ljung_box
+from etsjax._batch.panel import Panel
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import Columns
-from etsjax._panel import Panel
+from etsjax._statistics.autocorrelation import autocorrelations, ljung_box
 from etsjax._tables import limits
 
 _CRPS_PROBABILITIES = (np.arange(100) + 0.5) / 100

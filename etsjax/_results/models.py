@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import takes_regressors
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method
 from etsjax._methods.stored import stored
-from etsjax._panel import Panel
-from etsjax._runtime import Runtime
 from etsjax._tables.dataset import Dataset
 
 Value = TypeVar("Value")

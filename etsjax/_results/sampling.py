@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from etsjax._batch.panel import Panel
 from etsjax._methods.protocol import Fitted, Horizon
-from etsjax._panel import Panel
 
 _BATCH_VALUES = 1 << 22
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from etsjax._panel import Panel, SeriesError, join
+from etsjax._batch.panel import Panel, SeriesError, join
 from etsjax._tables import frames, limits
-from etsjax._tables.calendar import Calendar
+from etsjax._tables.calendar.frequency import parse_span
+from etsjax._tables.calendar.steps import Calendar
 from etsjax._tables.frames import Column, Frame, Ids
-from etsjax._tables.frequency import parse_span
 from etsjax._tables.rows import BLOCK_ROWS, Names
 
 _HORIZON = "the horizon h"

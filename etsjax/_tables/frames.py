@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from etsjax._panel import SeriesError
+from etsjax._batch.panel import SeriesError
 
 Frame = Any  # a pandas or Polars DataFrame
 Column = Any  # a pandas or Polars Series

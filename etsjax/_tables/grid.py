@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from etsjax._panel import Panel, SeriesError, ranges
+from etsjax._batch.panel import Panel, SeriesError, ranges
 from etsjax._tables import limits
-from etsjax._tables.calendar import Calendar
+from etsjax._tables.calendar.frequency import Frequency, parse_frequency
+from etsjax._tables.calendar.steps import Calendar
+from etsjax._tables.calendar.survey import survey
 from etsjax._tables.dataset import Dataset, naming
-from etsjax._tables.frequency import Frequency, parse_frequency
 from etsjax._tables.rows import Names, Rows
 from etsjax._tables.shapes import read_rows
-from etsjax._tables.survey import survey
 
 
 def read(data: Any, names: Names, *, period: object = None, freq: object = None) -> Dataset:

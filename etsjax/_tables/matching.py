@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from etsjax._panel import Panel, SeriesError, ranges
+from etsjax._batch.panel import Panel, SeriesError, ranges
 from etsjax._tables.dataset import Dataset, naming
 from etsjax._tables.grid import check_regressors, check_span
 from etsjax._tables.rows import Rows

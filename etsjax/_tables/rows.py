@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from etsjax._tables.clock import Clock
+from etsjax._tables.calendar.clock import Clock
+from etsjax._tables.calendar.frequency import Frequency
 from etsjax._tables.frames import Ids
-from etsjax._tables.frequency import Frequency
 
 BLOCK_ROWS = 1 << 17  # few enough for temporary arrays to stay in the processor's cache
 

@@ -8,11 +8,11 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from etsjax._panel import SeriesError, ranges
+from etsjax._batch.panel import SeriesError, ranges
 from etsjax._tables import frames
-from etsjax._tables.clock import DAY, Clock
+from etsjax._tables.calendar.clock import DAY, Clock
+from etsjax._tables.calendar.frequency import Frequency, from_pandas
 from etsjax._tables.frames import Column, Frame, Ids
-from etsjax._tables.frequency import Frequency, from_pandas
 from etsjax._tables.rows import Names, Rows
 from etsjax._tables.times import read_times
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from etsjax._panel import SeriesError
+from etsjax._batch.panel import SeriesError
 from etsjax._tables import frames
-from etsjax._tables.clock import DAY, Clock
+from etsjax._tables.calendar.clock import DAY, Clock
 from etsjax._tables.frames import Column
 
 _UTC_OFFSET = r"[T ]\d.*(?:Z|[+-]\d\d(?::?\d\d)?)$"

@@ -10,11 +10,11 @@ import typer
 from typer import Option
 
 import etsjax
-from etsjax._files import writing
-from etsjax._files.reading import Table, read_table
 from etsjax._options import Options
 from etsjax._tables import limits
 from etsjax.cli import _outputs
+from etsjax.cli._files import writing
+from etsjax.cli._files.reading import Table, read_table
 from etsjax.cli._shared import Shared, levels, number_or_text, output_option, with_shared
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)

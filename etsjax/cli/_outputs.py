@@ -11,8 +11,8 @@ from typing import IO, BinaryIO
 
 import typer
 
-from etsjax._atomic import replacing
-from etsjax._files.sheet import PIPE
+from etsjax._storage.atomic import replacing
+from etsjax.cli._files.sheet import PIPE
 
 _BROKEN_PIPE = 141  # what a shell reports of any program whose reader has gone
 _SUFFIXES = {".parquet": "parquet", ".pq": "parquet", ".tsv": "tsv"}

@@ -11,9 +11,9 @@ from typing import Annotated, Any
 import pandas as pd
 from typer import Argument, Option
 
-from etsjax._files.reading import Reading, Table, read_table
-from etsjax._files.sheet import PIPE
 from etsjax._options import Options
+from etsjax.cli._files.reading import Reading, Table, read_table
+from etsjax.cli._files.sheet import PIPE
 from etsjax.cli._models import methods, parse_models
 
 Format = StrEnum("Format", ["csv", "tsv", "parquet"])

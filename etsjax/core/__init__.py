@@ -1,12 +1,12 @@
 """ETS in pure JAX. Functions take one series and work under `jit`, `vmap` and `grad`."""
 
 from etsjax.core import losses
-from etsjax.core._bijection import constrain, log_jacobian, unconstrain
-from etsjax.core._filter import Filtered, admissible, filter, log_likelihood, update
-from etsjax.core._fit import Fit, fit
-from etsjax.core._forecast import Forecast, forecast, simulate
-from etsjax.core._model import Model, Params, State
-from etsjax.core._pooled import fit_pooled
+from etsjax.core._api.bijection import constrain, log_jacobian, unconstrain
+from etsjax.core._api.filter import Filtered, admissible, filter, log_likelihood, update
+from etsjax.core._api.fit import Fit, fit
+from etsjax.core._api.forecast import Forecast, forecast, simulate
+from etsjax.core._api.pooled import fit_pooled
+from etsjax.core._model.types import Model, Params, State
 
 __all__ = [
     "Filtered",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from etsjax import _autocorrelation
+from etsjax._statistics import autocorrelation
 from etsjax._tables import limits
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
@@ -54,7 +54,7 @@ class Correlogram:
 
     def _bands(self, level: float) -> np.ndarray:
         counts = self._dataset.history.counts
-        return _autocorrelation.white_noise_band(counts, limits.tails(level)[1])
+        return autocorrelation.white_noise_band(counts, limits.tails(level)[1])
 
     def __repr__(self) -> str:
         title = f"{self.kind.upper()} of {describe(self._dataset)} to lag {self.lags[-1]}"
@@ -72,7 +72,7 @@ def acf(data: Any, lags: int | None = None, **layout: Unpack[Layout]) -> Correlo
     """Autocorrelations from lag 0, by default to 10 log10(n) or two cycles, whichever is more."""
     dataset = read_data(data, **layout).detached()
     panel, lags = dataset.history, _checked_lags(dataset, lags)
-    values = _autocorrelation.autocorrelations(panel, panel.values, lags)
+    values = autocorrelation.autocorrelations(panel, panel.values, lags)
     report(dataset, np.isnan(values[:, 0]), lambda row: _CONSTANT)
     return Correlogram("acf", np.arange(lags + 1), values, dataset)
 
@@ -81,7 +81,7 @@ def pacf(data: Any, lags: int | None = None, **layout: Unpack[Layout]) -> Correl
     """Partial autocorrelations from lag 1, with the default `lags` of `acf`."""
     dataset = read_data(data, **layout).detached()
     panel, lags = dataset.history, _checked_lags(dataset, lags)
-    values = _autocorrelation.partial_autocorrelations(panel, panel.values, lags)
+    values = autocorrelation.partial_autocorrelations(panel, panel.values, lags)
     report(dataset, np.isnan(values[:, 0]), lambda row: "is constant, or has no adjacent values")
     return Correlogram("pacf", np.arange(1, lags + 1), values, dataset)
 
@@ -92,7 +92,7 @@ def ljung_box(data: Any, lag: int = 10, *, dof: int = 0, **layout: Unpack[Layout
     `dof` is the number of parameters fitted, where the data are residuals.
     """
     dataset = read_data(data, **layout)
-    table, failed = _test(_autocorrelation.ljung_box, dataset, lag, dof)
+    table, failed = _test(autocorrelation.ljung_box, dataset, lag, dof)
     report(dataset, failed, lambda row: f"is constant, or too short for lag {lag}")
     return table
 
@@ -100,7 +100,7 @@ def ljung_box(data: Any, lag: int = 10, *, dof: int = 0, **layout: Unpack[Layout
 def box_pierce(data: Any, lag: int = 10, *, dof: int = 0, **layout: Unpack[Layout]) -> Frame:
     """As `ljung_box`, without its correction for short series."""
     dataset = read_data(data, **layout)
-    table, failed = _test(_autocorrelation.box_pierce, dataset, lag, dof)
+    table, failed = _test(autocorrelation.box_pierce, dataset, lag, dof)
     report(dataset, failed, lambda row: f"is constant, or too short for lag {lag}")
     return table
 
@@ -117,7 +117,7 @@ def _test(test: Callable, dataset: Dataset, lag: int, dof: int) -> tuple[Frame, 
 def _checked_lags(dataset: Dataset, lags: int | None) -> int:
     longest = int(dataset.lengths.max())
     if lags is None:
-        lags = max(_autocorrelation.usual_lags(longest, dataset.period), 1)
+        lags = max(autocorrelation.usual_lags(longest, dataset.period), 1)
     lags = limits.whole_number(lags, "lags")
     if lags >= longest:
         raise ValueError(f"lag {lags} needs {lags + 1} rows, but the longest series has {longest}")

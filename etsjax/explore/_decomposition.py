@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from etsjax._classical import boxcox, decomposition
+from etsjax._statistics import boxcox, decomposition
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
 from etsjax.explore._data import Layout, beside_data, describe, read_data, report

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from etsjax._classical import averages
+from etsjax._statistics import averages
 from etsjax._tables import limits
 from etsjax._tables.frames import Frame
 from etsjax.explore._data import Layout, beside_data, read_data, report

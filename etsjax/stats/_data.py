@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from etsjax._panel import Panel, SeriesError
+from etsjax._batch.panel import Panel, SeriesError
 from etsjax._tables import frames
 
 

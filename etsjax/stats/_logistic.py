@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from etsjax._classical.logistic import logistic, separation
+from etsjax._statistics.logistic import logistic, separation
 from etsjax._tables import limits
 from etsjax.stats._data import Sample, read_sample
 from etsjax.stats._model import FIRST, Model, checked_least_squares

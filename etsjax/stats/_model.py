@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from etsjax._classical.least_squares import LeastSquares, collinearity, least_squares
+from etsjax._statistics.least_squares import LeastSquares, collinearity, least_squares
 from etsjax.stats._data import Sample
 
 FIRST = np.array(0)  # a sample is the one series of its panel, with one season

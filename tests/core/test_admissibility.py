@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from jax.test_util import check_grads
 
-from etsjax.core._admissibility import beta_ceiling, is_admissible
-from etsjax.core._model import Model, Smoothing
+from etsjax.core._model.admissibility import beta_ceiling, is_admissible
+from etsjax.core._model.types import Model, Smoothing
 
 
 @pytest.mark.parametrize("period", [1, 2, 3, 4, 7, 12, 52])

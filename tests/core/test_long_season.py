@@ -6,10 +6,10 @@ import jax
 import numpy as np
 
 from etsjax import core
-from etsjax.core._bounds import make_bounds
-from etsjax.core._data import Data, prepare
-from etsjax.core._initial import guess
-from etsjax.core._model import Smoothing
+from etsjax.core._estimate.data import Data, prepare
+from etsjax.core._estimate.initial import guess
+from etsjax.core._model.bounds import make_bounds
+from etsjax.core._model.types import Smoothing
 
 TIME = np.arange(130)
 WAVE = np.sin(2 * np.pi * TIME / 52 + 1)

@@ -6,8 +6,8 @@ import pytest
 from support import floats, reference_params
 
 from etsjax import core
-from etsjax.core._model import Smoothing
-from etsjax.core._recursion import paths
+from etsjax.core._model.recursion import paths
+from etsjax.core._model.types import Smoothing
 
 
 def close(ours, theirs):

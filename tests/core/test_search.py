@@ -7,16 +7,16 @@ import optax
 import pytest
 from support import seasonal_series
 
-from etsjax.core._bounds import make_bounds
-from etsjax.core._model import Form, Smoothing, form_of
-from etsjax.core._objective import objective
-from etsjax.core._optimiser import tracked
-from etsjax.core._problem import Recipe, Series
-from etsjax.core._search import each_lane
-from etsjax.core._setup import Lanes, set_up
-from etsjax.core._space import STARTS
-from etsjax.core._sweep import blank_tape
-from etsjax.core._swept import swept
+from etsjax.core._estimate.coordinates import STARTS
+from etsjax.core._estimate.fast_objective import swept
+from etsjax.core._estimate.objective import objective
+from etsjax.core._estimate.problem import Recipe, Series
+from etsjax.core._estimate.search import each_lane
+from etsjax.core._estimate.setup import Lanes, set_up
+from etsjax.core._model.bounds import make_bounds
+from etsjax.core._model.types import Form, Smoothing, form_of
+from etsjax.core._solve.optimisers import tracked
+from etsjax.core._solve.sweep import blank_tape
 
 
 @pytest.mark.parametrize(("period", "seasons"), [(4, "AM"), (1, "N")])

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from support import seasonal_series
 
 from etsjax import HoltWinters
-from etsjax._panel import SeriesError
+from etsjax._batch.panel import SeriesError
 from etsjax.core.losses import MultiStep
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -4,8 +4,8 @@ from classical_support import assert_matches_r, fit, forecast, panel_of, paths, 
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
+from etsjax._batch.panel import SeriesError
 from etsjax._methods import Mean, MovingAverage, Regression, Transformed
-from etsjax._panel import SeriesError
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -8,11 +8,11 @@ import pytest
 from table_support import Walk, as_pandas, in_library, long, months
 
 import etsjax
-from etsjax._tables.frequency import Frequency
+from etsjax._tables.calendar.frequency import Frequency
+from etsjax._tables.calendar.survey import Survey, survey
 from etsjax._tables.grid import read
 from etsjax._tables.rows import Names
 from etsjax._tables.shapes import read_rows
-from etsjax._tables.survey import Survey, survey
 
 
 def dates(start, freq, tz=None):

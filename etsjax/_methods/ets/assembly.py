@@ -12,8 +12,8 @@ from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.ets.preparation import Prepared
 from etsjax._methods.protocol import OK
 from etsjax._methods.recursions import Recursions
-from etsjax.core._bounds import free_parameters
-from etsjax.core._model import Form, Smoothing, State, label, take_lanes
+from etsjax.core._model.bounds import free_parameters
+from etsjax.core._model.types import Form, Smoothing, State, label, take_lanes
 
 _LONE_VALUE_SPREAD = 0.25  # one value has no errors to measure, so take this share of its size
 

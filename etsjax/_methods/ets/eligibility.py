@@ -6,7 +6,7 @@ from etsjax._engine.fitting import Request
 from etsjax._methods.base import statuses
 from etsjax._methods.ets.preparation import Prepared
 from etsjax._methods.protocol import OK
-from etsjax.core._model import MAX_FREE_SEASON, label
+from etsjax.core._model.types import MAX_FREE_SEASON, label
 
 
 def eligible_models(prepared: Prepared, request: Request) -> tuple[np.ndarray, np.ndarray]:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from etsjax._batch.panel import Panel
 from etsjax._methods.protocol import Horizon
 from etsjax._methods.recursions import Recursions
-from etsjax._panel import Panel
 
 _EVIDENT = 3.5  # standard errors from zero
 

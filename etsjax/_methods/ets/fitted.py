@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy as np
 
+from etsjax._batch.panel import Panel, SeriesError
 from etsjax._engine.screening import Watch, surprises
 from etsjax._methods.base import Details, scale_draws
 from etsjax._methods.distributions import Distribution, Student
@@ -12,10 +13,9 @@ from etsjax._methods.ets.extrapolation import Extrapolation
 from etsjax._methods.protocol import Columns, Horizon, Trace
 from etsjax._methods.recursions import Recursions
 from etsjax._methods.stored import stored
-from etsjax._panel import Panel, SeriesError
-from etsjax.core._bounds import parameters_of
-from etsjax.core._likelihood import criteria, residual_dof
-from etsjax.core._model import Smoothing, label
+from etsjax.core._model.bounds import parameters_of
+from etsjax.core._model.errors import criteria, residual_dof
+from etsjax.core._model.types import Smoothing, label
 
 _FEWEST_DOF = 3  # below it, a t distribution has no variance
 # A multiplicative error's variance compounds without end, but all in a tail that no interval

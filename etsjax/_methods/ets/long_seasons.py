@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from etsjax._batch.panel import Panel
 from etsjax._engine.fitting import Request
-from etsjax._panel import Panel
 
 _LONG = 24
 _CAPS = (1.0, 0.1, 0.01)

@@ -8,17 +8,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from etsjax._batch.hardware import Hardware
+from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
 from etsjax._engine.fitting import Candidates, Job, Request, fit_panel
-from etsjax._engine.hardware import Hardware
 from etsjax._methods.ets import assembly, long_seasons, selection
 from etsjax._methods.ets.eligibility import eligible_models
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.ets.preparation import prepare
-from etsjax._panel import Panel
-from etsjax._runtime import Runtime
-from etsjax.core._bounds import Limit, check_limits_apply, make_bounds, parameters_of
-from etsjax.core._model import Smoothing
-from etsjax.core._problem import Recipe
+from etsjax.core._estimate.problem import Recipe
+from etsjax.core._model.bounds import Limit, check_limits_apply, make_bounds, parameters_of
+from etsjax.core._model.types import Smoothing
 from etsjax.core.losses import Loss, as_loss
 
 _PATTERN = re.compile(r"([AMZ])(Ad|Md|[NAMZ])([NAMZ])")

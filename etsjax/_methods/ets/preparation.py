@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from etsjax._classical.least_squares import collinearity, least_squares
-from etsjax._engine.hardware import Hardware
+from etsjax._batch.hardware import Hardware
+from etsjax._batch.panel import Panel
 from etsjax._methods.base import statuses
 from etsjax._methods.ets import spikes
 from etsjax._methods.protocol import Columns
-from etsjax._panel import Panel
+from etsjax._statistics.least_squares import collinearity, least_squares
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from etsjax._engine.fitting import Candidates, Job, Request
-from etsjax.core._likelihood import criteria
+from etsjax.core._model.errors import criteria
 
 # A weight is exp(−ΔAICc / this). Akaike's 2 trusts the winner too much, and multi-step errors
 # overlap, so they are still weaker evidence.

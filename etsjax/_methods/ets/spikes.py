@@ -7,11 +7,11 @@ followed from its second.
 
 import numpy as np
 
-from etsjax._classical.least_squares import least_squares
-from etsjax._engine.hardware import Hardware
+from etsjax._batch.hardware import Hardware
+from etsjax._batch.panel import Panel
 from etsjax._engine.screening import SURPRISE
-from etsjax._panel import Panel
-from etsjax.core._model import MAX_FREE_SEASON
+from etsjax._statistics.least_squares import least_squares
+from etsjax.core._model.types import MAX_FREE_SEASON
 
 THRESHOLD = 10.0  # in changes of the median-smoothed series, which are about 0.7 of the noise
 _IN_LOGS = 6.5  # the threshold that confirms a spike in logs

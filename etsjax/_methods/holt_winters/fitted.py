@@ -5,16 +5,16 @@ from typing import Self
 
 import numpy as np
 
-from etsjax._classical.decomposition import not_positive
+from etsjax._batch.panel import Panel, SeriesError
 from etsjax._methods.base import Details, SingleModel
 from etsjax._methods.distributions import Distribution, Student
 from etsjax._methods.holt_winters.skew import Skewed, compounded_skewness
 from etsjax._methods.protocol import Columns, Horizon, Trace
 from etsjax._methods.recursions import Recursions
 from etsjax._methods.stored import stored
-from etsjax._panel import Panel, SeriesError
-from etsjax.core._bounds import parameters_of
-from etsjax.core._model import Smoothing
+from etsjax._statistics.decomposition import not_positive
+from etsjax.core._model.bounds import parameters_of
+from etsjax.core._model.types import Smoothing
 
 NAMES = ("alpha", "beta_star", "gamma_star", "phi")
 

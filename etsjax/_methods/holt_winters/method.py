@@ -7,10 +7,10 @@ from typing import ClassVar
 import jax
 import numpy as np
 
-from etsjax._classical.blocks import check_seasons
-from etsjax._classical.decomposition import not_positive
+from etsjax._batch.hardware import Hardware
+from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
 from etsjax._engine.fitting import Job, Request, fit_panel
-from etsjax._engine.hardware import Hardware
 from etsjax._engine.models import Models, joined
 from etsjax._engine.runaway import overshoot
 from etsjax._methods.base import gap_after, known_models, statuses
@@ -19,10 +19,17 @@ from etsjax._methods.holt_winters.passes import Errors, smooth, with_best_alpha
 from etsjax._methods.holt_winters.start import Rule, Start, checked_rule, starting_state, window
 from etsjax._methods.protocol import OK
 from etsjax._methods.recursions import Recursions
-from etsjax._panel import Panel
-from etsjax._runtime import Runtime
-from etsjax.core._bounds import USUAL, Bounds, Limit, free_parameters, from_shares, parameters_of
-from etsjax.core._model import Model, Smoothing, take_lanes
+from etsjax._statistics.blocks import check_seasons
+from etsjax._statistics.decomposition import not_positive
+from etsjax.core._model.bounds import (
+    USUAL,
+    Bounds,
+    Limit,
+    free_parameters,
+    from_shares,
+    parameters_of,
+)
+from etsjax.core._model.types import Model, Smoothing, take_lanes
 from etsjax.core.losses import Loss, Squared, as_loss
 
 _RANGES = Smoothing((0.0, 1.0), (0.0, 1.0), (0.0, 1.0), USUAL.phi)

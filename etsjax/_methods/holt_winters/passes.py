@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from etsjax._classical.blocks import SHORTEST_BLOCK
-from etsjax._engine.hardware import Hardware
+from etsjax._batch.hardware import Hardware
+from etsjax._batch.panel import Panel
 from etsjax._engine.models import Models, in_blocks
-from etsjax._panel import Panel
-from etsjax.core._bounds import Bounds
-from etsjax.core._kernel import as_one_kernel
-from etsjax.core._model import Array, Form, Smoothing, State, form_of, take_lanes
-from etsjax.core._recursion import Step, history, scan, state_after, step
+from etsjax._statistics.blocks import SHORTEST_BLOCK
+from etsjax.core._model.bounds import Bounds
+from etsjax.core._model.recursion import Step, history, scan, state_after, step
+from etsjax.core._model.types import Array, Form, Smoothing, State, form_of, take_lanes
+from etsjax.core._solve.xla import as_one_kernel
 
 _GRID = 8  # values of alpha that are tried at once
 _ZOOMS = 5  # each narrows the grid 3.5 times, to a spacing of 0.001 at the last

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from etsjax._classical.averages import MAX_WINDOW
-from etsjax._classical.decomposition import decompose
-from etsjax._classical.least_squares import least_squares
-from etsjax._panel import Panel
-from etsjax.core._model import Model, State, rescaled
+from etsjax._batch.panel import Panel
+from etsjax._statistics.averages import MAX_WINDOW
+from etsjax._statistics.decomposition import decompose
+from etsjax._statistics.least_squares import least_squares
+from etsjax.core._model.types import Model, State, rescaled
 
 Rule = str | int | Mapping[str, Any]
 

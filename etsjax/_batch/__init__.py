@@ -1,0 +1,1 @@
+"""Runs JAX functions over many series, in blocks of fixed shape. It holds no statistics."""

@@ -1,0 +1,67 @@
+"""The devices and threads that a call runs on."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from etsjax._batch.runtime import Runtime
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    devices: tuple[Any, ...]
+    dtype: np.dtype
+    workers: int
+
+    @classmethod
+    def of(cls, runtime: Runtime) -> "Hardware":
+        """JAX's default device if one is set, else every local device of its default backend."""
+        chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+        if chosen is None or isinstance(chosen, str):
+            devices = tuple(jax.local_devices(backend=chosen))
+        else:
+            devices = (chosen,)
+        dtype = runtime.dtype or ("float32" if devices[0].platform == "tpu" else "float64")
+        # One thread feeds an accelerator while another prepares its next block.
+        workers = runtime.workers or (_cores() if devices[0].platform == "cpu" else 2)
+        return cls(devices, np.dtype(dtype), workers)
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """JAX's settings are local to a thread, so each worker enters this for itself."""
+        with jax.enable_x64(self.dtype == np.float64), jax.default_device(self.devices[0]):
+            yield
+
+    def map(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+        """Results in order. On an error or Ctrl-C, the tasks that have not begun are dropped."""
+
+        def run(task: Task) -> Result:
+            with self.active():
+                return work(task)
+
+        if len(tasks) == 1 or self.workers == 1:
+            yield from map(run, tasks)
+            return
+        pool = ThreadPoolExecutor(self.workers, thread_name_prefix="etsjax")
+        try:
+            yield from pool.map(run, tasks)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,0 +1,109 @@
+"""Sample autocorrelations of every series of a panel, and the tests built on them.
+
+`points` lines up with `panel.values`. A NaN keeps its place in time and drops out of every sum.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import special
+
+from etsjax._batch.panel import Panel
+from etsjax._statistics.blocks import map_blocks
+
+
+def usual_lags(count: int, period: int) -> int:
+    """10 log10(n) or two cycles, whichever is more, as far as the values reach."""
+    return min(max(int(10 * np.log10(max(count, 1))), 2 * period), count - 1)
+
+
+def white_noise_band(counts: np.ndarray, probability: float) -> np.ndarray:
+    """A quantile of the autocorrelations of white noise with this many values."""
+    return special.ndtri(probability) / np.sqrt(np.where(counts > 0, counts, np.nan))
+
+
+def autocorrelations(panel: Panel, points: np.ndarray, lags: int) -> np.ndarray:
+    """`(series, lags + 1)` from lag 0. NaN for a constant series, or a lag with no pair."""
+    return _correlations_and_pairs(panel, points, lags)[0]
+
+
+def partial_autocorrelations(panel: Panel, points: np.ndarray, lags: int) -> np.ndarray:
+    """`(series, lags)` from lag 1, by the Durbin-Levinson recursion."""
+    correlations = autocorrelations(panel, points, lags)[:, 1:]
+    by_lag = Panel(correlations.ravel(), np.full(len(panel), lags), 1)
+    partials = np.empty(correlations.shape)
+    for rows, block in map_blocks(_durbin_levinson, by_lag, [by_lag.values]):
+        partials[rows] = block[:, :lags]
+    return partials
+
+
+@jax.jit
+@jax.vmap
+def _durbin_levinson(columns: jax.Array) -> jax.Array:
+    r = columns[0]
+    known = jnp.nan_to_num(r)  # later lags meet only zero coefficients
+
+    def raise_order(state: tuple[jax.Array, ...], order: jax.Array) -> tuple[tuple, jax.Array]:
+        forward, backward, variance = state  # the coefficients so far, and the same reversed
+        partial = (r[order] - backward @ known) / variance
+        forward, backward = forward - partial * backward, backward - partial * forward
+        forward, backward = forward.at[order].set(partial), jnp.roll(backward, 1).at[0].set(partial)
+        return (forward, backward, variance * (1 - partial**2)), partial
+
+    start = jnp.zeros_like(r), jnp.zeros_like(r), jnp.ones(())
+    return jax.lax.scan(raise_order, start, jnp.arange(len(r)))[1]
+
+
+def ljung_box(
+    panel: Panel, points: np.ndarray, lag: int | np.ndarray, dof: int | np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Q = n (n + 2) Σ r_k² / n_k over lags 1 to `lag`, and its p value on `lag - dof` degrees.
+
+    n_k counts the pairs at lag k, which is n - k without gaps and keeps the test's size with them.
+    """
+    return _portmanteau(panel, points, lag, dof, small_sample=True)
+
+
+def box_pierce(
+    panel: Panel, points: np.ndarray, lag: int | np.ndarray, dof: int | np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Q = n Σ r_k² over lags 1 to `lag`, and its p value on `lag - dof` degrees."""
+    return _portmanteau(panel, points, lag, dof, small_sample=False)
+
+
+def _portmanteau(
+    panel: Panel,
+    points: np.ndarray,
+    lag: int | np.ndarray,
+    dof: int | np.ndarray,
+    small_sample: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    lag = np.broadcast_to(lag, len(panel))
+    possible = (lag >= 1) & (lag < panel.lengths)
+    correlations, pairs = _correlations_and_pairs(panel, points, int(lag[possible].max(initial=0)))
+    n = pairs[:, :1]
+    weights = n * (n + 2) / np.maximum(pairs[:, 1:], 1) if small_sample else n
+    used = np.arange(1, pairs.shape[1]) <= lag[:, None]
+    terms = np.where(used, weights * correlations[:, 1:] ** 2, 0.0)
+    statistic = np.where(possible, terms.sum(axis=1), np.nan)
+    return statistic, special.chdtrc(np.where(lag > dof, lag - dof, np.nan), statistic)
+
+
+def _correlations_and_pairs(
+    panel: Panel, points: np.ndarray, lags: int
+) -> tuple[np.ndarray, np.ndarray]:
+    spread = panel.reduce(np.fmax, points, np.nan) - panel.reduce(np.fmin, points, np.nan)
+    spread = np.where(spread > 0, spread, np.nan)
+    # In units of the spread, squares neither overflow nor vanish.
+    centred = (points - panel.mean(points)[panel.rows]) / spread[panel.rows]
+
+    sums = np.zeros((len(panel), lags + 1))
+    pairs = np.zeros((len(panel), lags + 1))
+    for rows, length in panel.batches():
+        block = panel.padded(rows, length, centred)
+        known = (~np.isnan(block)).astype(np.float64)
+        block = np.nan_to_num(block, copy=False)
+        for lag in range(min(lags + 1, length)):
+            sums[rows, lag] = np.einsum("st,st->s", block[:, lag:], block[:, : length - lag])
+            pairs[rows, lag] = np.einsum("st,st->s", known[:, lag:], known[:, : length - lag])
+    return sums / np.where(pairs > 0, sums[:, :1], np.nan), pairs

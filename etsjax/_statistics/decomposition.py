@@ -1,0 +1,83 @@
+"""Classical decomposition: a centred moving average, and each season's mean departure from it."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from etsjax._batch.panel import Panel
+from etsjax._statistics.averages import centred, moving_average
+from etsjax._statistics.blocks import by_cycle, check_seasons, map_blocks
+
+
+def is_multiplicative(kind: object) -> bool:
+    if kind not in ("additive", "multiplicative"):
+        raise ValueError(f"kind must be 'additive' or 'multiplicative', not {kind!r}")
+    return kind == "multiplicative"
+
+
+def not_positive(value: float) -> str:
+    return f"has the value {value:g}, but a multiplicative season needs values > 0"
+
+
+def remove(values: np.ndarray, part: np.ndarray, multiplicative: bool) -> np.ndarray:
+    return values / part if multiplicative else values - part
+
+
+def decompose(panel: Panel, multiplicative: bool) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
+    """The trend, lined up with `values`; the seasonal figure `(series, period)`, from the first
+    row's season; and the cause for each row that cannot be decomposed, whose results are NaN."""
+    period = panel.period
+    if period < 2:
+        raise ValueError("a seasonal decomposition needs a period of 2 or more; pass period=")
+    check_seasons(panel, period)
+    smallest = panel.extremes[0]
+    short, refused = panel.lengths < 2 * period, multiplicative & (smallest <= 0)
+    values = np.where((short | refused)[panel.rows], np.nan, panel.values)
+
+    bridged = values.copy()
+    if (panel.counts < panel.lengths).any():
+        for rows, block in map_blocks(partial(_bridge, period=period), panel, [values], period):
+            panel.unpad(rows, block, bridged)
+    weights = centred(np.full(period, 1 / period))
+    trend = moving_average(panel.with_values(bridged), weights, lead=period // 2)
+
+    figure = np.empty((len(panel), period))
+    detrended = [remove(values, trend, multiplicative)]
+    for rows, block in map_blocks(partial(_season_means, period=period), panel, detrended, period):
+        figure[rows] = remove(block, block.mean(axis=1, keepdims=True), multiplicative)
+
+    def cause(row: int) -> str:
+        if short[row]:
+            return (
+                f"has {panel.lengths[row]} rows, but a decomposition needs two cycles of {period}"
+            )
+        if refused[row]:
+            return not_positive(smallest[row])
+        return f"has too many gaps to estimate each of its {period} seasons"
+
+    failed = np.isnan(figure[:, 0])
+    trend[failed[panel.rows]] = np.nan
+    return trend, figure, {row: cause(row) for row in np.flatnonzero(failed).tolist()}
+
+
+@partial(jax.jit, static_argnames="period")
+def _season_means(block: jax.Array, period: int) -> jax.Array:
+    return jnp.nanmean(by_cycle(block[:, 0], period, jnp.nan), axis=1)
+
+
+@partial(jax.jit, static_argnames="period")
+def _bridge(block: jax.Array, period: int) -> jax.Array:
+    """Fill each gap on the line between the nearest values of the same season.
+
+    Otherwise one gap would blank a whole cycle of the trend, and a few would blank all of it.
+    """
+    y = by_cycle(block[:, 0], period, jnp.nan)
+    known, cycle = ~jnp.isnan(y), jnp.arange(y.shape[1])[:, None]
+    # With no value on one side these point at a gap, so the result stays NaN.
+    before = jax.lax.cummax(jnp.where(known, cycle, 0), axis=1)
+    after = jax.lax.cummin(jnp.where(known, cycle, y.shape[1] - 1), axis=1, reverse=True)
+    start, end = jnp.take_along_axis(y, before, axis=1), jnp.take_along_axis(y, after, axis=1)
+    line = start + (end - start) * (cycle - before) / jnp.maximum(after - before, 1)
+    return line.reshape(len(y), -1)[:, : block.shape[-1]]

@@ -1,0 +1,1 @@
+"""Times: their types, their frequency, and each series' regular grid of them."""

@@ -1,0 +1,203 @@
+"""Infers a table's frequency from a summary that can be made in parts and merged.
+
+Each series votes for the coarsest grid that holds its own rows. Series long enough to be sure
+must agree, so that none is forecast on a neighbour's calendar; short ones follow them.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from etsjax._tables.calendar import days as daily
+from etsjax._tables.calendar.clock import Clock
+from etsjax._tables.calendar.frequency import UNITS, Frequency
+from etsjax._tables.rows import Rows
+
+_INDEX, _TIME, _DAY, _BUSINESS, _MONTH = range(len(UNITS))
+_SURE_ROWS = 6
+_SURE_BUSINESS_ROWS = 12  # two weekends off, since one may be a gap in a daily series
+_LEAST_SINGLE_STEPS = 0.25  # of all steps; any dates lie on some grid, but few are neighbours on it
+
+
+@dataclass(frozen=True)
+class Votes:
+    steps: int  # from one row to the next
+    single_steps: int  # those that skip no date
+    sure: bool
+    example: str  # the label of one series, a sure one if any is
+
+    def merge(self, other: "Votes") -> "Votes":
+        return Votes(
+            self.steps + other.steps,
+            self.single_steps + other.single_steps,
+            self.sure or other.sure,
+            other.example if other.sure and not self.sure else self.example,
+        )
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The evidence in some whole series. `Survey()` is that of none."""
+
+    votes: dict[Frequency, Votes] = field(default_factory=dict)
+    weekends: bool = False  # whether any row falls on one
+    declared: Frequency | None = None
+    dated: bool = False
+    example: str = ""
+    packed: str = ""  # a series and its time, if its integers jump as dates written as numbers do
+    plain: bool = False  # whether some integer cannot be such a date
+
+    def merge(self, other: "Survey") -> "Survey":
+        votes = dict(self.votes)
+        for frequency, more in other.votes.items():
+            votes[frequency] = votes[frequency].merge(more) if frequency in votes else more
+        return Survey(
+            votes,
+            self.weekends or other.weekends,
+            self.declared or other.declared,
+            self.dated or other.dated,
+            self.example or other.example,
+            self.packed or other.packed,
+            self.plain or other.plain,
+        )
+
+    def settle(self) -> Frequency:
+        if self.packed and not self.plain:
+            raise ValueError(
+                f"{self.packed} look like dates written as numbers. "
+                "Convert them to dates, or pass freq=1 if they are plain integers"
+            )
+        sure = sorted((f for f, votes in self.votes.items() if votes.sure), key=_fineness)
+        if len(sure) > 1:
+            fine, coarse = sure[:2]
+            raise ValueError(
+                f"the series differ in frequency: {self.votes[fine].example} has steps of {fine} "
+                f"and {self.votes[coarse].example} of {coarse}. Forecast them in separate calls, "
+                f"or pass {_keyword(fine)} if the dates between are missing values"
+            )
+        if sure:
+            return sure[0]
+        if self.declared is not None:
+            return self.declared
+        if self.votes:
+            return self._finest()
+        if self.dated:
+            raise ValueError(
+                f"{self.example}: one date does not tell the frequency; pass freq=, such as 'month'"
+            )
+        return Frequency("index", 1)
+
+    def _finest(self) -> Frequency:
+        regular = [
+            frequency
+            for frequency, votes in self.votes.items()
+            if frequency.unit == "month" or votes.single_steps >= _LEAST_SINGLE_STEPS * votes.steps
+        ]
+        if not regular:
+            grid = min(self.votes, key=_fineness)
+            raise ValueError(
+                f"{self.votes[grid].example}: the dates have no regular frequency. Mend or "
+                f"resample them, or pass {_keyword(grid)} if most are missing values"
+            )
+        if Frequency("business", 1) in regular:
+            regular.append(Frequency("day", 1))
+        unit = min(regular, key=_fineness).unit
+        finest = Frequency(unit, math.gcd(*(f.count for f in regular if f.unit == unit)))
+        if finest == Frequency("day", 1) and Frequency("business", 1) in regular:
+            return finest if self.weekends else Frequency("business", 1)
+        return finest
+
+
+def _fineness(frequency: Frequency) -> tuple[int, int]:
+    return frequency.duration, UNITS.index(frequency.unit)
+
+
+def _keyword(frequency: Frequency) -> str:
+    return f"freq={frequency}" if frequency.unit == "index" else f"freq='{frequency}'"
+
+
+def survey(rows: Rows) -> Survey:
+    if rows.ticks is None:
+        return Survey()
+    unit, count, singles, weekends = _all_grids(rows, rows.ticks)
+    steps = rows.counts - 1
+    enough = np.where(unit == _BUSINESS, _SURE_BUSINESS_ROWS, _SURE_ROWS)
+    sure = (rows.counts >= enough) & (2 * singles >= steps)
+    order = np.lexsort((~sure, count, unit))
+    changes = np.flatnonzero(np.diff(unit[order]) | np.diff(count[order])) + 1
+    votes = {}
+    for group in np.split(order, changes):
+        first = group[0]
+        if count[first] > 0:
+            size = int(count[first]) * (rows.clock.tick if unit[first] == _TIME else 1)
+            totals = int(steps[group].sum()), int(singles[group].sum())
+            frequency = Frequency(UNITS[unit[first]], size)
+            votes[frequency] = Votes(*totals, bool(sure[first]), rows.ids.label(first))
+    found = Survey(votes, bool(weekends.any()), rows.declared, rows.clock.dated, rows.ids.label(0))
+    return found if rows.clock.dated else found.merge(_packed_dates(rows, rows.ticks))
+
+
+def _all_grids(rows: Rows, ticks: np.ndarray) -> list[np.ndarray]:
+    if rows.aligned:
+        first = _own_grids(ticks[: rows.counts[0]], rows.counts[:1], rows.clock)
+        return [np.repeat(part, len(rows.counts)) for part in first]
+    blocks = [_own_grids(ticks[span], rows.counts[own], rows.clock) for own, span in rows.blocks()]
+    return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
+
+
+def _own_grids(ticks: np.ndarray, counts: np.ndarray, clock: Clock) -> tuple[np.ndarray, ...]:
+    """Each series' unit, step (0 for one row), single steps, and whether it has a weekend row."""
+    starts = np.cumsum(counts) - counts
+    if not clock.dated:
+        no = np.zeros(len(counts), dtype=bool)
+        return np.full(len(counts), _INDEX), *_common_steps(ticks, counts, starts), no
+    days, time_of_day = clock.split_days(ticks)
+    by_day = np.minimum.reduceat(time_of_day, starts) == np.maximum.reduceat(time_of_day, starts)
+    by_month = by_day & (np.bitwise_and.reduceat(daily.anchors_of(days), starts) != 0)
+    points = daily.to_months(days)
+    if not by_month.all():
+        finer = np.where(np.repeat(by_day, counts), days, ticks)
+        points = np.where(np.repeat(by_month, counts), points, finer)
+    count, singles = _common_steps(points, counts, starts)
+    if clock.zone is not None and (uneven := ~by_day & (singles < counts - 1)).any():
+        wall_count, wall_singles = _common_steps(_wall_times(ticks, starts, clock), counts, starts)
+        wall = uneven & clock.keeps_wall_time(wall_count) & (wall_singles > singles)
+        count, singles = np.where(wall, wall_count, count), np.where(wall, wall_singles, singles)
+    weekends = np.logical_or.reduceat(daily.on_weekend(days), starts)
+    past_a_weekend = days[starts + counts - 1] - days[starts] + daily.weekday(days[starts]) > 6
+    business = by_day & (count == 1) & ~weekends & past_a_weekend
+    unit = np.select([by_month, business, by_day], [_MONTH, _BUSINESS, _DAY], _TIME)
+    return unit, count, singles, weekends
+
+
+def _wall_times(ticks: np.ndarray, starts: np.ndarray, clock: Clock) -> np.ndarray:
+    """A row at the end of a jump may stand for any time skipped, so it is left out as evidence."""
+    local, jumped = clock.local(ticks), clock.skipped(ticks) > 0
+    jumped[starts] = False
+    return np.where(jumped, np.roll(local, 1), local)
+
+
+def _common_steps(
+    points: np.ndarray, counts: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    steps = np.diff(points, prepend=0)
+    steps[starts] = 0
+    count = np.maximum.reduceat(steps, starts)
+    singles = np.add.reduceat(steps == np.repeat(count, counts), starts, dtype=np.int64)
+    if (singles < counts - 1).any():  # the slow divisions are only needed where steps differ
+        count = np.gcd.reduceat(steps, starts)
+        singles = np.add.reduceat(steps == np.repeat(count, counts), starts, dtype=np.int64)
+    return count, singles
+
+
+def _packed_dates(rows: Rows, ticks: np.ndarray) -> Survey:
+    """As integers, 202312 and 202401 would have 88 missing values between them."""
+    low, high = int(ticks.min()), int(ticks.max())
+    yearlike = any(1800 * scale < low and high < 2200 * scale for scale in (100, 10_000))
+    if not yearlike or ((ticks - 1) % 100 >= 53).any():
+        return Survey(plain=True)
+    firsts, lasts = ticks[rows.offsets], ticks[rows.offsets + rows.counts - 1]
+    for row in np.flatnonzero(firsts // 100 < lasts // 100)[:1]:
+        return Survey(packed=f"{rows.ids.label(row)}: times such as {firsts[row]}")
+    return Survey()

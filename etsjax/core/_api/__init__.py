@@ -1,0 +1,1 @@
+"""The public functions of `core`, which check their arguments and take one series."""

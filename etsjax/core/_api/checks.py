@@ -1,0 +1,161 @@
+"""Checks on the public functions' arguments, made at trace time."""
+
+import operator
+from numbers import Integral
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from etsjax.core._model.bounds import parameters_of
+from etsjax.core._model.types import Array, Model, Params, Smoothing, State
+
+MAX_HORIZON = 1_000_000
+
+
+class Observed(NamedTuple):
+    y: Array  # 0 where not seen
+    seen: Array
+    length: Array
+
+
+def floating(values: Array, name: str) -> jax.Array:
+    """Integers become the default floats; half precision is too coarse for a recursion."""
+    values = jnp.asarray(values)
+    if jnp.iscomplexobj(values):
+        raise ValueError(f"{name} must be real, not {values.dtype}")
+    inexact = jnp.issubdtype(values.dtype, jnp.floating)
+    return values.astype(jnp.promote_types(values.dtype, jnp.float32) if inexact else float)
+
+
+def arrays(*values: Array) -> list[Array]:
+    return [None if value is None else jnp.asarray(value) for value in values]
+
+
+def series(y: Array, length: Array | None) -> jax.Array:
+    """Check y, and `length` too while it is still a plain number."""
+    y = floating(y, "y")
+    if y.ndim != 1 or y.size == 0:
+        raise ValueError(
+            f"y must be one series, of shape (time,), not {y.shape}; use jax.vmap for several"
+        )
+    if isinstance(length, Integral) and not 0 <= int(length) <= len(y):
+        raise ValueError(f"length must be from 0 to {len(y)}, the size of y, not {length}")
+    return y
+
+
+def observed(y: Array, length: Array | None) -> Observed:
+    y = series(y, length)
+    length = jnp.asarray(len(y) if length is None else length)
+    if length.ndim or not jnp.issubdtype(length.dtype, jnp.integer):
+        raise ValueError(f"length must be one integer, not {length.dtype}{list(length.shape)}")
+    length = jnp.clip(length, 0, len(y)).astype(jnp.int32)
+    seen = (y == y) & (jnp.arange(len(y)) < length)
+    return Observed(jnp.where(seen, y, 0), seen, length)
+
+
+def check_model(model: Model) -> None:
+    if not isinstance(model, Model):
+        raise ValueError(f"model must be a Model, such as Model('AAdA', period=12), not {model!r}")
+
+
+def check_params(params: Params) -> None:
+    if not isinstance(params, Params):
+        raise ValueError(
+            f"params must be a core.Params, such as fit(...).params, not a {type(params).__name__}"
+        )
+
+
+def dtype_of(params: Params) -> jnp.dtype:
+    """The precision to work in where there is no y to follow."""
+    check_params(params)
+    common = jnp.result_type(float, *jax.tree.leaves(params))
+    return jnp.promote_types(common, jnp.float32)
+
+
+def count_of(value: int, name: str, most: int = MAX_HORIZON) -> int:
+    """A size, which must be known at trace time."""
+    whole = hasattr(value, "__index__") and not isinstance(value, bool | jax.core.Tracer)
+    if not whole or not 1 <= operator.index(value) <= most:
+        raise ValueError(
+            f"{name} must be a whole number from 1 to {most:,} (static under jit), not {value!r}"
+        )
+    return operator.index(value)
+
+
+def smoothing_of(
+    model: Model, params: Params, dtype: jnp.dtype, steps: int | None = None
+) -> Smoothing:
+    """All four parameters. Each is a scalar or, given `steps`, may have a value for each step."""
+    check_model(model)
+    check_params(params)
+    shapes: list[tuple[int, ...]] = [()] if steps is None else [(), (steps,)]
+    parts = zip(Smoothing._fields, parameters_of(model.code), (0.0, 0.0, 0.0, 1.0), strict=True)
+    return Smoothing(*(_part(model, params, *part, shapes, dtype) for part in parts))
+
+
+def state_of(model: Model, state: State, dtype: jnp.dtype, seasons: int | None = None) -> State:
+    if not isinstance(state, State):
+        raise ValueError(f"a state must be a core.State, not a {type(state).__name__}")
+    level = _part(model, state, "level", True, 0.0, [()], dtype)
+    slope = _part(model, state, "slope", model.form.trended, 0.0, [()], dtype)
+    season = _part(model, state, "season", model.seasonal, 0.0, [(seasons or model.period,)], dtype)
+    return State(level, slope, season if model.seasonal else None)
+
+
+def public_state(model: Model, state: State) -> State:
+    return state if model.form.trended else state.replace(slope=None)
+
+
+def variance_of(model: Model, params: Params, dtype: jnp.dtype) -> Array:
+    return _part(model, params, "sigma2", True, 0.0, [()], dtype)
+
+
+def _part(
+    model: Model,
+    owner: Params | State,
+    name: str,
+    used: bool,
+    neutral: float,
+    shapes: list[tuple[int, ...]],
+    dtype: jnp.dtype,
+) -> Array:
+    value = getattr(owner, name)
+    if (value is None) == used:
+        raise ValueError(f"{model} {'needs' if used else 'has no'} {name}")
+    if not used:
+        return jnp.asarray(neutral, dtype)
+    value = jnp.asarray(value, dtype)
+    if value.shape not in shapes:
+        expected = " or ".join(map(str, shapes))
+        raise ValueError(f"{name} of {model} must have shape {expected}, not {value.shape}")
+    return value
+
+
+def regressors_of(regressors: Array, rows: int, dtype: jnp.dtype, name: str) -> jax.Array:
+    """`(rows, columns)`. One column may be given as a vector."""
+    regressors = jnp.asarray(regressors, dtype)
+    if regressors.ndim not in (1, 2) or len(regressors) != rows:
+        raise ValueError(f"{name} must have shape ({rows}, columns), not {regressors.shape}")
+    return regressors.reshape(rows, -1)
+
+
+def regression(params: Params, regressors: Array, rows: int, dtype: jnp.dtype, name: str) -> Array:
+    """The regressors' effect on each row. It is NaN in a row that lacks one of them."""
+    if params.coefficients is None:
+        if regressors is not None:
+            raise ValueError(f"{name} were given, but params has no coefficients")
+        return jnp.zeros(rows, dtype)
+    if regressors is None:
+        raise ValueError(f"params has coefficients, so {name} must be given")
+    regressors = regressors_of(regressors, rows, dtype, name)
+    coefficients = jnp.asarray(params.coefficients, dtype)
+    centres = 0 * coefficients if params.centres is None else jnp.asarray(params.centres, dtype)
+    if not coefficients.shape == centres.shape == regressors.shape[1:]:
+        raise ValueError(
+            f"{name} has {regressors.shape[1]} columns, but the coefficients have shape "
+            f"{coefficients.shape} and the centres {centres.shape}"
+        )
+    known = regressors == regressors
+    effect = jnp.sum(jnp.where(known, regressors - centres, 0) * coefficients, axis=1)
+    return jnp.where(known.all(axis=1), effect, jnp.nan)

@@ -1,0 +1,1 @@
+"""From candidate models to one forecast: eligibility, weights and the mixture."""

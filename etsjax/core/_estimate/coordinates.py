@@ -1,0 +1,145 @@
+"""The coordinates that an optimiser moves in.
+
+The search starts at zero, and each axis is scaled by its guessed curvature, so that the deviance
+has a Hessian near the identity. The axes are the shares of alpha, beta, gamma and phi, the level,
+the slope, the season unless it is long, and the regressors' coefficients. An axis that a model
+lacks, or that is fixed, has scale 0.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from etsjax.core._estimate.initial import Guess
+from etsjax.core._model.bounds import Bounds, free_parameters, from_shares
+from etsjax.core._model.types import MAX_FREE_SEASON, Array, Form, Smoothing, State, choose
+
+# The likelihood has local optima, so there are several starts: the shares of alpha, beta, gamma
+# and phi, and how much of the guessed slope and season to take. The last suits erratic series.
+STARTS = (
+    (0.3, 0.1, 0.05, 0.8, 1.0),
+    (0.02, 0.02, 0.01, 0.8, 1.0),
+    (0.8, 0.4, 0.3, 0.5, 1.0),
+    (0.1, 0.002, 0.3, 0.5, 0.0),
+)
+
+_STRIDE = 0.25  # the longest move of a phase in one step
+
+
+class Space(NamedTuple):
+    form: Form
+    bounds: Bounds
+    origin: Array  # (axes, lanes)
+    scale: Array  # (axes, lanes)
+    season: Array  # (period, lanes) at the origin; None without a season
+
+
+class Point(NamedTuple):
+    """What a position in the space stands for."""
+
+    smoothing: Smoothing
+    initial: State
+    coefficients: Array  # (regressors, lanes), or None
+    shares: Smoothing
+    excess: Array  # how far beta is beyond the admissible region
+
+
+def share_at(phase: Array) -> Array:
+    """A smooth wave from 0 at even phases to 1 at odd ones.
+
+    It is flat at both ends, so an optimum on a bound becomes an ordinary interior one. It is
+    sin² in all but cost: a cubic vectorises, where a CPU calls `sin` lane by lane.
+    """
+    offset = phase - 2 * jnp.round(phase / 2)
+    return offset * offset * (3 - 2 * jnp.abs(offset))
+
+
+def phase_of(share: Array) -> Array:
+    return 0.5 - jnp.sin(jnp.arcsin(1 - 2 * share) / 3)
+
+
+def make_space(
+    form: Form,
+    bounds: Bounds,
+    guess: Guess,
+    start: Array,
+    count: Array,
+    given: State | None = None,
+    regression: tuple[Array, Array] | None = None,
+) -> Space:
+    """A space around a `start`, as in `STARTS`, and the guessed state, for `count` values.
+
+    The parts of `given` that are not NaN are held fixed. `regression` is the guessed
+    coefficients, and their standard errors for a noise of 1 (0 for a column to leave out).
+    """
+    period = 1 if guess.season is None else len(guess.season)
+    free = free_parameters(form, period > 1, bounds)
+    curvatures = (7 * count, 5 * count, 5 * count, 7.0)
+    origin = list(phase_of(start[:4]))
+    scale = [jnp.where(f, c**-0.5, 0) for f, c in zip(free, curvatures, strict=True)]
+
+    # An initial state is known about as well as the mean of the errors that it reaches.
+    alpha = jnp.maximum(bounds.low.alpha + start[0] * (bounds.high.alpha - bounds.low.alpha), 1e-3)
+    level_reach = jnp.minimum(count, 1 / jnp.maximum(alpha * (2 - alpha), 0.1 * alpha))
+    slope_reach = jnp.minimum(count, 1 / start[1]) * jnp.minimum(1 / alpha, count / 2) ** 2
+    level_scale, slope_scale, season_scale = (
+        guess.noise / jnp.sqrt(2 * reach)
+        for reach in (level_reach, slope_reach, jnp.minimum(count / period, 12))
+    )
+    level, slope = _trend(form, guess, start[4] > 0)
+    slope_scale *= choose(form.trended, 1, 0) / jnp.where(form.relative_trend, level, 1)
+    season = guess.season
+    if 1 < period <= MAX_FREE_SEASON:
+        season = jnp.where(start[4] > 0, season, 1 * form.relative_season)
+    if given is not None:
+        level, level_scale = _held(given.level, level, level_scale)
+        slope, slope_scale = _held(choose(form.trended, given.slope, jnp.nan), slope, slope_scale)
+        if season is not None:
+            season = _held(given.season, season, 0)[0]
+            season_scale = _held(given.season[0], 0, season_scale)[1]
+    origin += [level, slope]
+    scale += [level_scale, slope_scale]
+    parts = [[jnp.stack(jnp.broadcast_arrays(*side))] for side in (origin, scale)]
+    if 1 < period <= MAX_FREE_SEASON:
+        parts[0].append(jnp.zeros_like(season))
+        parts[1].append(jnp.broadcast_to(season_scale, season.shape))
+    if regression is not None:
+        parts[0].append(regression[0])
+        parts[1].append(regression[1] * guess.noise)
+    origins, scales = (jnp.concatenate(side).astype(level.dtype) for side in parts)
+    return Space(form, bounds, origins, scales, season)
+
+
+def _trend(form: Form, guess: Guess, trusted: Array) -> tuple[Array, Array]:
+    """The guessed line, or a flat one where it would start a multiplicative model below zero."""
+    positive = form.relative_error | form.relative_trend | form.relative_season
+    lowest = guess.level + choose(form.relative_trend, jnp.minimum(guess.slope, 0), guess.slope)
+    sloped = form.trended & trusted & ~(positive & (lowest <= 0.05 * guess.flat_level))
+    level = jnp.where(sloped, guess.level, guess.flat_level)
+    slope = jnp.where(sloped, guess.slope, 0)
+    growth = 1 + slope / jnp.where(form.relative_trend, jnp.maximum(level, guess.flat_level), 1)
+    return level, choose(form.relative_trend, growth, slope)
+
+
+def _held(given: Array, guessed: Array, scale: Array) -> tuple[Array, Array]:
+    free = jnp.isnan(given)
+    return jnp.where(free, guessed, given), jnp.where(free, scale, 0)
+
+
+def point_at(space: Space, x: Array, classical: bool = False) -> Point:
+    values = space.origin + space.scale * x
+    shares = Smoothing(*share_at(values[:4]))
+    season, used = space.season, 6
+    period = 1 if season is None else len(season)
+    if 1 < period <= MAX_FREE_SEASON:
+        used += period
+        season = season + (values[6:used] - values[6:used].mean(axis=0))  # keeps its sum
+    smoothing, excess = from_shares(space.form, period, space.bounds, shares, classical)
+    coefficients = values[used:] if len(values) > used else None
+    return Point(smoothing, State(values[4], values[5], season), coefficients, shares, excess)
+
+
+def inverse_strides(space: Space) -> Array:
+    """One over the longest step along each axis: a phase must not leap over its whole range."""
+    phases = (jnp.arange(len(space.scale)) < 4).reshape(-1, *[1] * (space.scale.ndim - 1))
+    return jnp.where(phases, space.scale / _STRIDE, 0)

@@ -1,0 +1,180 @@
+"""First guesses at the initial state: a classical decomposition, then a line."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from etsjax.core._model.errors import resolution
+from etsjax.core._model.types import MAX_FREE_SEASON, Array, choose, time_axis
+from etsjax.core._solve.linalg import inverse
+
+
+class Guess(NamedTuple):
+    level: Array  # with a trend
+    slope: Array
+    flat_level: Array  # without one
+    season: Array  # None at period 1
+    season_dof: Array  # how many free values the season amounts to
+    noise: Array  # about the size of a one-step error
+
+
+def guess(y: Array, seen: Array, period: int, relative: Array, counted: Array = None) -> Guess:
+    """Guess from a series of unit size (time first), with a `relative` season or an additive.
+
+    The season comes from the `counted` values alone, which by default are all that are seen.
+    """
+    y = jnp.where(seen, y, 0)
+    rank = jnp.cumsum(seen, axis=0, dtype=jnp.int32)
+    season, season_dof = None, 0.0
+    if period > 1:
+        used = (seen, rank) if counted is None else (counted, jnp.cumsum(counted, axis=0))
+        season, season_dof = _season(y, *used, period, relative)
+        y = _adjusted(y, season, relative)
+    time = time_axis(len(y), y.ndim).astype(y.dtype) + 1
+    head = seen & (rank <= max(10, 2 * min(period, MAX_FREE_SEASON)))
+    centre, middle = _mean(time, head), _mean(y, head)
+    slope = _mean((time - centre) * (y - middle), head) / (
+        _mean((time - centre) ** 2, head) + 1e-30
+    )
+    pairs = seen[1:] & seen[:-1]
+    changes = y[1:] - y[:-1]
+    jitter = _mean(jnp.abs(changes - _mean(changes, pairs)), pairs)
+    about_line = _mean(jnp.abs(y - middle - slope * (time - centre)), head)
+    noise = jnp.maximum(jitter, 0.3 * about_line) + resolution(y.dtype)
+    flat_level = _mean(y, seen & (rank <= 5))
+    dof = jnp.broadcast_to(season_dof, noise.shape).astype(y.dtype)
+    return Guess(middle - slope * centre, slope, flat_level, season, dof, noise)
+
+
+def _mean(values: Array, weights: Array) -> Array:
+    weights = weights.astype(values.dtype)
+    return jnp.sum(weights * values, axis=0) / jnp.maximum(jnp.sum(weights, axis=0), 1e-30)
+
+
+def _adjusted(y: Array, season: Array, relative: Array) -> Array:
+    repeated = season[jnp.arange(len(y)) % len(season)]
+    return choose(relative, y / jnp.where(relative, repeated, 1), y - repeated)
+
+
+def _season(
+    y: Array, seen: Array, rank: Array, period: int, relative: Array
+) -> tuple[Array, Array]:
+    """The mean departure from a centred moving average, at each position of the cycle."""
+    half = period // 2
+    inside = (_shifted(rank, half) > 0) & (_shifted(rank, 1 - half, rank[-1]) < rank[-1])
+    # Where the window runs off an end it is biased, so it counts only where nothing else does.
+    weights = _in_cycles(seen * jnp.where(inside, 1, 1e-15).astype(y.dtype), period)
+    coverage = _window_sums(seen.astype(y.dtype), period)
+
+    def average(values: Array) -> Array:
+        return _window_sums(jnp.where(seen, values, 0), period) / jnp.maximum(coverage, 0.5)
+
+    def departures_from(trend: Array) -> Array:
+        return _in_cycles((y - trend) / jnp.where(relative & (trend > 0), trend, 1), period)
+
+    def season_of(departures: Array) -> Array:
+        return _normalised(_mean(departures, weights), relative)
+
+    if period <= MAX_FREE_SEASON:
+        return season_of(departures_from(average(y))), period - 1
+
+    # No search mends a long season. A window that an end or a gap cuts short would lag the trend,
+    # so the drift comes out first. It also leaks the season into the trend, which repeats remove.
+    def refined(_: Array, departures: Array) -> Array:
+        adjusted = _adjusted(y, season_of(departures), relative)
+        drift = _drift(adjusted, seen, period)
+        return departures_from(drift + average(adjusted - drift))
+
+    departures = lax.fori_loop(0, 4, refined, jnp.zeros_like(weights))
+    effect, dof = _shrunk(departures, _in_cycles(seen, period))
+    return _normalised(effect, relative), dof
+
+
+def _drift(y: Array, seen: Array, period: int) -> Array:
+    """A smooth curve that climbs as y does from one cycle to the next, which no season affects."""
+    pairs = seen[period:] & seen[:-period]
+    slopes = jnp.where(pairs, y[period:] - y[:-period], 0) / period
+
+    def nearby(values: Array) -> Array:
+        before = min(period // 2, len(y))  # each pair stands midway between its two values
+        padding = [(before, len(y) - len(values) - before)] + [(0, 0)] * (y.ndim - 1)
+        return _window_sums(jnp.pad(values, padding), 2 * period)
+
+    # One pair's worth of the overall slope serves where a gap leaves none nearby.
+    slope = (nearby(slopes) + _mean(slopes, pairs)) / (nearby(pairs.astype(y.dtype)) + 1)
+    return jnp.cumsum(slope, axis=0)
+
+
+def _normalised(effect: Array, relative: Array) -> Array:
+    factors = jnp.maximum(1 + effect, 1e-3)
+    return choose(relative, factors / factors.mean(axis=0), effect - effect.mean(axis=0))
+
+
+def _shrunk(departures: Array, seen: Array) -> tuple[Array, Array]:
+    """The mean cycle, with each harmonic shrunk by its noise, and the degrees of freedom left.
+
+    A harmonic's noise is how much it and its neighbours vary from cycle to cycle.
+    """
+    period = departures.shape[1]
+    counts = seen.sum(axis=0).astype(departures.dtype)
+    effect = _filled(_mean(departures, seen), counts > 0)
+    scatter = jnp.fft.rfft(jnp.where(seen, departures - effect, 0), axis=1)
+    cycles = jnp.maximum(counts.mean(axis=0), 1.5)
+    noise = jnp.sum(scatter.real**2 + scatter.imag**2, axis=0) / (cycles * (cycles - 1))
+    noise = _window_sums(noise, 5) / _window_sums(jnp.ones_like(noise), 5)
+    harmonics = jnp.fft.rfft(effect, axis=0)
+    power = harmonics.real**2 + harmonics.imag**2 + resolution(effect.dtype) ** 2
+    kept = jnp.maximum(1 - 2.5 * noise / power, 0)
+    dof = jnp.minimum(2 * jnp.sum(kept[1:] > 0, axis=0), period - 1)
+    return jnp.fft.irfft(kept * harmonics, period, axis=0), dof
+
+
+def _filled(effect: Array, known: Array) -> Array:
+    """A position that was never observed takes the mean of those near it."""
+    near = _window_sums(jnp.where(known, effect, 0), 5)
+    return jnp.where(known, effect, near / jnp.maximum(_window_sums(known * 1.0, 5), 1))
+
+
+def _in_cycles(values: Array, period: int) -> Array:
+    padding = [(0, -len(values) % period)] + [(0, 0)] * (values.ndim - 1)
+    return jnp.pad(values, padding).reshape(-1, period, *values.shape[1:])
+
+
+def _shifted(values: Array, lag: int, last: Array = 0) -> Array:
+    """`values[t - lag]`: 0 before the start and `last` after the end."""
+    index = jnp.arange(len(values)) - lag
+    inside = values[jnp.clip(index, 0, len(values) - 1)]
+    index = index.reshape(-1, *[1] * (values.ndim - 1))
+    return jnp.where(index < 0, 0, jnp.where(index >= len(values), last, inside))
+
+
+def _window_sums(values: Array, width: int) -> Array:
+    """Centred sums of `width` values. An even window takes half of one more at each end."""
+    totals = jnp.cumsum(values, axis=0)
+
+    def window(ahead: int) -> Array:
+        return _shifted(totals, -ahead, totals[-1]) - _shifted(totals, width - ahead)
+
+    return (window(width // 2) + window((width - 1) // 2)) / 2
+
+
+def guess_coefficients(y: Array, seen: Array, regressors: Array) -> tuple[Array, Array]:
+    """Least squares on the changes, and the standard errors that a noise of 1 would give."""
+    pairs, regressors = seen[1:] & seen[:-1], jnp.swapaxes(regressors, 0, 1)
+
+    def centred_changes(values: Array) -> Array:
+        changes = jnp.where(pairs, values[1:] - values[:-1], 0)
+        return jnp.where(pairs, changes - _mean(changes, pairs), 0)
+
+    columns, target = jax.vmap(centred_changes)(regressors), centred_changes(jnp.where(seen, y, 0))
+    gram = jnp.einsum("it...,jt...->ij...", columns, columns, precision="highest")
+    moment = jnp.einsum("it...,t...->i...", columns, target, precision="highest")
+    size = jnp.sum(jnp.where(seen, regressors, 0) ** 2, axis=1)
+    index = time_axis(len(size), size.ndim)
+    ridge = jnp.where(index[:, None] == index, 1e-4 * size + (size == 0), 0)
+    coefficients = jnp.sum(inverse(gram + ridge) * moment, axis=1)
+    information = jnp.sum(columns**2, axis=1) + 0.1 * size
+    errors = jnp.where(size > 0, jnp.where(size > 0, information, 1) ** -0.5, 0)
+    return coefficients, errors

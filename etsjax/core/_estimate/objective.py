@@ -1,0 +1,151 @@
+"""What a search minimises, as a function of its position."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+
+from etsjax.core._estimate.coordinates import Point, point_at
+from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series, estimate_at, penalty
+from etsjax.core._model.errors import deviance, resolution, sums
+from etsjax.core._model.positivity import lowest_counted, make_barrier
+from etsjax.core._model.recursion import history, predict, run
+from etsjax.core._model.types import Array, Form, Params, Smoothing, State, rescaled
+from etsjax.core.losses import ErrorLoss, Likelihood
+
+
+def objective(
+    recipe: Recipe, problem: Problem, series: Series, x: Array, factor: Array
+) -> tuple[Array, Estimate]:
+    """The objective of one lane, for any loss. It has derivatives of every order.
+
+    For the likelihood it is −2 log(likelihood × prior). Otherwise it is `factor` times the total
+    loss less the log prior, in the series' own units.
+    """
+    point = point_at(problem.space, x, recipe.classical)
+    value, estimate = misfit(recipe, problem, series, point, factor)
+    return value + penalty(problem, point), estimate
+
+
+def misfit(
+    recipe: Recipe, problem: Problem, series: Series, point: Point, factor: Array
+) -> tuple[Array, Estimate]:
+    """The objective at a point, without the search's own penalties."""
+    form = problem.space.form
+    loss, estimate, spread, weights = _bare_loss(recipe, problem, series, point)
+    likelihood, counted = isinstance(recipe.loss, Likelihood), weights > 0
+    if recipe.log_prior is not None:
+        params = params_of(form, estimate, series.unit, weights.sum())
+        loss -= (2 if likelihood else 1) * _prior_term(recipe.log_prior, params)
+    if form.relative_error is not False:
+        spread = jnp.where(counted, spread, 1)
+        if not likelihood:
+            typical = _typical_loss(recipe.loss, series, problem.noise, counted)
+            barrier = make_barrier(form, lowest_counted(series.y, counted), typical)
+            loss += jnp.sum(weights * barrier.at(spread))
+        loss = jnp.where(jnp.all(spread > 0), loss, jnp.inf)
+    return loss if likelihood else factor * loss, estimate
+
+
+def _bare_loss(
+    recipe: Recipe, problem: Problem, series: Series, point: Point
+) -> tuple[Array, Estimate, Array, Array]:
+    """The deviance or the total loss, the estimate, and each step's spread and weight."""
+    form, seen = problem.space.form, series.y == series.y
+    series = series._replace(y=jnp.where(seen, series.y, 0))
+    y = series.less_regression(point.coefficients)
+    steps = run(form, point.smoothing, point.initial, y, seen, recipe.classical)
+    weights = jnp.where(seen, 1 if series.weights is None else series.weights, 0).astype(y.dtype)
+    states = history(point.initial, steps)
+    estimate = estimate_at(problem, point, states, sums(steps, weights))
+    if isinstance(recipe.loss, Likelihood):
+        loss = deviance(estimate.total, weights.sum())
+    elif isinstance(recipe.loss, ErrorLoss):
+        loss = error_loss(recipe.loss, form, point.smoothing, states, y, weights, problem.noise)
+        loss *= series.unit**recipe.loss.degree
+    else:
+        loss = jnp.sum(weights * _user_terms(recipe.loss, series, seen, series.y - y + steps.mean))
+    return loss, estimate, steps.spread, weights
+
+
+def _typical_loss(loss: Any, series: Series, noise: Array, counted: Array) -> Array:
+    """About what an error the size of the noise costs."""
+    if isinstance(loss, ErrorLoss):
+        return (noise * series.unit) ** loss.degree
+    series = series._replace(y=jnp.where(counted, series.y, 1))
+    near, far = (_user_terms(loss, series, True, series.y + k * noise) for k in (0.5, 1))
+    rises = jnp.abs(far - near)
+    return jnp.sum(jnp.where(counted & jnp.isfinite(rises), rises, 0)) / counted.sum().clip(1)
+
+
+def _prior_term(log_prior: Any, params: Params) -> Array:
+    term = log_prior(params)
+    if jnp.shape(term) != ():
+        raise ValueError(f"log_prior must return one number, not shape {jnp.shape(term)}")
+    return jnp.asarray(term, params.alpha.dtype)
+
+
+def _user_terms(loss: Any, series: Series, seen: Array, fitted: Array) -> Array:
+    terms = loss(jnp.where(seen, series.y, fitted) * series.unit, fitted * series.unit)
+    if jnp.shape(terms) != fitted.shape:
+        raise ValueError(
+            f"a loss function must return one loss for each observation, not shape "
+            f"{jnp.shape(terms)}; the fit weights them, leaves out the missing and adds them up"
+        )
+    return terms.astype(fitted.dtype)
+
+
+def loss_factor(recipe: Recipe, problem: Problem, series: Series) -> Array:
+    """The `factor` that gives a loss about the curvature of a deviance. It moves no optimum."""
+    if isinstance(recipe.loss, Likelihood):
+        return jnp.ones_like(problem.noise)
+    start = point_at(problem.space, jnp.zeros_like(problem.space.origin), recipe.classical)
+    size = jnp.abs(_bare_loss(recipe, problem, series, start)[0])
+    usable = size > resolution(size.dtype) ** 2 * jnp.minimum(series.unit, series.unit**2)
+    return lax.stop_gradient(problem.count / jnp.where(usable, size, series.unit))
+
+
+def error_loss(
+    loss: ErrorLoss,
+    form: Form,
+    smoothing: Smoothing,
+    states: State,
+    y: Array,
+    weights: Array,
+    noise: Array,
+) -> Array:
+    """The total loss, averaged over forecasts from 1 to `loss.steps` steps ahead of each state."""
+    length = len(y)
+    period = 1 if states.season is None else len(states.season) - length
+    y, later_weights = (jnp.pad(a, (0, loss.steps)) for a in (y, weights))
+
+    def further(trend: tuple[Array, Array], lead: Array) -> tuple[tuple[Array, Array], Array]:
+        def window(values: Array, start: Array) -> Array:
+            return None if values is None else lax.dynamic_slice_in_dim(values, start, length)
+
+        state = State(*trend, window(states.season, lead % period))
+        slope, level, mean = predict(form, smoothing.phi, state)
+        scored = window(later_weights, lead)
+        errors = jnp.where(scored > 0, window(y, lead) - mean, 0)
+        total, count = jnp.sum(scored * loss.of(errors, noise)), scored.sum()
+        return (level, slope), (total / jnp.where(count > 0, count, 1), count > 0)
+
+    origins = (states.level[:-1], states.slope[:-1])
+    means, scored = lax.scan(further, origins, jnp.arange(loss.steps))[1]
+    return weights.sum() * means.sum() / jnp.maximum(scored.sum(), 1)
+
+
+def params_of(form: Form, point: Estimate, unit: Array, dof: Array) -> Params:
+    """An estimate of one known model, as the public parameters in the series' own units."""
+    initial = rescaled(form, point.initial, unit)
+    alpha, beta, gamma, phi = point.smoothing
+    variance = point.total.squares / dof + resolution(point.total.squares.dtype) ** 2
+    return Params(
+        alpha=alpha,
+        beta=beta if form.trended else None,
+        gamma=None if initial.season is None else gamma,
+        phi=phi if form.damped else None,
+        initial=initial if form.trended else initial.replace(slope=None),
+        sigma2=variance * (1 if form.relative_error else unit**2),
+        coefficients=None if point.coefficients is None else point.coefficients * unit,
+    )

@@ -1,0 +1,49 @@
+"""From series and models to a search problem in each lane."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from etsjax.core._estimate.coordinates import make_space
+from etsjax.core._estimate.initial import guess, guess_coefficients
+from etsjax.core._estimate.problem import Problem, Series
+from etsjax.core._model.bounds import Bounds
+from etsjax.core._model.types import Array, Form, State, choose, take_lanes, time_axis
+
+
+class Lanes(NamedTuple):
+    series: Array  # (lanes,) which series each one fits
+    form: Form
+    start: Array  # (5, lanes), as in `STARTS`
+
+
+def set_up(
+    period: int, series: Series, lanes: Lanes, bounds: Bounds, prior: Array, given: State | None
+) -> tuple[Problem, Array]:
+    """Each lane's problem, and the degrees of freedom in its initial season.
+
+    `given` holds each series' initial states where they are not to be estimated, else NaN.
+    """
+    seen, y, regression = series.y == series.y, series.y, None
+    counted = None if series.weights is None else seen & (series.weights > 0)
+    if series.regressors is not None:
+        regression = guess_coefficients(y, seen if counted is None else counted, series.regressors)
+        y = series.less_regression(regression[0])
+    relative = lanes.form.relative_season
+    if isinstance(relative, bool):
+        guessed = take_lanes(guess(y, seen, period, relative, counted), lanes.series)
+    else:  # guess once for each series and kind of season, however many lanes share it
+        kinds = jnp.arange(2 * y.shape[1]) >= y.shape[1]
+        counted = None if counted is None else jnp.tile(counted, 2)
+        both = guess(jnp.tile(y, 2), jnp.tile(seen, 2), period, kinds, counted)
+        guessed = take_lanes(both, lanes.series + choose(relative, y.shape[1], 0))
+    sizes = seen.sum(axis=0).astype(y.dtype), last_observed(seen)
+    (count, length), given, regression = take_lanes((sizes, given, regression), lanes.series)
+    space = make_space(lanes.form, bounds, guessed, lanes.start, count.clip(1), given, regression)
+    return Problem(space, count, length, guessed.noise, prior), guessed.season_dof
+
+
+def last_observed(seen: Array) -> jax.Array:
+    """How many steps it takes to reach each series' last value."""
+    return jnp.max(jnp.where(seen, time_axis(len(seen), seen.ndim) + 1, 0), axis=0, initial=0)

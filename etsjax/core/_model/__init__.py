@@ -1,0 +1,1 @@
+"""What ETS is: its forms, parameters, recursion and errors."""

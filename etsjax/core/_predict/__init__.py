@@ -1,0 +1,1 @@
+"""The future of a model whose parameters are known."""

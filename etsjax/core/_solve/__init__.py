@@ -1,0 +1,1 @@
+"""Numerical machinery: optimisers, derivatives of an optimum, and fast loops."""

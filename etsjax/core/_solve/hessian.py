@@ -1,0 +1,66 @@
+"""The Hessian of the likelihood and of squared error, by forward mode through the fast sweep.
+
+It costs a fraction of `jax.hessian` of a scan, which would take longer than the fit itself.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from etsjax.core._model.errors import Sums, deviance
+from etsjax.core._model.positivity import Barrier
+from etsjax.core._model.types import Array, Form, State
+from etsjax.core._solve import sweep as _sweep
+from etsjax.core._solve.xla import with_lanes_merged
+
+Variables = tuple[_sweep.Inputs, State]
+
+
+class Case(NamedTuple):
+    y: Array
+    regressors: Array
+    count: Array
+    length: Array
+    factor: Array  # of the squared error, or None for the likelihood
+    barrier: Barrier | None
+    at: Variables
+    directions: Variables  # with a first axis of directions
+
+
+def derivatives(form: Form, case: Case) -> tuple[Array, Array]:
+    """The gradient and the Hessian along the case's directions."""
+    leaves, structure = jax.tree.flatten(case)
+
+    def of_lanes(*leaves: Array) -> tuple[Array, Array]:
+        return _of_lanes(form, jax.tree.unflatten(structure, leaves))
+
+    gradient, hessian = with_lanes_merged(of_lanes)(*(leaf[..., None] for leaf in leaves))
+    return gradient[..., 0], hessian[..., 0]
+
+
+def _of_lanes(form: Form, case: Case) -> tuple[Array, Array]:
+    squared, season = case.factor is not None, case.at[1].season
+    steps = jnp.max(case.length)
+    sweep = _sweep.Sweep(form, case.y, case.regressors, steps, False, squared, case.barrier)
+    blank = _sweep.blank_tape(case.y, 1 if season is None else len(season))
+
+    def criterion(total: Sums) -> Array:
+        each = case.factor * total.error_squares if squared else deviance(total, case.count)
+        return each.sum()
+
+    def gradient(inputs: _sweep.Inputs, initial: State) -> Array:
+        total, tape = _sweep.forward(sweep, inputs, initial, blank)
+        adjoints = _sweep.backward(sweep, inputs, tape, jax.grad(criterion)(total))[:2]
+        return sum(jax.tree.leaves(jax.tree.map(_along, case.directions, adjoints)))
+
+    def column(direction: Variables) -> Any:
+        return jax.jvp(gradient, case.at, direction)
+
+    gradients, hessian = lax.map(column, case.directions)
+    return gradients[0], hessian
+
+
+def _along(directions: Array, adjoint: Array) -> Array:
+    return (directions * adjoint).reshape(len(directions), -1, adjoint.shape[-1]).sum(axis=1)

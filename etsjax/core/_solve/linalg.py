@@ -1,0 +1,52 @@
+"""Linear algebra for small matrices, without LAPACK.
+
+On a CPU, a batch of LAPACK calls waits for XLA's own threads from inside one of them, so two
+batches that run at once can wait for each other for ever.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from etsjax.core._model.types import Array, time_axis
+from etsjax.core._solve.xla import row
+
+
+@jax.custom_jvp
+def inverse(matrix: Array) -> Array:
+    """Of a positive definite matrix with any trailing lane axes, by Gauss-Jordan elimination."""
+    index = time_axis(len(matrix), matrix.ndim - 1)
+
+    def eliminate(pivot: Array, matrix: Array) -> Array:
+        own, column = index == pivot, lax.dynamic_index_in_dim(matrix, pivot, axis=1)
+        scaled = jnp.where(own, 1, row(matrix, pivot)) / row(column, pivot)
+        return jnp.where(own[:, None], scaled, jnp.where(own, 0, matrix) - column * scaled)
+
+    return lax.fori_loop(0, len(matrix), eliminate, matrix)
+
+
+@inverse.defjvp
+def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    result = inverse(*primals)
+    chain = "ij...,jk...,kl...->il..."
+    return result, -jnp.einsum(chain, result, *tangents, result, precision="highest")
+
+
+@jax.default_matmul_precision("highest")
+def orthonormalised(rows: Array) -> tuple[Array, Array]:
+    """`basis = mixture @ rows`, by Gram-Schmidt. A row that adds no direction is 0 in both."""
+    count, size = rows.shape
+    rounding = (100 * jnp.finfo(rows.dtype).eps) ** 2
+
+    def extend(found: Array, given: tuple[Array, Array]) -> tuple[Array, None]:
+        rest = jnp.concatenate(given)
+        for _ in range(2):  # the second pass removes what rounding left of the first
+            rest -= (found[:, :size] @ rest[:size]) @ found
+        square = jnp.sum(rest[:size] ** 2)
+        new = square > rounding * jnp.sum(given[0] ** 2)
+        rest = jnp.where(new, rest, 0) * lax.rsqrt(jnp.where(new, square, 1))
+        return found + given[1][:, None] * rest, None
+
+    none = jnp.zeros((count, size + count), rows.dtype)
+    found = lax.scan(extend, none, (rows, jnp.eye(count, dtype=rows.dtype)))[0]
+    return found[:, :size], found[:, size:]

@@ -1,0 +1,74 @@
+"""What it takes to make XLA run loops over lanes quickly."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from etsjax.core._model.types import Array
+
+
+def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Have XLA compile a function, loops and all, into one CPU kernel.
+
+    Left alone, it dispatches each operation of a loop by itself, which costs more than a step's
+    arithmetic. The attribute is the one that XLA puts on loops that it finds small; a compiler
+    that ignores it gives the same results, more slowly. The function cannot scatter, sort, call
+    a library (as XLA does for large sums, unless told not to) or be differentiated.
+    """
+
+    def kernel(*args: Any) -> Any:
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+
+        @jax.jit
+        def fused(constants: list[Array], inputs: list[Array]) -> tuple[Array, list[Array]]:
+            # XLA aborts on a kernel with an input that it has found no use for, so use each.
+            firsts = [a[(0,) * a.ndim].astype(jnp.float32) for a in constants + inputs]
+            return sum(firsts), jax.core.eval_jaxpr(traced.jaxpr, constants, *inputs)
+
+        witness, outputs = fused(list(traced.consts), jax.tree.leaves(args))
+        # The attribute goes on the operation that made the value, which is the whole call.
+        witness = set_xla_metadata(witness, xla_cpu_small_call="true", inlineable="false")
+        outputs = lax.optimization_barrier((witness, outputs))[1]
+        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+    return kernel
+
+
+def row(array: Array, t: Array) -> Array:
+    if array is None:
+        return None
+    return lax.dynamic_index_in_dim(array, t, keepdims=False, allow_negative_indices=False)
+
+
+def with_row(array: Array, t: Array, values: Array) -> Array:
+    """Overwrite row `t`, or several rows from there on."""
+    if array is None:
+        return None
+    return lax.dynamic_update_index_in_dim(array, values, t, 0, allow_negative_indices=False)
+
+
+def with_lanes_merged(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under `vmap`, call `function` once with the batch merged into its lanes.
+
+    The last axis of every input and output is lanes, and lanes do not affect each other.
+    """
+    merged = custom_vmap(function)
+
+    @merged.def_vmap
+    def merge(size: int, batched: Any, *args: Any) -> tuple[Any, Any]:
+        def into_lanes(is_batched: bool, a: Array) -> Array:
+            a = a if is_batched else jnp.broadcast_to(a, (size, *a.shape))
+            return jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1)
+
+        def out_of_lanes(a: Array) -> Array:
+            return jnp.moveaxis(a.reshape(*a.shape[:-1], size, -1), -2, 0)
+
+        results = merged(*jax.tree.map(into_lanes, list(batched), list(args)))
+        return jax.tree.map(out_of_lanes, results), jax.tree.map(lambda _: True, results)
+
+    return merged

@@ -16,7 +16,6 @@ from common import machine, made_up, timed
 
 import etsjax
 from etsjax._batch.programs import Program
-from etsjax._engine.program import Outcome
 
 
 def main() -> None:

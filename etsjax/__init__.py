@@ -1,7 +1,7 @@
 """Exponential smoothing (ETS) in JAX: fast, batched and differentiable."""
 
 from etsjax import core, explore, stats
-from etsjax._api import fit, forecast
+from etsjax._api import fit, forecast, from_core
 from etsjax._backtest import backtest
 from etsjax._methods import (
     Deseasonalised,
@@ -36,6 +36,7 @@ __all__ = [
     "explore",
     "fit",
     "forecast",
+    "from_core",
     "load",
     "stats",
 ]

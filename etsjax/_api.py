@@ -3,14 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
+from etsjax import core
+from etsjax._methods.ets.exchange import from_params
+from etsjax._methods.ets.method import ETS
 from etsjax._options import Models, Options, refuse_unknown
 from etsjax._results.chunks import forecast_table
 from etsjax._results.fit import Fit
-from etsjax._results.models import Model, report_failures
+from etsjax._results.models import FittedMethod, report_failures
 from etsjax._tables import limits, matching
 from etsjax._tables.frames import Frame
 from etsjax._tables.limits import Levels
 from etsjax._tables.shapes import is_dask
+from etsjax.core._api.mixture import codes_in
 
 
 def fit(
@@ -71,7 +75,9 @@ def fit(
     )
     methods, runtime = options.methods(model), options.runtime()
     dataset = options.read(data).detached()
-    models = {name: Model.fit(method, dataset.history, runtime) for name, method in methods.items()}
+    models = {
+        name: FittedMethod.fit(method, dataset.history, runtime) for name, method in methods.items()
+    }
     report_failures(dataset, {name: each.fitted.status for name, each in models.items()})
     return Fit(dataset, models, isinstance(model, Mapping))
 
@@ -106,3 +112,34 @@ def forecast(
     table, statuses = forecast_table(dataset, methods, runtime, steps, levels, regressors)
     report_failures(dataset, statuses)
     return table
+
+
+def from_core(
+    data: Any,
+    model: core.Model,
+    params: core.Params | core.Mixture,
+    *,
+    freq: str | int | None = None,
+    id_col: str = "unique_id",
+    time_col: str = "ds",
+    target_col: str = "y",
+    regressors: str | Sequence[str] | None = None,
+) -> Fit:
+    """A `Fit`, with every verb, from parameters that were found or trained with `etsjax.core`.
+
+    Args:
+        data, freq, id_col, time_col, target_col: As in `fit`.
+        model: The model, whose period is the fit's.
+        params: Its parameters. For a panel, each array has a leading axis of series, in the order
+            of `summary()`. Without `sigma2`, the variance is that of the errors on the data.
+        regressors: The columns that the coefficients belong to, in order.
+    """
+    codes_in(model, params)  # which checks both
+    names = {"id_col": id_col, "time_col": time_col, "target_col": target_col}
+    period = model.period if model.period > 1 or model.chooses else None
+    dataset = (
+        Options(period=period, freq=freq, regressors=regressors, **names).read(data).detached()
+    )
+    fitted = from_params(model, params, dataset.history)
+    report_failures(dataset, {ETS.name: fitted.status})
+    return Fit(dataset, {ETS.name: FittedMethod(fitted, True)}, False)

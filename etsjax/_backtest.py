@@ -12,7 +12,7 @@ from etsjax._methods.protocol import OK, Columns, Method
 from etsjax._options import Models, Options, refuse_unknown
 from etsjax._results.fit import regressors_over
 from etsjax._results.forecast import forecast_columns
-from etsjax._results.models import NAMED_IN_WARNING, FitWarning, Model, failure_message
+from etsjax._results.models import NAMED_IN_WARNING, FittedMethod, FitWarning, failure_message
 from etsjax._tables import frames, limits
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
@@ -36,7 +36,9 @@ class _Windows:
     def tests(self, stops: np.ndarray) -> Panel:
         return self.cut(stops, np.where(stops > 0, stops + self.steps, 0))
 
-    def forecast(self, name: str, model: Model, stops: np.ndarray, levels: list[float]) -> Columns:
+    def forecast(
+        self, name: str, model: FittedMethod, stops: np.ndarray, levels: list[float]
+    ) -> Columns:
         """Columns of shape `(*stops.shape, steps)`."""
         tests = model.view(self.tests(stops))
         horizon = model.horizon(self.steps, regressors_over(tests, self.steps))
@@ -116,7 +118,7 @@ def _plan(
 def _refitting(
     plan: _Windows, name: str, method: Method, runtime: Runtime, levels: list[float]
 ) -> tuple[Columns, np.ndarray]:
-    model = Model.fit(method, plan.cut(plan.starts, plan.stops), runtime)
+    model = FittedMethod.fit(method, plan.cut(plan.starts, plan.stops), runtime)
     status = model.fitted.status.reshape(plan.stops.shape)
     return plan.forecast(name, model, plan.stops, levels), status
 
@@ -127,7 +129,7 @@ def _advancing(
     # A series that starts late is fitted at its own first cutoff, and waits there for the rest.
     first = np.arange(len(plan.stops)), (plan.stops > 0).argmax(axis=1)
     reached = np.maximum(plan.stops, plan.stops[first][:, None])
-    model = Model.fit(method, plan.cut(plan.starts[first], plan.stops[first]), runtime)
+    model = FittedMethod.fit(method, plan.cut(plan.starts[first], plan.stops[first]), runtime)
     status = np.repeat(model.fitted.status[:, None], plan.stops.shape[1], axis=1)
     parts = []
     for window, stops in enumerate(plan.stops.T):
@@ -140,7 +142,7 @@ def _advancing(
     return {header: np.where(failed, np.nan, column) for header, column in stacked.items()}, status
 
 
-def _advance(model: Model, new: Panel, status: np.ndarray) -> Model:
+def _advance(model: FittedMethod, new: Panel, status: np.ndarray) -> FittedMethod:
     """A series with a value that its model cannot take fails from here on, and the rest go on."""
     while True:  # once more for each check that refuses any, since an error has all its series
         failed = status[:, 0] != OK

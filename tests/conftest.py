@@ -43,3 +43,14 @@ def reference_series(shared):
         return pd.read_csv(shared / "reference" / "data" / f"{name}.csv", parse_dates=["ds"])
 
     return load
+
+
+@pytest.fixture(scope="session")
+def jit():
+    """`jax.jit` that spends less on optimising: these checks run once and compile for seconds."""
+    import jax  # only now, since it reads the cache's settings when it is imported
+
+    options = {"xla_backend_optimization_level": 0}
+    if jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
+    return functools.partial(jax.jit, compiler_options=options)

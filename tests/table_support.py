@@ -9,7 +9,7 @@ import polars as pl
 from etsjax._batch.panel import SeriesError
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Trace
-from etsjax._methods.stored import stored
+from etsjax._storage.records import SCHEMAS, plain
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,6 @@ class Walk:
         return WalkFit(status, np.full(len(panel), np.nan), panel.counts).advance(panel)
 
 
-@stored("test.WalkFit")
 @dataclass(frozen=True)
 class WalkFit:
     status: np.ndarray
@@ -73,6 +72,9 @@ class WalkFit:
 
     def simulate(self, horizon, shocks, rng):
         return self.forecast(horizon).mean + shocks.cumsum(axis=-1)
+
+
+SCHEMAS["test.WalkFit"] = plain(WalkFit, "status level fitted_to")
 
 
 def _net(panel):

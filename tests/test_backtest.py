@@ -6,7 +6,7 @@ from utilsforecast import losses
 from utilsforecast.evaluation import evaluate
 
 import etsjax
-from etsjax._results.models import Model
+from etsjax._results.models import FittedMethod
 
 TABLE = long(a=months(12), b=months(10))
 
@@ -132,8 +132,8 @@ def test_utilsforecast_evaluates_the_table_as_it_is(library):
 def test_series_that_cannot_move_on_are_dropped_together(options, monkeypatch):
     data = np.random.default_rng(0).uniform(9, 11, (40, 20))
     data[1::2, 17] = -np.arange(1, 21)
-    attempts, advance = [], Model.advance
-    monkeypatch.setattr(Model, "advance", lambda *args: attempts.append(1) or advance(*args))
+    attempts, advance = [], FittedMethod.advance
+    monkeypatch.setattr(FittedMethod, "advance", lambda *args: attempts.append(1) or advance(*args))
     with pytest.warns(etsjax.FitWarning, match=r"20 of 40.*series 1: .* -1\b.*series 3: .* -2\b"):
         out = etsjax.backtest(data, 2, windows=2, refit=False, **options)
     assert len(attempts) == 2

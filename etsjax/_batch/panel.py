@@ -1,12 +1,10 @@
 """Many series as plain arrays: what tables become and what methods are fitted to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-
-_BATCH_POINTS = 1 << 20  # padded points in one batch, which bounds the working memory
 
 
 class SeriesError(ValueError):
@@ -130,31 +128,24 @@ class Panel:
         regressors = {name: column[points] for name, column in self.regressors.items()}
         return Panel(self.values[points], lengths, self.period, regressors)
 
-    def padded(self, rows: np.ndarray, length: int, points: np.ndarray | None = None) -> np.ndarray:
+    def padded(
+        self, rows: np.ndarray | slice, length: int, points: np.ndarray | None = None
+    ) -> np.ndarray:
         """`values` (or `points`) of some series as `(rows, length)`, with NaN on the right."""
         points = self.values if points is None else points
         lengths = np.minimum(self.lengths[rows], length)
-        block = np.full((len(rows), length), np.nan)
+        block = np.full((len(lengths), length), np.nan)
         values = points[_places(self.offsets[rows], lengths)]
-        if len(rows) and (lengths == lengths[0]).all():
-            block[:, : lengths[0]] = values.reshape(len(rows), lengths[0])
+        if len(lengths) and (lengths == lengths[0]).all():
+            block[:, : lengths[0]] = values.reshape(len(lengths), lengths[0])
         else:
             block[np.arange(length) < lengths[:, None]] = values
         return block
 
-    def unpad(self, rows: np.ndarray, block: np.ndarray, out: np.ndarray) -> None:
+    def unpad(self, rows: np.ndarray | slice, block: np.ndarray, out: np.ndarray) -> None:
         """The reverse of `padded`: write a block into `out`, which lines up with `values`."""
         inside = np.arange(block.shape[1]) < self.lengths[rows, None]
-        out[ranges(self.offsets[rows], self.lengths[rows])] = block[inside]
-
-    def batches(self) -> Iterator[tuple[np.ndarray, int]]:
-        """Rows of similar length, a bounded number at a time, with a length that holds them."""
-        sizes = 1 << np.ceil(np.log2(np.maximum(self.lengths, 16))).astype(np.int64)
-        for size in np.unique(sizes):
-            rows = np.flatnonzero(sizes == size)
-            step = max(1, _BATCH_POINTS // size)
-            for first in range(0, len(rows), step):
-                yield rows[first : first + step], int(size)
+        out[_places(self.offsets[rows], self.lengths[rows])] = block[inside]
 
 
 def join(parts: Sequence[Panel]) -> Panel:

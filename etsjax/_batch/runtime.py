@@ -13,6 +13,9 @@ class Runtime:
     progress: bool = True  # a bar on long work, where standard error is a terminal or notebook
 
 
+QUIET = Runtime(progress=False)
+
+
 @contextmanager
 def progress_bar(runtime: Runtime, series: int) -> Iterator[Callable[[int], object]]:
     """A function to call with the number of series just done. A bar appears after a second."""

@@ -5,13 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-import jax
 import numpy as np
 
 from etsjax._batch.panel import Panel
-from etsjax._engine.models import Models
 from etsjax._methods.protocol import OK, Columns, Fitted, Method
-from etsjax.core._model.types import Smoothing, State, form_of
 
 Details = dict[str, dict[str, float | tuple[float, float]]]
 
@@ -36,13 +33,6 @@ def scale_draws(dof: np.ndarray, paths: int, rng: np.random.Generator) -> np.nda
 def gap_after(panel: Panel, before: np.ndarray | int = 0) -> np.ndarray:
     """The missing rows that end each series, going on from a gap of `before` rows."""
     return panel.lengths - panel.last_observed + np.where(panel.counts == 0, before, 0)
-
-
-def known_models(code: str, smoothing: Smoothing, initial: State) -> Models:
-    """A lane for each initial state, with these parameters, before it has seen any data."""
-    lanes = len(initial.level)
-    form, smoothing = jax.tree.map(lambda value: np.full(lanes, value), (form_of(code), smoothing))
-    return Models(form, smoothing, initial, initial, np.zeros(lanes), None)
 
 
 def is_method(value: object) -> bool:

@@ -11,7 +11,6 @@ from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, Wrapper, check_method, takes_regressors
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import OK, Columns, Horizon, Method, Trace
-from etsjax._methods.stored import stored
 from etsjax._statistics.decomposition import decompose, is_multiplicative, remove
 
 
@@ -53,7 +52,6 @@ def _restore(values: np.ndarray, season: np.ndarray, multiplicative: bool) -> np
     return values * season if multiplicative else values + season
 
 
-@stored("DeseasonalisedFit")
 @dataclass(frozen=True)
 class DeseasonalisedFit(Wrapper):
     multiplicative: bool

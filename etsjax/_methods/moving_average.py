@@ -10,7 +10,6 @@ where `age` is the mean age of the window's values, and the rest is measured on 
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
 from typing import ClassVar, Self, TypeVar
 
 import jax
@@ -18,13 +17,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from etsjax._batch.panel import Panel, join, ranges
+from etsjax._batch.programs import Common
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, SingleModel, gap_after, scale_draws, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
-from etsjax._methods.stored import stored
-from etsjax._statistics.averages import moving_average, pad_weights, window_sums, window_weights
-from etsjax._statistics.blocks import map_blocks
+from etsjax._statistics.averages import moving_average, window_of, window_sums, window_weights
+from etsjax._statistics.series import for_each_series
 
 Steps = TypeVar("Steps", np.ndarray, jax.Array)
 
@@ -95,22 +94,14 @@ def _error_sizes(panel: Panel, observed: Panel, weights: np.ndarray) -> np.ndarr
     columns, age = [observed.values], _age(weights)
     if observed is not panel:
         columns.append(panel.positions[~np.isnan(panel.values)])
-
-    def measure(block: np.ndarray) -> jax.Array:
-        return _measure_errors(block, pad_weights(weights, block.shape[-1]), len(weights), age)
-
-    sizes = np.empty((len(panel), 3))
-    for rows, found in map_blocks(measure, observed, columns):
-        sizes[rows] = found
-    return sizes.T
+    return for_each_series(_measure_errors, observed, columns, *window_of(weights), age).T
 
 
-@jax.jit
-@partial(jax.vmap, in_axes=(0, None, None, None))
-def _measure_errors(columns: jax.Array, weights: jax.Array, k: int, age: float) -> jax.Array:
+def _measure_errors(columns: jax.Array, window: Common, k: jax.Array, age: jax.Array) -> jax.Array:
     """`columns` holds a series' observations and, if there are gaps, their times."""
     unit = jnp.maximum(jnp.nanmax(jnp.abs(columns[0])), jnp.finfo(columns.dtype).tiny)
     y, n = columns[0] / unit, jnp.sum(~jnp.isnan(columns[0]))
+    weights = window.value
     averages = window_sums(y, weights, k, 0)
 
     def record(ahead: int) -> tuple[jax.Array, Callable[[Callable], jax.Array]]:
@@ -140,7 +131,6 @@ def _measure_errors(columns: jax.Array, weights: jax.Array, k: int, age: float) 
     return jnp.array([jnp.sqrt(variance), walk, drift]) * unit
 
 
-@stored("MovingAverageFit")
 @dataclass(frozen=True)
 class MovingAverageFit(SingleModel):
     model: str

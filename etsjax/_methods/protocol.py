@@ -37,7 +37,7 @@ class Fitted(Protocol):
     """A method's estimates for every series of a panel, and its state after the last row.
 
     A series that could not be fitted has its cause in `status` and NaN in every result.
-    So that it can be saved, a `Fitted` is a frozen dataclass marked with `@stored`.
+    To be saved, a `Fitted` needs a record in `_storage/records.py`.
     """
 
     @property

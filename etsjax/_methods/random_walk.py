@@ -8,18 +8,19 @@ unseen because its latest values are missing.
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
+import jax
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
-from etsjax._methods.base import Details, SingleModel, gap_after, known_models, statuses
+from etsjax._methods.base import Details, SingleModel, gap_after, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
-from etsjax._methods.recursions import Recursions
-from etsjax._methods.stored import stored
-from etsjax._statistics.blocks import check_seasons
-from etsjax.core._model.types import Smoothing, State, take_lanes
+from etsjax._methods.state_space import StateSpace, alone, forms_for
+from etsjax._statistics.series import check_seasons
+from etsjax.core._combine.predict import Kind
+from etsjax.core._model.types import Group, Smoothing, State
 
 
 @dataclass(frozen=True)
@@ -71,14 +72,22 @@ def _fit(panel: Panel, model: str, lag: int, drifts: bool) -> "RandomWalkFit":
         code, smoothing, zero = "ANA", Smoothing(0.0, 0.0, 1.0, 1.0), np.zeros(len(panel))
         initial = State(zero, zero, _from_step(oldest, panel.first_observed).T)
         final = State(zero, zero, _from_step(newest, panel.last_observed).T)
-    models = known_models(code, smoothing, initial)
-    models = models._replace(final=final, sigma2=np.nan_to_num(sigma2))
-    rows = np.flatnonzero(status == OK)
-    places = {"unit": unit, "first": panel.first_observed, "gap": gap_after(panel)}
+    form = jax.tree.map(lambda flag: flag[0], forms_for([code], len(panel)))
+    smoothing = Smoothing(*(np.full(len(panel), value) for value in smoothing))
+    group = Group(
+        form,
+        smoothing,
+        initial,
+        final,
+        np.nan_to_num(sigma2),
+        None,
+        1.0 * (status == OK),
+        1.0 * dof,
+    )
     return RandomWalkFit(
         status=status,
         model=model,
-        recursions=Recursions.of(take_lanes(models, rows), rows, np.ones(len(rows)), **places),
+        space=StateSpace(Kind.EXACT, alone(group), unit, panel.first_observed, gap_after(panel)),
         sigma=np.sqrt(sigma2) * unit,
         span=span if drifts else None,
         missed=_from_step(gap_after(walks), panel.lengths),
@@ -155,11 +164,10 @@ def _ages(panel: Panel, lag: int) -> np.ndarray:
     return ages
 
 
-@stored("RandomWalkFit")
 @dataclass(frozen=True)
 class RandomWalkFit(SingleModel):
     model: str
-    recursions: Recursions
+    space: StateSpace
     sigma: np.ndarray  # (series,) NaN where there are too few errors to measure it
     span: np.ndarray | None  # (series,) the steps that the slope was measured over, if there is one
     missed: np.ndarray  # (series, lag) missing values since each season's last, in order of use
@@ -170,8 +178,7 @@ class RandomWalkFit(SingleModel):
 
     @property
     def _slope(self) -> np.ndarray:
-        lanes = self.recursions
-        return lanes.of_leaders(lanes.models.final.slope) * lanes.unit
+        return self.space.of_leaders(self.space.ensemble.groups[0].final.slope) * self.space.unit
 
     def summary(self) -> Columns:
         with np.errstate(over="ignore"):
@@ -186,12 +193,12 @@ class RandomWalkFit(SingleModel):
         return {"Coefficients": {"slope": (self._slope[row], error)}, **fit}
 
     def trace(self, history: Panel) -> Trace:
-        fitted, errors = self.recursions.one_step(history)
+        fitted, errors = self.space.one_step(history)
         ages = _ages(history, self._lag)
         return Trace(np.where(ages > 0, fitted, np.nan), errors / np.sqrt(ages), {})
 
     def components(self, history: Panel) -> Columns:
-        columns, ages = self.recursions.components(history), _ages(history, self._lag)
+        columns, ages = self.space.components(history), _ages(history, self._lag)
         names = ["season"] if self._lag > 1 else ["level"] + ["slope"] * (self.span is not None)
         begun = (ages > 0) | ~np.isnan(history.values)
         states = {name: np.where(begun, columns[name], np.nan) for name in names}
@@ -199,26 +206,28 @@ class RandomWalkFit(SingleModel):
 
     def advance(self, new: Panel) -> Self:
         missed = gap_after(_walks(new, self._lag)[0], self.missed.ravel())
-        recursions = self.recursions.advance(new)
-        return replace(self, recursions=recursions, missed=_from_step(missed, new.lengths))
+        return replace(
+            self, space=self.space.advance(new)[0], missed=_from_step(missed, new.lengths)
+        )
 
     def forecast(self, horizon: Horizon) -> Student:
-        known = self.recursions.distribution(horizon)
-        assert isinstance(known, Student)  # a linear model's moments are exact
+        known = self.space.distribution(horizon)
         error = self._state_error(horizon.steps)
-        return replace(known, scale=np.hypot(known.scale, error)) if error.any() else known
+        return Student(
+            known.mean, np.hypot(known.deviation, error) if error.any() else known.deviation
+        )
 
     def simulate(
         self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        paths, steps = self.recursions.paths(horizon, shocks, rng), horizon.steps
+        paths, steps = self.space.paths(horizon, shocks, rng), horizon.steps
         draws = rng.standard_normal((min(self._lag, steps), *shocks.shape[:2]))
         shared = np.moveaxis(draws, 0, -1)[..., np.arange(steps) % self._lag]
         return paths + shared * self._state_error(steps)
 
     def _state_error(self, steps: int) -> np.ndarray:
         """`(series, steps)`: the deviation that comes of the final state, alike in each season."""
-        ahead, gap, lag = np.arange(steps), self.recursions.gap[:, None], self._lag
+        ahead, gap, lag = np.arange(steps), self.space.gap[:, None], self._lag
         if self.span is not None:
             return (self.sigma / np.sqrt(self.span.clip(1)))[:, None] * (gap + ahead + 1)
         due = ahead[:lag]

@@ -10,10 +10,7 @@ from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, SingleModel, scale_draws, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
-from etsjax._methods.stored import stored
 from etsjax._statistics.least_squares import LeastSquares, collinearity, least_squares
-
-stored("LeastSquares")(LeastSquares)
 
 
 @dataclass(frozen=True)
@@ -93,7 +90,6 @@ def _blank(estimates: LeastSquares, status: np.ndarray) -> LeastSquares:
     return estimates
 
 
-@stored("RegressionFit")
 @dataclass(frozen=True)
 class RegressionFit(SingleModel):
     model: str

@@ -14,7 +14,6 @@ from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, Wrapper, check_method, statuses, takes_regressors
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method, Trace
-from etsjax._methods.stored import stored
 from etsjax._statistics.boxcox import guerrero, inverse_boxcox
 
 _MAX_POWER = 5
@@ -113,7 +112,6 @@ def _cause(value: float, power: float) -> str:
     return f"has the value {value:g}, but {transformation} transformation needs values {needs}"
 
 
-@stored("BoxCoxFit")
 @dataclass(frozen=True)
 class BoxCoxFit(Wrapper):
     """`inner` sees Box-Cox of `y / unit`, so neither it nor rounding depends on the units of y."""
@@ -202,7 +200,6 @@ class BackTransformed:
         return np.where(power == 1, median, total)  # a line has no bias to adjust for
 
 
-@stored("NonnegativeFit")
 @dataclass(frozen=True)
 class NonnegativeFit(Wrapper):
     def summary(self) -> Columns:

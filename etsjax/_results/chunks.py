@@ -9,7 +9,7 @@ import numpy as np
 from etsjax._batch.runtime import Runtime, progress_bar
 from etsjax._methods.protocol import Columns, Method
 from etsjax._results.forecast import forecast_columns
-from etsjax._results.models import Model
+from etsjax._results.models import FittedMethod
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
 
@@ -31,7 +31,7 @@ def forecast_table(
         panel = dataset.history.take(np.arange(chunk.start, chunk.stop))
         future = {name: column[chunk] for name, column in regressors.items()}
         for name, method in methods.items():
-            model = Model.fit(method, panel, chunk_runtime)
+            model = FittedMethod.fit(method, panel, chunk_runtime)
             statuses[name][chunk] = model.fitted.status
             distribution = model.fitted.forecast(model.horizon(steps, future, runtime.workers))
             for header, values in forecast_columns(name, distribution, levels).items():

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from etsjax import core
 from etsjax._batch.panel import Panel
+from etsjax._methods.ets.exchange import to_params
+from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.protocol import OK, Columns
 from etsjax._results import metrics, text
 from etsjax._results.forecast import Forecast
-from etsjax._results.models import Model, only, pick
-from etsjax._storage import archive
+from etsjax._results.models import FittedMethod, only, pick
+from etsjax._storage import files
 from etsjax._tables import frames, limits, matching
 from etsjax._tables.dataset import Dataset, naming
 from etsjax._tables.frames import Frame
@@ -32,7 +35,7 @@ class Fit:
     """
 
     _dataset: Dataset
-    _models: dict[str, Model]
+    _models: dict[str, FittedMethod]
     _side_by_side: bool
 
     def __getitem__(self, name: str) -> "Fit":
@@ -56,7 +59,7 @@ class Fit:
     def summary(self) -> Frame:
         """A row for each series and model: its status, parameters and criteria."""
 
-        def columns(model: Model) -> Columns:
+        def columns(model: FittedMethod) -> Columns:
             summary = model.fitted.summary()
             return {"model": summary["model"], "status": model.fitted.status, **summary}
 
@@ -100,7 +103,7 @@ class Fit:
     def fitted(self) -> Frame:
         """One-step forecasts over the data, with their residuals and innovations."""
 
-        def columns(model: Model, history: Panel) -> Columns:
+        def columns(model: FittedMethod, history: Panel) -> Columns:
             trace = model.fitted.trace(history)
             errors = {"residual": history.values - trace.fitted, "innovation": trace.innovations}
             return {"fitted": trace.fitted, **errors, **trace.extra}
@@ -138,7 +141,7 @@ class Fit:
         lag = None if lag is None else limits.whole_number(lag, "lag")
         dof = None if dof is None else limits.whole_number(dof, "dof", least=0)
 
-        def columns(model: Model) -> Columns:
+        def columns(model: FittedMethod) -> Columns:
             history = model.view(self._dataset.history)
             lost = (
                 model.fitted.smoothing_parameters() if dof is None else np.full(len(history), dof)
@@ -159,9 +162,22 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit and its data to a file that `etsjax.load` reads."""
-        dataset = replace(self._dataset, stretches=(self._dataset.history,))
-        content = {"dataset": dataset, "models": self._models, "side_by_side": self._side_by_side}
-        archive.write(content, path)
+        models = {name: vars(model) for name, model in self._models.items()}
+        content = {"dataset": self._dataset, "models": models, "side_by_side": self._side_by_side}
+        files.write(content, path)
+
+    def to_core(self, series: Any = None) -> tuple[core.Model, core.Params | core.Mixture]:
+        """One series' model and parameters, for the functions of `etsjax.core`.
+
+        They are in the series' own units, and belong to its values from the first row on. In a
+        panel, `series` is its id.
+        """
+        model, row, _ = self._one_series(series, "takes")
+        if not isinstance(model.fitted, ETSFit):
+            raise ValueError(
+                "to_core needs a fit of ETS, without transform=: core has no other method"
+            )
+        return to_params(model.fitted, row)
 
     def plot_components(self, series: Any = None, *, figure: "Figure | None" = None) -> "Figure":
         """Draw one series above its components. In a panel, `series` is its id."""
@@ -189,12 +205,12 @@ class Fit:
     def _uses_regressors(self) -> bool:
         return any(model.takes_regressors for model in self._models.values())
 
-    def _by_series(self, columns: Callable[[Model], Columns]) -> Frame:
+    def _by_series(self, columns: Callable[[FittedMethod], Columns]) -> Frame:
         rows = np.arange(len(self._dataset))
         tables = [self._table(name, rows, None, columns(m)) for name, m in self._models.items()]
         return frames.stack(tables)
 
-    def _by_row(self, columns: Callable[[Model, Panel], Columns]) -> Frame:
+    def _by_row(self, columns: Callable[[FittedMethod, Panel], Columns]) -> Frame:
         history, tables = self._dataset.history, []
         parts = {name: columns(m, m.view(history)) for name, m in self._models.items()}
         target = self._dataset.names.target
@@ -218,8 +234,8 @@ class Fit:
         owned = {header: np.array(column) for header, column in columns.items()}
         return self._dataset.table(rows, steps, names, data or {}, owned)
 
-    def _one_series(self, series: Any) -> tuple[Model, int, str]:
-        model, row = only(self._models), self._dataset.find_one(series)
+    def _one_series(self, series: Any, verb: str = "draws") -> tuple[FittedMethod, int, str]:
+        model, row = only(self._models), self._dataset.find_one(series, verb)
         if (status := model.fitted.status[row]) != OK:
             raise ValueError(f"{self._dataset.ids.label(row)}: {status}")
         title = f"{self._dataset.ids.values[row]}: {model.fitted.summary()['model'][row]}"
@@ -262,14 +278,12 @@ def regressors_over(actual: Panel, steps: int) -> Columns:
 
 def load(path: str | os.PathLike[str]) -> Fit:
     """Read a fit that `Fit.save` wrote. No code in the file is ever run."""
-    return archive.read(path, _from_content)
+    return files.read(path, _from_content)
 
 
 def _from_content(content: Any) -> Fit:
-    dataset, models = content["dataset"], content["models"]
-    history = dataset.history
-    sizes = {len(model.fitted.status) for model in models.values()}
-    sizes |= {len(dataset), len(history), len(dataset.calendar.origins)}
-    if len(sizes) > 1 or not models or history.lengths.sum() != len(history.values):
+    dataset = content["dataset"]
+    models = {name: FittedMethod(**each) for name, each in content["models"].items()}
+    if {len(model.fitted.status) for model in models.values()} != {len(dataset)}:
         raise ValueError("its arrays do not agree in size")
     return Fit(dataset, models, content["side_by_side"])

@@ -8,7 +8,7 @@ import numpy as np
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import Columns
 from etsjax._results import text
-from etsjax._results.models import Model, only, pick
+from etsjax._results.models import FittedMethod, only, pick
 from etsjax._results.sampling import Sampler, standardised
 from etsjax._tables import limits
 from etsjax._tables.dataset import Dataset
@@ -30,7 +30,7 @@ class Forecast:
     def __init__(
         self,
         dataset: Dataset,
-        models: Mapping[str, Model],
+        models: Mapping[str, FittedMethod],
         distributions: Mapping[str, Distribution],
         steps: int,
         regressors: Columns,

@@ -11,7 +11,6 @@ from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import takes_regressors
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method
-from etsjax._methods.stored import stored
 from etsjax._tables.dataset import Dataset
 
 Value = TypeVar("Value")
@@ -23,14 +22,13 @@ class FitWarning(UserWarning):
     """Some series of a panel could not be fitted, and their results are NaN or left out."""
 
 
-@stored("Model")
 @dataclass(frozen=True)
-class Model:
+class FittedMethod:
     fitted: Fitted
     takes_regressors: bool
 
     @classmethod
-    def fit(cls, method: Method, panel: Panel, runtime: Runtime) -> "Model":
+    def fit(cls, method: Method, panel: Panel, runtime: Runtime) -> "FittedMethod":
         takes = takes_regressors(method)
         return cls(method.fit(panel if takes else replace(panel, regressors={}), runtime), takes)
 
@@ -41,7 +39,7 @@ class Model:
     def horizon(self, steps: int, regressors: Columns, workers: int | None = 1) -> Horizon:
         return Horizon(steps, regressors if self.takes_regressors else {}, workers)
 
-    def advance(self, new: Panel) -> "Model":
+    def advance(self, new: Panel) -> "FittedMethod":
         return replace(self, fitted=self.fitted.advance(self.view(new)))
 
 

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
+from etsjax._batch.blocks import ByRow, rounded_up
 from etsjax._batch.panel import Panel
-from etsjax._statistics.blocks import map_blocks
+from etsjax._statistics.series import for_each_series
 
 
 def usual_lags(count: int, period: int) -> int:
@@ -31,15 +32,10 @@ def partial_autocorrelations(panel: Panel, points: np.ndarray, lags: int) -> np.
     """`(series, lags)` from lag 1, by the Durbin-Levinson recursion."""
     correlations = autocorrelations(panel, points, lags)[:, 1:]
     by_lag = Panel(correlations.ravel(), np.full(len(panel), lags), 1)
-    partials = np.empty(correlations.shape)
-    for rows, block in map_blocks(_durbin_levinson, by_lag, [by_lag.values]):
-        partials[rows] = block[:, :lags]
-    return partials
+    return for_each_series(_durbin_levinson, by_lag, [by_lag.values]).reshape(len(panel), lags)
 
 
-@jax.jit
-@jax.vmap
-def _durbin_levinson(columns: jax.Array) -> jax.Array:
+def _durbin_levinson(columns: jax.Array) -> ByRow:
     r = columns[0]
     known = jnp.nan_to_num(r)  # later lags meet only zero coefficients
 
@@ -51,7 +47,7 @@ def _durbin_levinson(columns: jax.Array) -> jax.Array:
         return (forward, backward, variance * (1 - partial**2)), partial
 
     start = jnp.zeros_like(r), jnp.zeros_like(r), jnp.ones(())
-    return jax.lax.scan(raise_order, start, jnp.arange(len(r)))[1]
+    return ByRow(jax.lax.scan(raise_order, start, jnp.arange(len(r)))[1])
 
 
 def ljung_box(
@@ -97,13 +93,21 @@ def _correlations_and_pairs(
     # In units of the spread, squares neither overflow nor vanish.
     centred = (points - panel.mean(points)[panel.rows]) / spread[panel.rows]
 
-    sums = np.zeros((len(panel), lags + 1))
-    pairs = np.zeros((len(panel), lags + 1))
-    for rows, length in panel.batches():
-        block = panel.padded(rows, length, centred)
-        known = (~np.isnan(block)).astype(np.float64)
-        block = np.nan_to_num(block, copy=False)
-        for lag in range(min(lags + 1, length)):
-            sums[rows, lag] = np.einsum("st,st->s", block[:, lag:], block[:, : length - lag])
-            pairs[rows, lag] = np.einsum("st,st->s", known[:, lag:], known[:, : length - lag])
+    found = for_each_series(
+        _lagged_sums, panel, [centred], lags, static=(rounded_up(lags + 1, 32, 4),)
+    )
+    sums, pairs = (part[:, : lags + 1] for part in found)
     return sums / np.where(pairs > 0, sums[:, :1], np.nan), pairs
+
+
+def _lagged_sums(room: int, data: jax.Array, lags: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Σ xₜxₜ₊ₖ and the number of its terms, for each lag k up to `lags`."""
+    both, length = jnp.stack([jnp.nan_to_num(data[0]), ~jnp.isnan(data[0])]), data.shape[1]
+    padded = jnp.pad(both, ((0, 0), (0, length)))
+
+    def add(lag: jax.Array, found: jax.Array) -> jax.Array:
+        later = jax.lax.dynamic_slice_in_dim(padded, lag, length, axis=1)
+        return found.at[:, lag].set(jnp.sum(both * later, axis=1))
+
+    sums, pairs = jax.lax.fori_loop(0, jnp.minimum(lags + 1, length), add, jnp.zeros((2, room)))
+    return sums, pairs

@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from etsjax._batch.blocks import ByRow, rounded_up
 from etsjax._batch.panel import Panel
-from etsjax._statistics.blocks import map_blocks
+from etsjax._batch.programs import Common
+from etsjax._statistics.series import for_each_series
 
 MAX_WINDOW = 1_000_000
 
@@ -35,24 +37,21 @@ def moving_average(panel: Panel, weights: np.ndarray, lead: int = 0) -> np.ndarr
 
     NaN where the window holds a gap or runs past an end of the series.
     """
-
-    def average(block: np.ndarray) -> jax.Array:
-        return _filter_block(block[:, 0], pad_weights(weights, block.shape[-1]), len(weights), lead)
-
-    averages = np.empty_like(panel.values)
-    for rows, block in map_blocks(average, panel, [panel.values]):
-        panel.unpad(rows, block, averages)
-    return averages
+    return for_each_series(_average, panel, [panel.values], *window_of(weights), lead)
 
 
-def pad_weights(weights: np.ndarray, length: int) -> np.ndarray:
-    """Weights as long as the series, so that every window shares one compiled program."""
-    padded = np.zeros(length)
-    padded[: len(weights)] = weights[:length]
-    return padded
+def _average(data: jax.Array, weights: Common, k: jax.Array, lead: jax.Array) -> ByRow:
+    return ByRow(window_sums(data[0], weights.value, k, lead))
 
 
-def window_sums(y: jax.Array, weights: jax.Array, k: int, lead: int) -> jax.Array:
+def window_of(weights: np.ndarray) -> tuple[Common, int]:
+    """The weights, padded so that windows of similar length share a program, and their number."""
+    return Common(np.pad(weights, (0, rounded_up(len(weights), 64, 8) - len(weights)))), len(
+        weights
+    )
+
+
+def window_sums(y: jax.Array, weights: jax.Array, k: jax.Array, lead: jax.Array | int) -> jax.Array:
     """`moving_average` of one series, with the first `k` of the padded weights."""
     length = len(y)
     padded = jnp.pad(y, length, constant_values=jnp.nan)
@@ -63,6 +62,3 @@ def window_sums(y: jax.Array, weights: jax.Array, k: int, lead: int) -> jax.Arra
 
     fits = k <= length
     return jax.lax.fori_loop(0, k * fits, add, jnp.full_like(y, jnp.where(fits, 0.0, jnp.nan)))
-
-
-_filter_block = jax.jit(jax.vmap(window_sums, in_axes=(0, None, None, None)))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from etsjax._batch.panel import Panel, ranges
-from etsjax._statistics.blocks import magnitudes, map_blocks
+from etsjax._statistics.series import for_each_series, magnitudes
 
 _LOWEST, _HIGHEST = -1.0, 2.0
 _LOWEST_WITH_ZEROS = 0.1  # a zero becomes -1 / lambda, which must not dwarf the other values
@@ -46,15 +46,11 @@ def guerrero(panel: Panel) -> np.ndarray:
     smallest = panel.extremes[0]
     lowest = np.where(smallest == 0, _LOWEST_WITH_ZEROS, _LOWEST)
 
-    powers = np.ones(len(panel))
-    for block, found in map_blocks(_search, cycles, [cycles.values, spreads, lowest[rows]]):
-        powers[block] = found
+    powers = for_each_series(_search, cycles, [cycles.values, spreads, lowest[rows]])
     powers[2 * panel.reduce(np.add, 1 * (panel.values == 0), 0) > panel.counts] = 1
     return np.where(smallest < 0, np.nan, powers)
 
 
-@jax.jit
-@jax.vmap
 def _search(columns: jax.Array) -> jax.Array:
     """A grid finds the lowest valley; bisecting the slope finds its floor to full precision."""
     log_means, spreads, lowest = columns

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from etsjax._batch.blocks import ByRow
 from etsjax._batch.panel import Panel
 from etsjax._statistics.averages import centred, moving_average
-from etsjax._statistics.blocks import by_cycle, check_seasons, map_blocks
+from etsjax._statistics.series import by_cycle, check_seasons, for_each_series
 
 
 def is_multiplicative(kind: object) -> bool:
@@ -36,17 +37,15 @@ def decompose(panel: Panel, multiplicative: bool) -> tuple[np.ndarray, np.ndarra
     short, refused = panel.lengths < 2 * period, multiplicative & (smallest <= 0)
     values = np.where((short | refused)[panel.rows], np.nan, panel.values)
 
-    bridged = values.copy()
-    if (panel.counts < panel.lengths).any():
-        for rows, block in map_blocks(partial(_bridge, period=period), panel, [values], period):
-            panel.unpad(rows, block, bridged)
+    by_season = partial(for_each_series, static=(period,), shortest=period)
+    bridged = (
+        by_season(_bridge, panel, [values]) if (panel.counts < panel.lengths).any() else values
+    )
     weights = centred(np.full(period, 1 / period))
     trend = moving_average(panel.with_values(bridged), weights, lead=period // 2)
 
-    figure = np.empty((len(panel), period))
-    detrended = [remove(values, trend, multiplicative)]
-    for rows, block in map_blocks(partial(_season_means, period=period), panel, detrended, period):
-        figure[rows] = remove(block, block.mean(axis=1, keepdims=True), multiplicative)
+    means = by_season(_season_means, panel, [remove(values, trend, multiplicative)])
+    figure = remove(means, means.mean(axis=1, keepdims=True), multiplicative)
 
     def cause(row: int) -> str:
         if short[row]:
@@ -62,22 +61,20 @@ def decompose(panel: Panel, multiplicative: bool) -> tuple[np.ndarray, np.ndarra
     return trend, figure, {row: cause(row) for row in np.flatnonzero(failed).tolist()}
 
 
-@partial(jax.jit, static_argnames="period")
-def _season_means(block: jax.Array, period: int) -> jax.Array:
-    return jnp.nanmean(by_cycle(block[:, 0], period, jnp.nan), axis=1)
+def _season_means(period: int, data: jax.Array) -> jax.Array:
+    return jnp.nanmean(by_cycle(data[0], period, jnp.nan), axis=0)
 
 
-@partial(jax.jit, static_argnames="period")
-def _bridge(block: jax.Array, period: int) -> jax.Array:
+def _bridge(period: int, data: jax.Array) -> ByRow:
     """Fill each gap on the line between the nearest values of the same season.
 
     Otherwise one gap would blank a whole cycle of the trend, and a few would blank all of it.
     """
-    y = by_cycle(block[:, 0], period, jnp.nan)
-    known, cycle = ~jnp.isnan(y), jnp.arange(y.shape[1])[:, None]
+    y = by_cycle(data[0], period, jnp.nan)
+    known, cycle = ~jnp.isnan(y), jnp.arange(len(y))[:, None]
     # With no value on one side these point at a gap, so the result stays NaN.
-    before = jax.lax.cummax(jnp.where(known, cycle, 0), axis=1)
-    after = jax.lax.cummin(jnp.where(known, cycle, y.shape[1] - 1), axis=1, reverse=True)
-    start, end = jnp.take_along_axis(y, before, axis=1), jnp.take_along_axis(y, after, axis=1)
+    before = jax.lax.cummax(jnp.where(known, cycle, 0), axis=0)
+    after = jax.lax.cummin(jnp.where(known, cycle, len(y) - 1), axis=0, reverse=True)
+    start, end = jnp.take_along_axis(y, before, axis=0), jnp.take_along_axis(y, after, axis=0)
     line = start + (end - start) * (cycle - before) / jnp.maximum(after - before, 1)
-    return line.reshape(len(y), -1)[:, : block.shape[-1]]
+    return ByRow(line.ravel()[: data.shape[-1]])

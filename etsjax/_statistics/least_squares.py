@@ -7,7 +7,6 @@ which of them are collinear, and needs no LAPACK call (batched ones can hang bet
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -15,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from etsjax._batch.panel import Panel
-from etsjax._statistics.blocks import by_cycle, check_seasons, magnitudes, map_blocks
+from etsjax._statistics.series import by_cycle, check_seasons, for_each_series, magnitudes
 from etsjax.core._model.errors import criteria
 
 _COLLINEAR = 1e-7  # a column with less than this share of its variation left depends on others
@@ -73,10 +72,8 @@ def solve(data: jax.Array, weights: jax.Array, period: int) -> Solution:
     )
 
 
-@partial(jax.jit, static_argnames="period")
-def _solve_block(block: jax.Array, period: int) -> Solution:
-    complete = ~jnp.isnan(block).any(axis=1)
-    return jax.vmap(partial(solve, period=period))(block, complete.astype(block.dtype))
+def _solve_complete(period: int, data: jax.Array) -> Solution:
+    return solve(data, (~jnp.isnan(data).any(axis=0)).astype(data.dtype), period)
 
 
 @dataclass(frozen=True)
@@ -143,15 +140,11 @@ class LeastSquares:
 def least_squares(panel: Panel, columns: Sequence[np.ndarray], period: int) -> LeastSquares:
     """Regress `panel.values` on `columns`, leaving out rows where any of them is missing."""
     check_seasons(panel, period)
-    data, width, series = [*columns, panel.values], len(columns), len(panel)
+    data = [*columns, panel.values]
     units = np.stack([magnitudes(panel, column) for column in data], axis=1)
     scaled = [column / np.repeat(units[:, j], panel.lengths) for j, column in enumerate(data)]
-    shapes = [(period,), (period, width + 1), (width,), (width, width), (), (), (width,)]
-    parts = [np.empty((series, *shape)) for shape in shapes]
-    for rows, solution in map_blocks(partial(_solve_block, period=period), panel, scaled, period):
-        for part, values in zip(parts, solution, strict=True):
-            part[rows] = values
-    return in_units(parts, units)
+    found = for_each_series(_solve_complete, panel, scaled, static=(period,), shortest=period)
+    return in_units(found, units)
 
 
 def in_units(solutions: Sequence[np.ndarray], units: np.ndarray) -> LeastSquares:

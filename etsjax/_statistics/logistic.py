@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from etsjax._batch.panel import Panel
-from etsjax._statistics.blocks import magnitudes, map_blocks
 from etsjax._statistics.least_squares import LeastSquares, Solution, in_units, solve
+from etsjax._statistics.series import for_each_series, magnitudes
 
 _MAX_STEPS = 100
 _TOLERANCE = 1e-9  # on the log odds; Newton's last step leaves about its square
@@ -26,14 +26,10 @@ def logistic(panel: Panel, columns: list[np.ndarray]) -> tuple[LeastSquares, np.
     is to be taken as 1, and whether each series converged. `panel.values` are 0 or 1."""
     units = np.stack([*(magnitudes(panel, x) for x in columns), np.ones(len(panel))], axis=1)
     data = [x / units[panel.rows, j] for j, x in enumerate([*columns, panel.values])]
-    rows, blocks = zip(*map_blocks(_newton, panel, data), strict=True)
-    order = np.argsort(np.concatenate(rows))
-    solutions, converged = jax.tree.map(lambda *parts: np.concatenate(parts)[order], *blocks)
+    solutions, converged = for_each_series(_newton, panel, data)
     return in_units(solutions, units), converged
 
 
-@jax.jit
-@jax.vmap
 def _newton(data: jax.Array) -> tuple[Solution, jax.Array]:
     complete = ~jnp.isnan(data).any(axis=0)
     data = jnp.where(complete, data, 0.0)

@@ -1,46 +1,39 @@
-"""The file format: a zip of NumPy arrays, and JSON that says how they nest. Never a pickle."""
+"""The container: a zip of NumPy arrays, and JSON that says how they nest. Never a pickle."""
 
 import json
 import os
 import zipfile
 from collections.abc import Callable
-from dataclasses import fields
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from etsjax._batch.panel import Panel
-from etsjax._methods.stored import CLASSES, stored
 from etsjax._storage.atomic import replacing
-from etsjax._tables.calendar.clock import Clock
-from etsjax._tables.calendar.frequency import Frequency
-from etsjax._tables.calendar.steps import Calendar
-from etsjax._tables.dataset import Dataset
-from etsjax._tables.frames import Ids
-from etsjax._tables.rows import Names
 
-Result = TypeVar("Result")
-
-FORMAT = 1
 _INDEX = "etsjax.json"
 
-# These lie below `stored` in the order of imports, so they are registered from here.
-stored("Calendar")(Calendar)
-stored("Clock")(Clock)
-stored("Dataset")(Dataset)
-stored("Frequency")(Frequency)
-stored("Ids")(Ids)
-stored("Names")(Names)
-stored("Panel")(Panel)
+
+@dataclass(frozen=True)
+class Record:
+    tag: str
+    fields: dict[str, Any]
 
 
-class _NewerFormat(Exception):
+class NewerFormat(Exception):
     pass
 
 
-def write(value: object, path: str | os.PathLike[str]) -> None:
+def map_nodes(function: Callable[[Any], Any], node: Any) -> Any:
+    """`function` of each item of a tuple or a dict. Anything else stays as it is."""
+    if isinstance(node, dict):
+        return {key: function(item) for key, item in node.items()}
+    return tuple(map(function, node)) if isinstance(node, tuple) else node
+
+
+def write(version: int, content: object, path: str | os.PathLike[str]) -> None:
     arrays: list[np.ndarray] = []
-    index = json.dumps({"format": FORMAT, "content": _encode(value, arrays)})
+    index = json.dumps({"format": version, "content": _encode(content, arrays)})
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_INDEX), index)
         for number, array in enumerate(arrays):
@@ -48,28 +41,16 @@ def write(value: object, path: str | os.PathLike[str]) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read(path: str | os.PathLike[str], check: Callable[[object], Result]) -> Result:
-    name = repr(os.fspath(path))
-    with open(path, "rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                return check(_read_archive(archive))
-        except _NewerFormat as error:
-            raise ValueError(
-                f"{name} is from a newer etsjax ({error}): upgrade to open it"
-            ) from None
-        except Exception as error:  # what a damaged file provokes in zipfile, JSON or NumPy varies
-            raise ValueError(f"{name} is damaged or is not a saved etsjax fit: {error}") from error
-
-
-def _read_archive(archive: zipfile.ZipFile) -> object:
-    # Nothing is compressed, so a small file cannot unpack into a huge one.
-    if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
-        raise ValueError("it is compressed")
-    index = json.loads(archive.read(_INDEX))
-    if index["format"] > FORMAT:
-        raise _NewerFormat(f"format version {index['format']}, where this one reads {FORMAT}")
-    return _decode(index["content"], archive)
+def read(file: BinaryIO, newest: int) -> tuple[int, Any]:
+    """The file's format, and its content as records."""
+    with zipfile.ZipFile(file) as archive:
+        # Nothing is compressed, so a small file cannot unpack into a huge one.
+        if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
+            raise ValueError("it is compressed")
+        index = json.loads(archive.read(_INDEX))
+        if index["format"] > newest:
+            raise NewerFormat(f"format version {index['format']}, where this one reads {newest}")
+        return index["format"], _decode(index["content"], archive)
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -82,10 +63,8 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"tuple": [_encode(item, arrays) for item in value]}
     if isinstance(value, dict):
         return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
-    for tag, cls in CLASSES.items():
-        if type(value) is cls:
-            parts = {f.name: _encode(getattr(value, f.name), arrays) for f in fields(cls) if f.init}
-            return {"class": tag, "fields": parts}
+    if isinstance(value, Record):
+        return {"record": value.tag, "fields": _encode(value.fields, arrays)["dict"]}
     return _plain([value])[0]
 
 
@@ -114,14 +93,8 @@ def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
             return tuple(_decode(item, archive) for item in items)
         case {"dict": items}:
             return {key: _decode(item, archive) for key, item in items.items()}
-        case {"class": tag, "fields": parts}:
-            if tag not in CLASSES:
-                raise _NewerFormat(f"it holds a {tag!r}, which this one does not know")
-            if unknown := parts.keys() - {field.name for field in fields(CLASSES[tag])}:
-                raise _NewerFormat(
-                    f"its {tag!r} has {min(unknown)!r}, which this one does not know"
-                )
-            return CLASSES[tag](**{key: _decode(part, archive) for key, part in parts.items()})
+        case {"record": tag, "fields": parts} | {"class": tag, "fields": parts}:  # as in format 1
+            return Record(tag, {key: _decode(part, archive) for key, part in parts.items()})
         case dict() | list():
             raise ValueError("its index has an unknown entry")
     return node

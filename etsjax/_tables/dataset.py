@@ -83,12 +83,12 @@ class Dataset:
             raise ValueError(f"there is no series {wanted[rows.argmin()]!r} in the fit")
         return rows
 
-    def find_one(self, series: Any) -> int:
-        """The row of the series to draw, which needs no name if it is the only one."""
+    def find_one(self, series: Any, verb: str = "draws") -> int:
+        """The row of one series, which needs no name if it is the only one."""
         rows = self.find(series, default=2)
         if len(rows) > 1:
             example = self.ids.values[:1].tolist()[0]
-            raise ValueError(f"this draws one series: name it, such as series={example!r}")
+            raise ValueError(f"this {verb} one series: name it, such as series={example!r}")
         return int(rows[0])
 
     def future(self, steps: int) -> tuple[np.ndarray, np.ndarray]:

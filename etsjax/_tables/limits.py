@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from etsjax.core._model.types import MAX_PERIOD
+from etsjax.core._model.names import MAX_PERIOD
 
 MAX_HORIZON = 100_000
 MAX_ABSENT_IN_SERIES = 1_000_000  # absent dates, each of which becomes a missing value

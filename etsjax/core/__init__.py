@@ -4,14 +4,18 @@ from etsjax.core import losses
 from etsjax.core._api.bijection import constrain, log_jacobian, unconstrain
 from etsjax.core._api.filter import Filtered, admissible, filter, log_likelihood, update
 from etsjax.core._api.fit import Fit, fit
-from etsjax.core._api.forecast import Forecast, forecast, simulate
+from etsjax.core._api.forecast import forecast, simulate
+from etsjax.core._api.mixture import Mixture
 from etsjax.core._api.pooled import fit_pooled
-from etsjax.core._model.types import Model, Params, State
+from etsjax.core._model.names import Model
+from etsjax.core._model.types import Params, State
+from etsjax.core._predict.distributions import Forecast
 
 __all__ = [
     "Filtered",
     "Fit",
     "Forecast",
+    "Mixture",
     "Model",
     "Params",
     "State",

@@ -7,7 +7,7 @@ from numbers import Integral, Real
 
 import jax.numpy as jnp
 
-from etsjax.core._model.types import Array
+from etsjax.core._model.arrays import Array
 
 __all__ = ["Absolute", "Huber", "Likelihood", "MultiStep", "Pinball", "Squared"]
 

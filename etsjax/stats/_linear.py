@@ -8,7 +8,7 @@ from scipy import special
 
 from etsjax._tables import limits
 from etsjax.stats._data import read_sample
-from etsjax.stats._model import FIRST, Model, checked_least_squares
+from etsjax.stats._model import FIRST, Estimated, checked_least_squares
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,7 +23,7 @@ def linear_regression(x: Any, y: Any) -> "LinearRegression":
     return LinearRegression(sample, checked_least_squares(sample))
 
 
-class LinearRegression(Model):
+class LinearRegression(Estimated):
     """The figures are those of R's `lm`; `aic` and `bic` count the variance as a parameter."""
 
     @property

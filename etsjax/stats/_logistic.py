@@ -9,7 +9,7 @@ from scipy import special
 from etsjax._statistics.logistic import logistic, separation
 from etsjax._tables import limits
 from etsjax.stats._data import Sample, read_sample
-from etsjax.stats._model import FIRST, Model, checked_least_squares
+from etsjax.stats._model import FIRST, Estimated, checked_least_squares
 
 _NEAR_CERTAIN = 20.0  # log odds that separation always reaches, and honest data seldom does
 
@@ -47,7 +47,7 @@ def _refuse_separation(sample: Sample) -> None:
         )
 
 
-class LogisticRegression(Model):
+class LogisticRegression(Estimated):
     """The figures are those of R's `glm` with the binomial family. Estimates are log odds."""
 
     @property

@@ -24,7 +24,7 @@ def checked_least_squares(sample: Sample) -> LeastSquares:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Model:
+class Estimated:
     _sample: Sample
     _estimates: LeastSquares
 

@@ -1,5 +1,6 @@
 """Compilations, threads, devices and precision."""
 
+import functools
 import gc
 import os
 import signal
@@ -8,7 +9,6 @@ import sys
 import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import jax
 import numpy as np
@@ -16,9 +16,11 @@ import pytest
 from support import seasonal_series
 
 import etsjax
+from etsjax._batch import blocks, programs
+from etsjax._batch.hardware import Hardware
 from etsjax._batch.programs import Program
-from etsjax._engine import fitting
-from etsjax._engine.program import Shape, fit_block
+from etsjax._batch.runtime import Runtime
+from etsjax._methods.searching import search_width
 
 PANEL = np.stack([seasonal_series(seed, n=60) for seed in range(600)])
 
@@ -52,12 +54,14 @@ def test_few_programs_serve_all_lengths_horizons_and_models():
         etsjax.forecast(y[0, :60], 12, period=12, level=[95])
         print(first := compiled())
         fixed = etsjax.ETS("MAM", alpha=0.2)
-        for n, h, model in [(61, 12, "combined"), (128, 24, "auto"), (30, 1, fixed)]:
-            etsjax.forecast(y[:, :n], h, model, period=12, level=[80])
-        print(compiled() - first)
+        etsjax.forecast(y[0], 3, "AAA", period=12, level=[95])
+        before = compiled()
+        for n, h, model in [(61, 12, "combined"), (128, 24, "MAdA"), (30, 1, fixed)]:
+            etsjax.forecast(y[:10, :n], h, model, period=12, level=[80])
+        print(compiled() - before)
         assert all(jax.config.values[name] == value for name, value in settings.items())
     """)
-    assert (int(first), int(later)) == (4, 0)
+    assert (int(first), int(later)) == (3, 0)
 
 
 def test_results_do_not_depend_on_workers_or_on_other_callers():
@@ -74,7 +78,8 @@ def test_ctrl_c_drops_the_chunks_that_have_not_begun(monkeypatch, request):
     request.addfinalizer(gc.enable)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
-    begun, caught, fit_chunk = [], threading.Event(), fitting._fit_chunk
+    means(PANEL[:1])
+    begun, caught, call = [], threading.Event(), Program.__call__
 
     def interrupt(*args):
         begun.append(threading.current_thread())
@@ -83,9 +88,9 @@ def test_ctrl_c_drops_the_chunks_that_have_not_begun(monkeypatch, request):
                 0.2, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]
             ).start()
         caught.wait(60)
-        return fit_chunk(*args)
+        return call(*args)
 
-    monkeypatch.setattr(fitting, "_fit_chunk", interrupt)
+    monkeypatch.setattr(Program, "__call__", interrupt)
     with pytest.raises(KeyboardInterrupt):
         means(np.tile(PANEL, (5, 1)), workers=2)
     caught.set()
@@ -138,36 +143,64 @@ def test_several_devices_give_the_results_of_one(tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "few.npy"), expected[:2], rtol=1e-6)
 
 
-def test_the_accelerator_path_gives_the_same_fit_and_lowers_for_cuda_and_tpu(monkeypatch):
+def test_the_accelerator_path_gives_the_same_forecast_and_lowers_for_cuda_and_tpu(monkeypatch):
     """Run here as an accelerator would run it: wide blocks, and no CPU kernels."""
-    expected, lowered = etsjax.fit(PANEL[:40], "MAM", 12).summary()["loglik"], []
+    expected, lowered, widths, call = means(), [], [], Program.__call__
 
-    def program(kind, devices):
-        function = partial(fit_block, kind, False)
+    def spy(program, *block):
+        widths.append(max(leaf.shape[-1] for leaf in jax.tree.leaves(block) if leaf.ndim))
+        for platform in ("cuda", "tpu"):
+            exported = jax.export.export(program.jitted(False), platforms=[platform])(*block)
+            lowered.append(exported.mlir_module())
+        return call(program, *block)
 
-        def build(fused):
-            def run(*args):
-                for platform in ("cuda", "tpu"):
-                    exported = jax.export.export(jax.jit(function), platforms=[platform])(*args)
-                    lowered.append(exported.mlir_module())
-                return function(*args)
-
-            return run
-
-        return programs.setdefault(kind, Program(build, on_cpu=False))
-
-    programs, wide = {}, Shape.of
-    monkeypatch.setattr(fitting, "fit_program", program)
-    monkeypatch.setattr(Shape, "of", lambda capacity, waiting, _: wide(capacity, waiting, False))
-    ours = etsjax.fit(PANEL[:40], "MAM", 12, dtype="float32").summary()["loglik"]
-    np.testing.assert_allclose(ours, expected, atol=0.05)
-    assert len(lowered) == 2
+    monkeypatch.setattr(Hardware, "on_cpu", False)
+    monkeypatch.setattr(Program, "__call__", spy)
+    monkeypatch.setattr(programs, "_cached", functools.cache(programs._cached.__wrapped__))
+    ours = etsjax.fit(PANEL, period=12, dtype="float32")
+    assert widths == [2048]  # all 600 series in one block, from a few sizes
     assert not any("xla_cpu" in text or "f64" in text for text in lowered)
+    assert np.median(np.abs(ours.forecast(12).mean / expected - 1)) < 1e-4
+    assert not any("xla_cpu" in text for text in lowered)
+
+
+@pytest.mark.parametrize(
+    ("series", "size", "widths"),
+    [
+        (1, 128, [256]),
+        (3000, 128, [16384]),
+        (300_000, 128, [131072] * 3),
+        (5000, 65536, [2048] * 3),
+    ],
+)
+def test_an_accelerators_blocks_are_sized_to_the_work(monkeypatch, series, size, widths):
+    monkeypatch.setattr(Hardware, "on_cpu", False)
+    width, hardware = functools.partial(search_width, 9), Hardware.of(Runtime())
+    found = list(blocks._blocks(np.full(series, size), width, None, hardware))
+    assert [block.width for block in found] == widths
+    assert sum(block.count for block in found) == series
+
+
+@pytest.mark.parametrize("model", ["ANN", etsjax.HoltWinters(trend=False, season=False)], ids=str)
+def test_a_compiler_that_refuses_our_options_gives_the_same_results(monkeypatch, model):
+    expected, texts, call = means(PANEL[:5], model=model), [], Program.__call__
+
+    def spy(program, *block):
+        texts.append(program.compile(*block).as_text())
+        return call(program, *block)
+
+    monkeypatch.setattr(programs, "CPU_OPTIONS", {"xla_cpu_an_option_that_was_dropped": True})
+    monkeypatch.setattr(programs, "_cached", functools.cache(programs._cached.__wrapped__))
+    monkeypatch.setattr(Program, "__call__", spy)
+    np.testing.assert_allclose(means(PANEL[:5], model=model), expected, rtol=1e-6)
+    assert len(texts) >= 2
+    assert not any('inlineable="false"' in text for text in texts)
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the kernels are for CPUs")
 def test_the_cpu_kernels_compile(monkeypatch):
     """Where they do not, the results are the same, but several times slower."""
+    means(PANEL[:1])
     texts, call = [], Program.__call__
 
     def spy(program, *args):
@@ -176,5 +209,5 @@ def test_the_cpu_kernels_compile(monkeypatch):
 
     monkeypatch.setattr(Program, "__call__", spy)
     means(PANEL[:1])
-    assert len(texts) >= 4
+    assert len(texts) == 2
     assert all('inlineable="false"' in text for text in texts)

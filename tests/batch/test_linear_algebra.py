@@ -27,7 +27,7 @@ def test_the_engine_fits_regressors_without_lapack(monkeypatch):
         pass
 
     def lower(program, *args):
-        raise Lowered(calls_lapack(program._build(True), *args))
+        raise Lowered(calls_lapack(program.jitted(True), *args))
 
     monkeypatch.setattr(Program, "compile", lower)
     y, price = np.random.default_rng(0).normal(size=(2, 30))

@@ -4,7 +4,8 @@ import pytest
 from jax.test_util import check_grads
 
 from etsjax.core._model.admissibility import beta_ceiling, is_admissible
-from etsjax.core._model.types import Model, Smoothing
+from etsjax.core._model.names import Model
+from etsjax.core._model.types import Smoothing
 
 
 @pytest.mark.parametrize("period", [1, 2, 3, 4, 7, 12, 52])

@@ -11,7 +11,12 @@ PARAMS = core.Params(alpha=0.5, initial=core.State(1.0), sigma2=1.0)
 
 CALLS = {
     "must be a Model": lambda: core.fit("ANN", Y),
-    "unknown model": lambda: core.Model("ZZZ"),
+    "unknown model": lambda: core.Model("ZZY"),
+    "must be a core.Mixture": lambda: core.filter(core.Model("auto"), PARAMS, Y),
+    "needs a single model": lambda: core.log_likelihood(core.Model("ZNN"), PARAMS, Y),
+    "criterion must be": lambda: core.fit(core.Model("auto"), Y, criterion="r2"),
+    "tolerance must be": lambda: core.fit(MODEL, Y, tolerance=0),
+    "between 0 and 1": lambda: core.forecast(MODEL, PARAMS, Y, 1).quantile(95),
     "needs a period": lambda: core.Model("ANA"),
     "use jax.vmap": lambda: core.fit(MODEL, Y.reshape(2, 5)),
     "must be real": lambda: core.fit(MODEL, Y + 1j),

@@ -1,15 +1,10 @@
 """The initial season that is solved for, and not searched for."""
 
-from functools import partial
-
 import jax
 import numpy as np
 
 from etsjax import core
-from etsjax.core._estimate.data import Data, prepare
 from etsjax.core._estimate.initial import guess
-from etsjax.core._model.bounds import make_bounds
-from etsjax.core._model.types import Smoothing
 
 TIME = np.arange(130)
 WAVE = np.sin(2 * np.pi * TIME / 52 + 1)
@@ -29,11 +24,10 @@ def test_a_value_of_weight_zero_has_no_say(jit):
     rng = np.random.default_rng(0)
     price, weights = rng.normal(size=130), 1.0 * (TIME != 50)
     y = 100 + 10 * WAVE + 3 * price + rng.normal(size=130)
-    ready = partial(prepare, core.Model("ANA", 52), make_bounds(Smoothing(None, None, None, None)))
 
     def season(y):
-        prepared = ready(Data(y, None, weights, price))
-        return prepared.problems.space.season[:, 0] * prepared.series.unit
+        fit = core.fit(core.Model("ANA", 52), y, weights=weights, regressors=price, max_steps=1)
+        return fit.params.initial.season
 
     clean, spoiled = jit(jax.vmap(season))(np.stack([y, y + 1000 * (TIME == 50)]))
     np.testing.assert_allclose(spoiled, clean, atol=1e-9)

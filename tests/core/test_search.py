@@ -7,16 +7,17 @@ import optax
 import pytest
 from support import seasonal_series
 
-from etsjax.core._estimate.coordinates import STARTS
 from etsjax.core._estimate.fast_objective import swept
 from etsjax.core._estimate.objective import objective
 from etsjax.core._estimate.problem import Recipe, Series
-from etsjax.core._estimate.search import each_lane
 from etsjax.core._estimate.setup import Lanes, set_up
 from etsjax.core._model.bounds import make_bounds
-from etsjax.core._model.types import Form, Smoothing, form_of
+from etsjax.core._model.names import forms_of
+from etsjax.core._model.types import Smoothing
+from etsjax.core._settings import STARTS
 from etsjax.core._solve.optimisers import tracked
 from etsjax.core._solve.sweep import blank_tape
+from etsjax.core._solve.xla import each_lane
 
 
 @pytest.mark.parametrize(("period", "seasons"), [(4, "AM"), (1, "N")])
@@ -27,16 +28,14 @@ def test_sweep_autodiff_and_finite_differences_agree_on_every_model(period, seas
     y[rng.random(y.shape) < 0.1] = np.nan
     y[np.arange(48)[:, None] >= rng.integers(25, 45, lanes)] = np.nan
     regressors = np.where(np.isnan(y)[:, None], 0, rng.normal(size=(48, 2, lanes)))
-    form = Form(*np.array([form_of(code) for code in codes]).T)
-    starts, recipe = np.tile(np.array(STARTS[0])[:, None], lanes), Recipe(period)
+    form = forms_of(codes)
+    starts, recipe = np.tile(np.array(STARTS[0])[:, None], lanes), Recipe(weak_priors=True)
     size = 8 + period * (period > 1)
 
     @jax.jit
     def both(series, x):
         bounds = make_bounds(Smoothing(None, None, None, None))
-        problem, _ = set_up(
-            period, series, Lanes(jnp.arange(lanes), form, starts), bounds, 1.0, None
-        )
+        problem, _ = set_up(period, series, Lanes(jnp.arange(lanes), form, starts), bounds, None)
         dirty = jax.tree.map(lambda a: a + jnp.nan, blank_tape(series.y, period))
         plain = jax.value_and_grad(lambda p, s, x: objective(recipe, p, s, x, 1.0)[0], argnums=2)
         return swept(recipe, problem, series, x, dirty, False)[:2], each_lane(

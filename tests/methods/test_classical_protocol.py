@@ -18,7 +18,6 @@ from etsjax._methods import (
     SeasonalNaive,
     Transformed,
 )
-from etsjax._methods.holt_winters.skew import Skewed
 
 METHODS = {
     "mean": Mean(),
@@ -116,7 +115,7 @@ def test_advancing_agrees_with_the_trace_and_with_advancing_in_parts(method):
     assert_array_equal(bands(once)[:, 1], bands(fitted)[:, 1])
     following = fitted.trace(panel_of([*y, 50], other, period=4)).fitted[30]
     distribution = forecast(once, 1)
-    centre = distribution.mean if isinstance(distribution, Skewed) else distribution.quantile(0.5)
+    centre = distribution.mean if isinstance(method, HoltWinters) else distribution.quantile(0.5)
     assert_allclose(centre[0], following)
 
 

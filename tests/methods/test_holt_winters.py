@@ -216,7 +216,7 @@ def test_multiplicative_intervals_agree_with_the_paths_for_three_cycles():
     fitted = fit(HoltWinters(season="multiplicative", **FIXED), y, period=4)
     distribution, sample = forecast(fitted, 12), paths(fitted, 12)
     assert_allclose(sample.mean(axis=0), distribution.mean, rtol=0.003)
-    assert_allclose(sample.std(axis=0), distribution.scale, rtol=0.01)
+    assert_allclose(sample.std(axis=0), distribution.deviation, rtol=0.01)
     for probability in (0.025, 0.1, 0.5, 0.9, 0.975):
         below = np.mean(sample <= distribution.quantile(probability), axis=0)
         assert_allclose(below, probability, atol=0.006)

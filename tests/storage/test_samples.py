@@ -5,11 +5,11 @@ import re
 import zipfile
 
 import pytest
-from storage.samples.make import FOLDER, answers
+from storage.samples.make import FITTED, FOLDER, UPDATED, answers, made_up_table
 
 import etsjax
-from etsjax._methods.stored import CLASSES
-from etsjax._storage.archive import FORMAT
+from etsjax._storage.files import FORMAT
+from etsjax._storage.records import SCHEMAS
 
 SAMPLES = sorted(FOLDER.glob("*.etsjax"))
 
@@ -26,11 +26,22 @@ def test_a_sample_gives_its_recorded_forecasts_updates_and_report(path):
     assert str(fit.fitted()["ds"].dt.tz) == "Europe/Berlin"
 
 
-def test_the_samples_hold_every_format_and_every_stored_class():
+def test_the_samples_hold_every_format_and_every_kind_of_record():
     formats, tags = set(), set()
     for path in SAMPLES:
         index = zipfile.Path(path, "etsjax.json").read_text()
         formats.add(json.loads(index)["format"])
-        tags.update(re.findall(r'"class": "(\w+)"', index))
+        tags.update(re.findall(r'"record": "([\w-]+)"', index))
     assert formats == set(range(1, FORMAT + 1))
-    assert tags == {tag for tag, cls in CLASSES.items() if cls.__module__.startswith("etsjax.")}
+    assert tags == {tag for tag, each in SCHEMAS.items() if "etsjax." in each.kind.__module__}
+
+
+def test_a_file_of_format_1_is_updated_and_saved_again_whole(tmp_path):
+    table, fit = made_up_table(), etsjax.load(FOLDER / "format-1.etsjax")
+    fit = fit.update(table[(table["ds"] >= FITTED) & (table["ds"] < UPDATED)])
+    fit.save(tmp_path / "fit")
+    loaded = etsjax.load(tmp_path / "fit")
+    assert loaded.report() == fit.report()
+    assert loaded.components().equals(fit.components())
+    ours, theirs = (each.forecast(4, future=table).to_frame(80) for each in (loaded, fit))
+    assert ours.equals(theirs)

@@ -114,7 +114,7 @@ def test_a_pickled_array_is_never_opened(saved):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda index: json.dumps({**json.loads(index), "format": 2}),
+        lambda index: json.dumps({**json.loads(index), "format": 3}),
         lambda index: index.replace(b"test.WalkFit", b"Unheard"),
         lambda index: index.replace(b'"fitted_to"', b'"unheard": 1, "fitted_to"'),
     ],

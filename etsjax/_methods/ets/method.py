@@ -1,35 +1,36 @@
-"""The `ETS` method: which models to try, and how a panel goes through the engine."""
+"""The `ETS` method: its options, how a panel goes to `core`, and the words for what went wrong."""
 
-import re
-from dataclasses import KW_ONLY, dataclass
-from functools import partial
-from itertools import product
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
+from etsjax._batch.blocks import map_blocks
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel
+from etsjax._batch.programs import Target
 from etsjax._batch.runtime import Runtime
-from etsjax._engine.fitting import Candidates, Job, Request, fit_panel
-from etsjax._methods.ets import assembly, long_seasons, selection
-from etsjax._methods.ets.eligibility import eligible_models
-from etsjax._methods.ets.fitted import ETSFit
-from etsjax._methods.ets.preparation import prepare
+from etsjax._methods.base import statuses
+from etsjax._methods.ets import long_seasons, spikes
+from etsjax._methods.ets.fitted import ETSFit, not_for
+from etsjax._methods.ets.watch import Watch
+from etsjax._methods.protocol import OK, Horizon
+from etsjax._methods.searching import capacities, data_for, laid_out, plan_for, search_width
+from etsjax._methods.state_space import StateSpace, forms_for, unfitted
+from etsjax._statistics.least_squares import collinearity, least_squares
+from etsjax.core._combine.candidates import Status
+from etsjax.core._combine.fit import Choice, Chosen, fit_choice
+from etsjax.core._combine.predict import Kind
+from etsjax.core._combine.weights import check_criterion
+from etsjax.core._estimate.data import Data
 from etsjax.core._estimate.problem import Recipe
-from etsjax.core._model.bounds import Limit, check_limits_apply, make_bounds, parameters_of
-from etsjax.core._model.types import Smoothing
+from etsjax.core._model.bounds import Bounds, Limit, codes_with, free_parameters, make_bounds
+from etsjax.core._model.names import Model, by_group, codes_of, forms_of, is_seasonal, label
+from etsjax.core._model.types import Form, Smoothing
+from etsjax.core._settings import COMBINED_TOLERANCE, TABLE_TOLERANCE
 from etsjax.core.losses import Loss, as_loss
-
-_PATTERN = re.compile(r"([AMZ])(Ad|Md|[NAMZ])([NAMZ])")
-
-# The priors smooth the likelihood's local optima away, so one start is enough, and a weight
-# needs only a rough AICc.
-_COMBINING: dict[str, Any] = {
-    "prior": True,
-    "starts": ((0.4, 0.05, 0.15, 0.8, 1.0),),
-    "tolerance": 1e-2,
-}
 
 
 @dataclass(frozen=True)
@@ -61,62 +62,157 @@ class ETS:
     takes_regressors: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        if self.criterion not in ("aicc", "aic", "bic"):
-            raise ValueError(f"criterion must be 'aicc', 'aic' or 'bic', not {self.criterion!r}")
-        Recipe(1, optimizer=self.optimizer)  # which checks it
-        self._request()
+        check_criterion(self.criterion)
+        Recipe(as_loss(self.loss), self.optimizer)  # which checks them
+        codes_with(codes_of(self.model), self._limits)
+        make_bounds(self._limits)
 
     def fit(self, panel: Panel, runtime: Runtime) -> ETSFit:
-        request, combined = self._request(), self.model == "combined"
-        prepared = prepare(panel, combined, Hardware.of(runtime))
-        eligible, status = eligible_models(prepared, request)
-
-        def fit_to(members: np.ndarray, request: Request) -> list[assembly.Piece]:
-            job = Job(prepared.panel, prepared.unit, eligible & members[:, None])
-
-            def finish(found: Candidates) -> assembly.Piece:
-                weights = selection.weights(job, request, self.criterion, combined, found)
-                return assembly.piece(prepared, request, found, weights)
-
-            return fit_panel(job, request, runtime, finish)
-
-        far = long_seasons.suited(prepared.panel) if combined else np.zeros(len(panel), bool)
-        pieces = fit_to(~far, request) + fit_to(far, long_seasons.far_ahead(request))
-        return assembly.assembled(prepared, request, status, pieces, combined)
-
-    def _request(self) -> Request:
-        limits = Smoothing(self.alpha, self.beta, self.gamma, self.phi)
-        codes = _codes(self.model)
-        fitting = [code for code in codes if _has_parameters(code, limits)]
-        if not fitting:
-            check_limits_apply(codes[-1], limits)
-        tuning = _COMBINING if self.model == "combined" else {}
-        loss = as_loss(self.loss)
-        # A function may read values that have changed, so no earlier program may serve it.
-        search = {"loss": partial(loss) if callable(loss) else loss, "optimizer": self.optimizer}
-        return Request(tuple(fitting), make_bounds(limits), **search, **tuning)
-
-
-def _has_parameters(code: str, limits: Smoothing) -> bool:
-    return all(has or limit is None for has, limit in zip(parameters_of(code), limits, strict=True))
-
-
-def _codes(model: str) -> list[str]:
-    """The models that a name stands for, simplest first."""
-    pattern = "ZZZ" if model in ("combined", "auto") else model
-    if not isinstance(pattern, str) or not (parts := _PATTERN.fullmatch(pattern)):
-        raise ValueError(
-            f"unknown model {model!r}: give 'combined', 'auto', or an error (A, M), a trend "
-            "(N, A, Ad, M, Md) and a season (N, A, M), as in 'MAdM', with Z for any to be chosen"
+        codes = codes_with(codes_of(self.model), self._limits)
+        if panel.period == 1 and is_seasonal(codes[0]):
+            cause = f"{label(codes[0])} is seasonal, but the period is 1: give period="
+            status = statuses((panel.counts == 0, _NO_VALUES), (panel.counts > 0, cause))
+            return ETSFit.none(Model(self.model, 2), codes, panel, status)
+        model, set_aside = Model(self.model, panel.period), np.zeros(0, np.int64)
+        codes = tuple(code for code in codes if code in model.codes)
+        if model.combined:
+            set_aside = spikes.zeros_before_launch(panel)
+            set_aside = np.append(
+                set_aside, spikes.find(panel.without(set_aside), Hardware.of(runtime))
+            )
+        kept = panel.without(set_aside)
+        first, stop = np.minimum(kept.first_observed, kept.last_observed), kept.last_observed
+        if (stop - first < kept.lengths).any():
+            kept = kept.windows(np.arange(len(kept)), first, stop)
+        chosen = self._choose(model, codes, kept, runtime)
+        status = _statuses(model, codes, kept, chosen)
+        ok = status == OK
+        space = StateSpace(
+            Kind.of(model),
+            chosen.ensemble,
+            kept.units,
+            first,
+            panel.lengths - stop,
+            (*panel.regressors,),
         )
-    choices = (("A", "M"), ("N", "A", "Ad"), ("N", "A", "M"))
-    options = [
-        free if part == "Z" else (part,) for part, free in zip(parts.groups(), choices, strict=True)
+        rescaling = kept.counts * np.log(kept.units)
+        row = np.searchsorted(panel.offsets, set_aside, side="right") - 1
+        free = free_parameters(
+            forms_of(codes), np.array([*map(is_seasonal, codes)]), make_bounds(self._limits)
+        )
+        return ETSFit(
+            status=status,
+            model=model,
+            codes=codes,
+            space=space.with_weights(space.weights * ok),
+            estimated=np.sum(np.broadcast_arrays(*free), axis=0),
+            count=kept.counts,
+            loglik=np.where(
+                ok | (chosen.status != Status.OK), -chosen.tried.deviance / 2 - rescaling, np.nan
+            ),
+            parameters=np.rint(chosen.tried.parameters).astype(np.int32)
+            * (ok | (chosen.status != Status.OK)),
+            converged=chosen.tried.converged,
+            watch=Watch.after_fit(
+                panel, kept, np.stack([row, set_aside - panel.offsets[row]]), len(codes)
+            ),
+        )
+
+    @property
+    def _limits(self) -> Smoothing:
+        return Smoothing(self.alpha, self.beta, self.gamma, self.phi)
+
+    def _choose(
+        self, model: Model, codes: tuple[str, ...], panel: Panel, runtime: Runtime
+    ) -> Chosen:
+        tolerance = COMBINED_TOLERANCE if model.combined else TABLE_TOLERANCE
+        plan = plan_for(self.loss, self.optimizer, tolerance, runtime)
+
+        def fit_to(panel: Panel, far_ahead: bool) -> Chosen:
+            choice = Choice.of(model, codes, replace(plan, far_ahead=far_ahead), self.criterion)
+            lanes = max(map(len, by_group(codes))) * len(choice.plan.starts)
+            forms = [forms_for(alike, len(panel)) for alike in by_group(codes)]
+            return map_blocks(
+                _fit_block,
+                (choice,),
+                (forms, make_bounds(self._limits), data_for(plan, panel, panel.units)),
+                sizes=capacities(panel.lengths),
+                width=partial(search_width, lanes),
+                runtime=runtime,
+                meanwhile=partial(_compile_forecast, model, codes, (*panel.regressors,)),
+            )
+
+        far = long_seasons.suited(panel) if model.combined else np.zeros(len(panel), bool)
+        if far.all() or not far.any():
+            return fit_to(panel, bool(far.any()))
+        parts = [fit_to(panel.take(np.flatnonzero(far == kind)), kind) for kind in (False, True)]
+        order = np.argsort(np.argsort(far, kind="stable"))
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=-1)[..., order], *parts)
+
+
+_NO_VALUES = "has no observed values"
+
+
+def _fit_block(
+    target: Target, choice: Choice, forms: list[Form], bounds: Bounds, data: Data
+) -> Chosen:
+    plan = laid_out(choice.plan, target, data.y.shape[1])
+    return fit_choice(replace(choice, plan=plan), forms, bounds, data)
+
+
+@lru_cache(maxsize=256)
+def _compile_forecast(model: Model, codes: tuple[str, ...], columns: tuple[str, ...]) -> None:
+    """Compiling is most of a first call's time, so the next programs share it with the fit's."""
+    if Kind.of(model) is not Kind.SIMULATED:
+        none, ensemble = np.zeros(1, np.int64), unfitted(codes, model.period, 1, len(columns))
+        space = StateSpace(Kind.of(model), ensemble, np.ones(1), none, none, columns)
+        space.distribution(Horizon(1, dict.fromkeys(columns, np.zeros((1, 1))))).quantile(0.5)
+
+
+def _statuses(model: Model, codes: tuple[str, ...], panel: Panel, chosen: Chosen) -> np.ndarray:
+    name, found, collinear = label(codes[0]), chosen.status, _collinear(panel)
+    with_period = f" with period {panel.period}" * is_seasonal(codes[0])
+    return statuses(
+        (found == Status.NO_VALUES, _NO_VALUES),
+        (found == Status.NOT_POSITIVE, lambda row: not_for(codes[0], panel.extremes[0][row])),
+        (
+            found == Status.TOO_SHORT,
+            lambda row: (
+                f"is too short for {name}{with_period}, which needs {chosen.needed[row]:.0f} "
+                f"values and has {panel.counts[row]}"
+            ),
+        ),
+        (collinear != OK, lambda row: collinear[row]),
+        (
+            found == Status.NO_OPTIMUM,
+            f"{name} has no admissible fit whose one-step forecasts stay finite, and positive if "
+            "it is multiplicative; free its parameters, or use an additive model",
+        ),
+        (
+            found == Status.RUNS_AWAY,
+            f"every fit of {name} gives forecasts that run away; use an additive model",
+        ),
+    )
+
+
+def _collinear(panel: Panel) -> np.ndarray:
+    """Name the columns whose effects cannot be told apart. A constant one just has no effect."""
+    names, status = list(panel.regressors), statuses((np.zeros(len(panel), bool), ""))
+    if len(names) < 2:
+        return status
+    missing = np.isnan(panel.values)
+    ranges = [
+        panel.with_values(np.where(missing, np.nan, x)).extremes for x in panel.regressors.values()
     ]
-    # An additive error with a multiplicative part is unstable, so it has to be asked for.
-    named = parts[1] == "A" and parts[3] != "Z"
-    return [
-        error + trend + season
-        for season, trend, error in product(*options[::-1])
-        if named or error + season != "AM"
-    ]
+    varying = np.stack([high - low > 1e-13 * np.abs(low) for low, high in ranges], axis=1)
+    patterns, pattern_of = np.unique(varying, axis=0, return_inverse=True)
+    for index in np.flatnonzero(patterns.sum(axis=1) > 1):
+        rows, used = (
+            np.flatnonzero(pattern_of == index),
+            np.compress(patterns[index], names).tolist(),
+        )
+        part = panel.take(rows)
+        members = least_squares(part, [part.regressors[name] for name in used], 1).collinear
+        for i in np.flatnonzero(members.any(axis=1)):
+            status[rows[i]] = f"has {collinearity(used, members[i], 1)}"
+    return status

@@ -9,18 +9,20 @@ import numpy as np
 
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel
-from etsjax._engine.screening import SURPRISE
 from etsjax._statistics.least_squares import least_squares
-from etsjax.core._model.types import MAX_FREE_SEASON
+from etsjax.core._settings import (
+    BURST,
+    LAUNCH,
+    MAX_FREE_SEASON,
+    RARE,
+    SPIKE,
+    SPIKE_IN_LOGS,
+    SPIKE_LEFT,
+    SURPRISE,
+)
 
-THRESHOLD = 10.0  # in changes of the median-smoothed series, which are about 0.7 of the noise
-_IN_LOGS = 6.5  # the threshold that confirms a spike in logs
-_MOST = 0.6  # of a spike must be left once a season or the regressors are allowed for
 _REGRESSIONS = 4
-_BURST = 3
-_RARE = 0.04  # more of a series than this are its character, not accidents
 _STRETCH_POINTS = 1 << 15
-_LAUNCH = 4  # the fewest zeros before a launch, and the fewest values after it
 
 
 def zeros_before_launch(panel: Panel) -> np.ndarray:
@@ -31,7 +33,7 @@ def zeros_before_launch(panel: Panel) -> np.ndarray:
     rest = panel.with_values(np.where(zero, np.nan, panel.values))
     leading = zero & (panel.positions < rest.first_observed[panel.rows])
     count = panel.reduce(np.add, leading.astype(np.int64), 0)
-    launched = (count + rest.counts == panel.counts) & (np.minimum(count, rest.counts) >= _LAUNCH)
+    launched = (count + rest.counts == panel.counts) & (np.minimum(count, rest.counts) >= LAUNCH)
     return np.flatnonzero(leading & launched[panel.rows])
 
 
@@ -56,7 +58,7 @@ def find(panel: Panel, hardware: Hardware) -> np.ndarray:
     def within(rows: np.ndarray) -> np.ndarray:
         stretch = panel.take(rows)
         found = _find(stretch, 1)
-        found = np.union1d(found, _find(stretch.without(found), _BURST))
+        found = np.union1d(found, _find(stretch.without(found), BURST))
         if panel.regressors:
             found = np.union1d(found, _behind_regressors(stretch.without(found)))
         return panel.offsets[rows[0]] + found
@@ -83,7 +85,7 @@ def _regression(panel: Panel) -> np.ndarray:
 def _find(panel: Panel, reach: int) -> np.ndarray:
     """Compare each value with those `reach` rows away."""
     y = panel.values / panel.units[panel.rows]
-    sizes = _spike_sizes(panel, y, reach, THRESHOLD)
+    sizes = _spike_sizes(panel, y, reach, SPIKE)
     rows = np.unique(panel.rows[sizes != 0])
     if not len(rows):
         return rows
@@ -92,7 +94,7 @@ def _find(panel: Panel, reach: int) -> np.ndarray:
     # Noise often grows with the level, so in a positive series a spike stands out in logs too.
     positive = (suspects.extremes[0] > 0)[suspects.rows]
     logs = np.log(np.where(positive, y, np.nan))
-    sizes[positive & (_spike_sizes(suspects, logs, reach, _IN_LOGS) == 0)] = 0
+    sizes[positive & (_spike_sizes(suspects, logs, reach, SPIKE_IN_LOGS) == 0)] = 0
     if suspects.regressors:
         sizes[~_unexplained(suspects.with_values(y), reach, sizes)] = 0
     return points[_stand_alone(suspects, y, reach, sizes)]
@@ -128,7 +130,7 @@ def _spike_sizes(panel: Panel, y: np.ndarray, reach: int, threshold: float) -> n
 
 
 def _mostly(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    return part * whole > _MOST * whole**2
+    return part * whole > SPIKE_LEFT * whole**2
 
 
 def _bumps(panel: Panel, y: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
@@ -153,7 +155,7 @@ def _bumps(panel: Panel, y: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndar
     # A scale from few values may be far too small by chance. With no noise to go by, as in a
     # price, a spike must be as large as the series' usual value.
     scale *= 1 + (10 * reach / np.maximum(counts, 1)) ** 2
-    scale[scale < 1e-10] = 1 / THRESHOLD
+    scale[scale < 1e-10] = 1 / SPIKE
     bump = np.full(len(y), np.nan)
     bump[known] = np.where(np.repeat(judged, counts), values - smooth, np.nan)
     return bump, np.repeat(scale, panel.lengths)
@@ -178,8 +180,8 @@ def _stand_alone(panel: Panel, y: np.ndarray, reach: int, sizes: np.ndarray) -> 
     found, sizes = sizes != 0, np.abs(sizes)
     count = panel.reduce(np.add, found.astype(np.int64), 0)
     zeros = panel.reduce(np.add, (y == 0).astype(np.int64), 0)
-    common = (count > np.maximum(reach + 1, _RARE * panel.counts)) | (2 * zeros > panel.counts)
+    common = (count > np.maximum(reach + 1, RARE * panel.counts)) | (2 * zeros > panel.counts)
     jumps = np.where((2 * zeros > panel.counts)[panel.rows], np.abs(np.nan_to_num(y)), sizes)
     total, number = (panel.reduce(np.add, 1.0 * x, 0.0)[panel.rows] for x in (jumps, jumps > 0))
-    dwarfs = (number > 1) & (jumps * (number - 1) > THRESHOLD * (total - jumps))
+    dwarfs = (number > 1) & (jumps * (number - 1) > SPIKE * (total - jumps))
     return found & (dwarfs | ~common[panel.rows])

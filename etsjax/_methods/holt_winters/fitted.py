@@ -7,46 +7,48 @@ import numpy as np
 
 from etsjax._batch.panel import Panel, SeriesError
 from etsjax._methods.base import Details, SingleModel
-from etsjax._methods.distributions import Distribution, Student
-from etsjax._methods.holt_winters.skew import Skewed, compounded_skewness
+from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import Columns, Horizon, Trace
-from etsjax._methods.recursions import Recursions
-from etsjax._methods.stored import stored
+from etsjax._methods.state_space import StateSpace
 from etsjax._statistics.decomposition import not_positive
-from etsjax.core._model.bounds import parameters_of
-from etsjax.core._model.types import Smoothing
+from etsjax.core._model.names import parameters_of
+from etsjax.core._model.types import Group, Smoothing
 
 NAMES = ("alpha", "beta_star", "gamma_star", "phi")
 
 
-@stored("HoltWintersFit")
 @dataclass(frozen=True)
 class HoltWintersFit(SingleModel):
     code: str  # of the ETS model with the same parts
-    recursions: Recursions
+    space: StateSpace
     beta_star: np.ndarray  # (series,)
     gamma_star: np.ndarray  # (series,)
     estimated: int  # smoothing parameters
     window: int  # the first values that the start was taken from; 0 if it was not
     squares: np.ndarray  # (series,) the sum of squared errors, at unit size
-    has_variance: np.ndarray  # (series,) whether there were errors enough to measure it
+    converged: np.ndarray | None  # (series,); None where the search is not known
 
     def summary(self) -> Columns:
-        has, lanes = parameters_of(self.code), self.recursions
-        values = [*map(lanes.of_leaders, lanes.smoothing), self.beta_star, self.gamma_star]
+        has, lanes = parameters_of(self.code), self.space
+        values = [*map(lanes.of_leaders, self._group.smoothing), self.beta_star, self.gamma_star]
         parameters = zip([*Smoothing._fields, *NAMES[1:3]], [*has, *has[1:3]], values, strict=True)
-        sigma2 = np.where(self.has_variance, lanes.of_leaders(lanes.sigma2), np.nan)
+        sigma2 = np.where(self._has_variance, self._group.sigma2[0], np.nan)
         with np.errstate(over="ignore", invalid="ignore"):
             area = lanes.unit**2
             errors = {
                 "sigma2": sigma2 * (1 if self._multiplicative else area),
                 "sse": self.squares * area,
             }
-        return {**self.named(self._label), **{k: v for k, used, v in parameters if used}, **errors}
+        columns = {
+            **self.named(self._label),
+            **{k: v for k, used, v in parameters if used},
+            **errors,
+        }
+        return columns if self.converged is None else {**columns, "converged": self.converged}
 
     def details(self, row: int) -> Details:
         summary, has = self.summary(), parameters_of(self.code)
-        state = self.recursions.initial_state(int(np.searchsorted(self.recursions.row, row)))
+        state = self.space.leader_of(row).initial
         initial = {"level": state.level} | ({"slope": state.slope} if has.beta else {})
         if has.gamma:
             initial |= {f"season{i}": value for i, value in enumerate(state.season, start=1)}
@@ -61,10 +63,10 @@ class HoltWintersFit(SingleModel):
 
     def trace(self, history: Panel) -> Trace:
         extra = {"weight": self._weights(history)} if self.code == "ANN" else {}
-        return Trace(*self.recursions.one_step(history), extra)
+        return Trace(*self.space.one_step(history), extra)
 
     def components(self, history: Panel) -> Columns:
-        columns, has = self.recursions.components(history), parameters_of(self.code)
+        columns, has = self.space.components(history), parameters_of(self.code)
         names = ["level"] + ["slope"] * has.beta + ["season"] * has.gamma + ["remainder"]
         return {name: columns[name] for name in names}
 
@@ -72,25 +74,29 @@ class HoltWintersFit(SingleModel):
         lowest = new.extremes[0]
         if self._multiplicative and (rows := np.flatnonzero(self.ok & (lowest <= 0)).tolist()):
             raise SeriesError.of({row: not_positive(lowest[row]) for row in rows})
-        return replace(self, recursions=self.recursions.advance(new))
+        return replace(self, space=self.space.advance(new)[0])
 
     def forecast(self, horizon: Horizon) -> Distribution:
-        lanes = self.recursions
-        found = lanes.distribution(horizon)
-        assert isinstance(found, Student)  # every form here has exact moments
-        scale = np.where(self.has_variance[:, None], found.scale, np.nan)
-        if not self._multiplicative:
-            return Student(found.mean, scale)
-        # The mean of ETS has a term beyond the point forecast, which the classical update cancels.
-        mean = replace(lanes, sigma2=np.zeros_like(lanes.sigma2)).distribution(horizon).mean
-        return Skewed(mean, scale, compounded_skewness(lanes, mean, scale))
+        found = self.space.distribution(horizon)
+        known = np.repeat(self._has_variance, horizon.steps)
+        variance = np.where(known, found.forecast.variance, np.nan)
+        return replace(found, forecast=replace(found.forecast, variance=variance))
 
     def simulate(
         self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        paths = self.recursions.paths(horizon, shocks, rng)
-        paths[:, ~self.has_variance] = np.nan
+        paths = self.space.paths(horizon, shocks, rng)
+        paths[:, ~self._has_variance] = np.nan
         return paths
+
+    @property
+    def _group(self) -> Group:
+        return self.space.ensemble.groups[0]
+
+    @property
+    def _has_variance(self) -> np.ndarray:
+        """Whether there were errors enough to measure it."""
+        return self.ok & (self._group.dof[0] > 0)
 
     @property
     def _multiplicative(self) -> bool:
@@ -102,8 +108,8 @@ class HoltWintersFit(SingleModel):
 
     def _weights(self, history: Panel) -> np.ndarray:
         """Each row's share of simple smoothing's forecast, including its share of the start."""
-        lanes, rows, seen = self.recursions, history.rows, ~np.isnan(history.values)
-        alpha, counts = lanes.of_leaders(lanes.smoothing[0])[rows], history.counts
+        lanes, rows, seen = self.space, history.rows, ~np.isnan(history.values)
+        alpha, counts = lanes.of_leaders(self._group.smoothing.alpha)[rows], history.counts
         rank = np.cumsum(seen) - (np.cumsum(counts) - counts)[rows]
         weights = alpha * (1 - alpha) ** (counts[rows] - rank) * (rank > min(self.window, 1))
         if self.window:

@@ -1,39 +1,39 @@
-"""The `HoltWinters` method: its options, and how a panel goes through the engine."""
+"""The `HoltWinters` method: its options, and how a panel goes to `core`."""
 
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from etsjax._batch.hardware import Hardware
+from etsjax._batch.blocks import Points, map_blocks, rounded_up, width_for
+from etsjax._batch.hardware import Task
 from etsjax._batch.panel import Panel
+from etsjax._batch.programs import Target
 from etsjax._batch.runtime import Runtime
-from etsjax._engine.fitting import Job, Request, fit_panel
-from etsjax._engine.models import Models, joined
-from etsjax._engine.runaway import overshoot
-from etsjax._methods.base import gap_after, known_models, statuses
+from etsjax._methods.base import gap_after, statuses
 from etsjax._methods.holt_winters.fitted import NAMES, HoltWintersFit
-from etsjax._methods.holt_winters.passes import Errors, smooth, with_best_alpha
 from etsjax._methods.holt_winters.start import Rule, Start, checked_rule, starting_state, window
 from etsjax._methods.protocol import OK
-from etsjax._methods.recursions import Recursions
-from etsjax._statistics.blocks import check_seasons
+from etsjax._methods.searching import capacities, laid_out, plan_for, search_width
+from etsjax._methods.state_space import StateSpace, alone, forms_for
 from etsjax._statistics.decomposition import not_positive
-from etsjax.core._model.bounds import (
-    USUAL,
-    Bounds,
-    Limit,
-    free_parameters,
-    from_shares,
-    parameters_of,
-)
-from etsjax.core._model.types import Model, Smoothing, take_lanes
+from etsjax._statistics.series import check_seasons
+from etsjax.core._combine.predict import Kind
+from etsjax.core._estimate import holt_winters
+from etsjax.core._estimate.data import Data
+from etsjax.core._estimate.fit import Plan
+from etsjax.core._model.bounds import USUAL, Bounds, Limit, free_parameters, from_shares
+from etsjax.core._model.names import Model, parameters_of
+from etsjax.core._model.types import Group, Smoothing, State
+from etsjax.core._settings import TABLE_TOLERANCE
+from etsjax.core._solve.xla import kernel_if
 from etsjax.core.losses import Loss, Squared, as_loss
 
 _RANGES = Smoothing((0.0, 1.0), (0.0, 1.0), (0.0, 1.0), USUAL.phi)
-_HOPELESS = 10.0  # a forecast that overshoots by more than this is refused
 _TRENDS = {False: "N", True: "A", "damped": "Ad"}
 _SEASONS = {False: "N", True: "A", "additive": "A", "multiplicative": "M"}
 
@@ -90,33 +90,43 @@ class HoltWinters:
         free = int(sum(free_parameters(model.form, model.seasonal, bounds)))
         status = _status(panel, model, start, scored.counts, free)
 
-        job = Job(scored, unit, (status == OK)[:, None], start.state)
-        hardware = Hardware.of(runtime)
-        request = Request((model.code,), bounds, loss=as_loss(self.loss), classical=True)
-        rows, models = _choose(job, request, runtime, model, start, free)
-        final, errors = smooth(model.code, models, scored, rows, hardware)
-        sigma2 = errors.variance(scored.counts[rows], start.unknowns[rows], model.form)
-        # Relative errors give a multiplicative season a variance in closed form.
-        form = models.form._replace(relative_error=models.form.relative_season)
-        models = models._replace(form=form, final=final, sigma2=np.nan_to_num(sigma2))
-
-        kept = np.flatnonzero(_sound(scaled, rows, models, errors, hardware))
-        rows, models, errors, sigma2 = take_lanes((rows, models, errors, sigma2), kept)
-        places = {"unit": unit, "first": first, "gap": gap_after(panel)}
-        # Only a multiplicative season is updated differently; the rest share the programs of ETS.
-        classical = bool(model.form.relative_season)
-        lanes = Recursions.of(models, rows, np.ones(len(rows)), classical=classical, **places)
-        beta_star, gamma_star = _starred(lanes, bounds)
+        ok = status == OK
+        plan, way = plan_for(self.loss, None, TABLE_TOLERANCE, runtime), "search"
+        if not start.unknowns[ok].any():
+            quick = model.code == "ANN" and plan.recipe.loss == Squared()
+            way = "fixed" if not free else "grid" if quick else way
+        data = Data(
+            Points(scored, scored.values), unit=unit if callable(plan.recipe.loss) else None
+        )
+        sizes = *scaled.extremes, 1.0 * scaled.counts
+        searching = way == "search"
+        group, squares, converged = map_blocks(
+            _fit_block,
+            (model, plan, way),
+            (bounds, start.state, data, ok, 1.0 * start.unknowns, sizes),
+            sizes=capacities(scored.lengths) if searching else rounded_up(scored.lengths, 64, 2),
+            width=partial(search_width, len(plan.starts)) if searching else width_for,
+            runtime=runtime,
+        )
+        kind = Kind.CLASSICAL if model.form.relative_season else Kind.EXACT
+        if kind is Kind.EXACT:  # then it shares the programs of ETS
+            group = group._replace(
+                form=jax.tree.map(lambda flag: flag[0], forms_for([model.code], len(ok)))
+            )
+        space = StateSpace(kind, alone(group), unit, first, gap_after(panel))
+        remedy = "an additive season" if model.form.relative_season else "smaller parameters"
+        status[ok & (group.weight == 0)] = f"has forecasts that run away; use {remedy}"
+        beta_star, gamma_star = _starred(space, bounds)
         return HoltWintersFit(
-            status=_with_failures(status, rows, model),
+            status=status,
             code=model.code,
-            recursions=lanes,
+            space=space,
             beta_star=beta_star,
             gamma_star=gamma_star,
             estimated=free,
             window=window(self.start, model),
-            squares=lanes.of_leaders(errors.squares),
-            has_variance=lanes.of_leaders(~np.isnan(sigma2), False),
+            squares=space.of_leaders(squares),
+            converged=converged & (status == OK),
         )
 
     @property
@@ -166,42 +176,36 @@ def _status(panel: Panel, model: Model, start: Start, errors: np.ndarray, free: 
     )
 
 
-def _sound(
-    panel: Panel, rows: np.ndarray, models: Models, errors: Errors, hardware: Hardware
-) -> np.ndarray:
-    """Which lanes have neither overflowed nor a forecast that leaves the scale of the data."""
-    finite = np.isfinite(np.vstack([*jax.tree.leaves(models.final), *errors])).all(axis=0)
-    return finite & (overshoot(panel, rows, models, hardware) <= _HOPELESS)
-
-
-def _with_failures(status: np.ndarray, fitted: np.ndarray, model: Model) -> np.ndarray:
-    failed = status == OK
-    failed[fitted] = False
-    remedy = "an additive season" if model.form.relative_season else "smaller parameters"
-    return np.where(failed, f"has forecasts that run away; use {remedy}", status)
-
-
-def _starred(lanes: Recursions, bounds: Bounds) -> np.ndarray:
+def _starred(space: StateSpace, bounds: Bounds) -> np.ndarray:
     """beta* and gamma*. Where alpha is 0 or 1, one has no effect, and shows its lower bound."""
-    alpha, beta, gamma, _ = map(lanes.of_leaders, lanes.smoothing)
+    alpha, beta, gamma, _ = map(space.of_leaders, space.ensemble.groups[0].smoothing)
     shares = np.stack([alpha, 1 - alpha])
     starred = np.stack([beta, gamma]) / np.where(shares == 0, 1, shares)
     return starred.clip(*(np.array(side[1:3])[:, None] for side in bounds))
 
 
-def _choose(
-    job: Job, request: Request, runtime: Runtime, model: Model, start: Start, free: int
-) -> tuple[np.ndarray, Models]:
-    """The series that have a model, in order, and each one's parameters and initial state."""
-    rows, bounds = np.flatnonzero(job.eligible), request.bounds
-    lowest, _ = from_shares(model.form, model.cycle, bounds, Smoothing(0, 0, 0, 0), classical=True)
-    models = take_lanes(known_models(model.code, Smoothing(*map(float, lowest)), start.state), rows)
-    if not start.unknowns[rows].any():
-        if not free:
-            return rows, models
-        if model.code == "ANN" and request.loss == Squared():
-            return rows, with_best_alpha(models, bounds, job.panel, rows, Hardware.of(runtime))
-    chunks = fit_panel(job, request, runtime, lambda c: (c.row, np.isfinite(c.deviance), c.models))
-    rows, found, models = joined(chunks or [(rows, rows >= 0, models)])
-    order = np.argsort(rows)
-    return take_lanes((rows, models), order[found[order]])
+def _fit_block(
+    target: Target,
+    model: Model,
+    plan: Plan,
+    way: str,
+    bounds: Bounds,
+    initial: State,
+    data: Data,
+    wanted: jax.Array,
+    unknowns: jax.Array,
+    sizes: tuple[jax.Array, ...],
+) -> tuple[Group, jax.Array, jax.Array]:
+    form, converged = model.form._replace(classical=True), wanted
+    smoothing = from_shares(form, model.cycle, bounds, Smoothing(*[jnp.zeros_like(unknowns)] * 4))[
+        0
+    ]
+    if way == "search":
+        plan, task = laid_out(plan, target, len(wanted)), Task(form, bounds, wanted[None], initial)
+        smoothing, initial, converged = holt_winters.searched(plan, model.cycle, task, data)
+    elif way == "grid":
+        grid = partial(holt_winters.best_alpha, initial.level, bounds.low.alpha, bounds.high.alpha)
+        smoothing = smoothing._replace(alpha=kernel_if(target.fused, grid)(data.y))
+    run = partial(holt_winters.smoothed, form, smoothing, initial, data.y, unknowns, sizes)
+    group, squares = kernel_if(target.fused, run)()
+    return group._replace(weight=group.weight * wanted), squares, converged

@@ -10,7 +10,8 @@ from etsjax._batch.panel import Panel
 from etsjax._statistics.averages import MAX_WINDOW
 from etsjax._statistics.decomposition import decompose
 from etsjax._statistics.least_squares import least_squares
-from etsjax.core._model.types import Model, State, rescaled
+from etsjax.core._model.names import Model
+from etsjax.core._model.types import State, rescaled
 
 Rule = str | int | Mapping[str, Any]
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from etsjax._tables.calendar.clock import DAY
 from etsjax._tables.limits import whole_number
-from etsjax.core._model.types import MAX_PERIOD
+from etsjax.core._model.names import MAX_PERIOD
 
 # Months and days follow the clock on the wall; "time" is nanoseconds; "index" is integers.
 UNITS = ("index", "time", "day", "business", "month")

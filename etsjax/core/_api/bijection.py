@@ -13,8 +13,10 @@ import numpy as np
 from jax.nn import log_sigmoid, sigmoid
 
 from etsjax.core._api import checks
-from etsjax.core._model.bounds import USUAL, Bounds, from_shares, parameters_of
-from etsjax.core._model.types import Array, Model, Params, Smoothing, State
+from etsjax.core._model.arrays import Array
+from etsjax.core._model.bounds import USUAL, Bounds, from_shares
+from etsjax.core._model.names import Model, parameters_of
+from etsjax.core._model.types import Params, Smoothing, State
 
 _REGION = Bounds(Smoothing(0.0, 0.0, 0.0, USUAL.phi[0]), Smoothing(1.0, 1.0, 1.0, USUAL.phi[1]))
 
@@ -23,6 +25,14 @@ def constrain(model: Model, free: Params) -> Params:
     """Valid parameters from any real numbers, laid out as `unconstrain` gives them.
 
     Smoothing parameters are mapped elementwise, so they may have a time axis.
+
+    Args:
+        model: A single model.
+        free: Real numbers, with a season of `period - 1` values.
+
+    Example:
+        >>> float(constrain(Model("ANN"), Params(alpha=0.0, initial=State(level=1.0))).alpha)
+        0.5
     """
     shares = Smoothing(*map(sigmoid, _smoothing(model, free)))
     level, slope, season = _state(model, free, model.period - 1)
@@ -39,9 +49,15 @@ def constrain(model: Model, free: Params) -> Params:
 def unconstrain(model: Model, params: Params, *, margin: float = 1e-6) -> Params:
     """The inverse of `constrain`: logits, logs, and a season of `period - 1` values.
 
-    A parameter on a bound, or beyond it, is first moved `margin` of its range inside. A sigmoid
-    is flat out there, so give a margin such as 0.05 to start an optimiser or a sampler. The
-    season is taken to be normalised, as a fit's is.
+    Args:
+        model: A single model.
+        params: Its parameters. The season is taken to be normalised, as a fit's is.
+        margin: A parameter on a bound, or beyond it, is first moved this share of its range
+            inside. A sigmoid is flat out there, so give about 0.05 to start an optimiser.
+
+    Example:
+        >>> float(unconstrain(Model("ANN"), Params(alpha=0.5, initial=State(level=1.0))).alpha)
+        0.0
     """
     if not 0 < margin < 0.5:
         raise ValueError(f"margin must lie between 0 and 0.5, not {margin!r}")
@@ -66,7 +82,16 @@ def unconstrain(model: Model, params: Params, *, margin: float = 1e-6) -> Params
 
 
 def log_jacobian(model: Model, free: Params) -> Array:
-    """log |det| of `constrain`'s Jacobian, where the season is its first `period - 1` values."""
+    """log |det| of `constrain`'s Jacobian, where the season is its first `period - 1` values.
+
+    Args:
+        model, free: As in `constrain`.
+
+    Example:
+        >>> free = Params(alpha=0.0, initial=State(level=1.0))
+        >>> round(float(log_jacobian(Model("ANN"), free)), 3)
+        -1.386
+    """
     logits, has = _smoothing(model, free), parameters_of(model.code)
     used = [logit for logit, present in zip(logits, has, strict=True) if present]
     if len({logit.shape for logit in used}) > 1:
@@ -94,6 +119,7 @@ def _at(model: Model, shares: Smoothing) -> Smoothing:
 
 
 def _smoothing(model: Model, params: Params) -> Smoothing:
+    checks.check_single(model, "the unconstrained form")
     checks.check_params(params)
     given = (params.alpha, params.beta, params.gamma, params.phi)
     shapes = [np.shape(value) for value in given if value is not None]
@@ -111,4 +137,4 @@ def _assembled(
 ) -> Params:
     parts = zip(Smoothing._fields, smoothing, parameters_of(model.code), strict=True)
     used = {name: value for name, value, has in parts if has}
-    return like.replace(**used, initial=checks.public_state(model, initial), sigma2=sigma2)
+    return like.replace(**used, initial=checks.public_state(model.code, initial), sigma2=sigma2)

@@ -6,9 +6,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from etsjax.core._model.bounds import parameters_of
-from etsjax.core._model.types import Array, Model, Params, Smoothing, State
+from etsjax.core._combine.ensemble import Ensemble
+from etsjax.core._model.arrays import Array
+from etsjax.core._model.errors import parameter_count
+from etsjax.core._model.names import Model, form_of, parameters_of
+from etsjax.core._model.types import Params, Smoothing, State
 
 MAX_HORIZON = 1_000_000
 
@@ -59,6 +63,40 @@ def check_model(model: Model) -> None:
         raise ValueError(f"model must be a Model, such as Model('AAdA', period=12), not {model!r}")
 
 
+def check_single(model: Model, use: str) -> None:
+    check_model(model)
+    if model.chooses:
+        raise ValueError(
+            f"{use} needs a single model, such as Model('AAdN'), and {model} is a choice of them; "
+            "a Mixture has each one's Params in `candidates`"
+        )
+
+
+def check_size(model: Model, limits: Smoothing, rows: int) -> None:
+    """Refuse a shape that no values could make enough of."""
+    searched = (limit is None or isinstance(limit, tuple) for limit in limits)
+    free = Smoothing(*map(operator.and_, parameters_of(model.code), searched))
+    needed = parameter_count(model.form, free, model.cycle - 1, 0) - 1
+    if rows < needed:
+        raise ValueError(f"{model} needs at least {needed} values, and y has {rows}")
+
+
+def check_values(model: Model, y: Array, length: Array, weights: Array) -> None:
+    """Refuse values that the model cannot take, where they are known at trace time."""
+    if any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves((y, length, weights))):
+        return
+    y = np.asarray(y)
+    if np.ndim(length) or (weights is not None and np.shape(weights) != y.shape):
+        return  # tracing reports the shape
+    used = np.arange(len(y)) < (len(y) if length is None else np.asarray(length))
+    if np.isinf(y[used]).any():
+        raise ValueError("y has an infinite value; NaN marks a missing one")
+    if all("M" in code for code in model.codes) and (y[used] <= 0).any():
+        raise ValueError(f"{model} needs positive values, and y has {np.nanmin(y[used]):g}")
+    if weights is not None and not (np.asarray(weights)[used & (y == y)] >= 0).all():
+        raise ValueError("weights must be 0 or more")
+
+
 def check_params(params: Params) -> None:
     if not isinstance(params, Params):
         raise ValueError(
@@ -87,7 +125,6 @@ def smoothing_of(
     model: Model, params: Params, dtype: jnp.dtype, steps: int | None = None
 ) -> Smoothing:
     """All four parameters. Each is a scalar or, given `steps`, may have a value for each step."""
-    check_model(model)
     check_params(params)
     shapes: list[tuple[int, ...]] = [()] if steps is None else [(), (steps,)]
     parts = zip(Smoothing._fields, parameters_of(model.code), (0.0, 0.0, 0.0, 1.0), strict=True)
@@ -103,8 +140,8 @@ def state_of(model: Model, state: State, dtype: jnp.dtype, seasons: int | None =
     return State(level, slope, season if model.seasonal else None)
 
 
-def public_state(model: Model, state: State) -> State:
-    return state if model.form.trended else state.replace(slope=None)
+def public_state(code: str, state: State) -> State:
+    return state if form_of(code).trended else state.replace(slope=None)
 
 
 def variance_of(model: Model, params: Params, dtype: jnp.dtype) -> Array:
@@ -140,22 +177,24 @@ def regressors_of(regressors: Array, rows: int, dtype: jnp.dtype, name: str) -> 
     return regressors.reshape(rows, -1)
 
 
-def regression(params: Params, regressors: Array, rows: int, dtype: jnp.dtype, name: str) -> Array:
-    """The regressors' effect on each row. It is NaN in a row that lacks one of them."""
-    if params.coefficients is None:
+def centres_of(params: Params, dtype: jnp.dtype) -> Array:
+    shape = jnp.shape(jnp.asarray(params.coefficients))
+    centres = jnp.zeros(shape, dtype) if params.centres is None else jnp.asarray(params.centres)
+    if len(shape) != 1 or centres.shape != shape:
+        raise ValueError(
+            "the coefficients and the centres must have a value for each column, not the shapes "
+            f"{shape} and {centres.shape}"
+        )
+    return centres
+
+
+def check_columns(ensemble: Ensemble, regressors: Array | None, name: str) -> None:
+    if ensemble.regressors is None:
         if regressors is not None:
             raise ValueError(f"{name} were given, but params has no coefficients")
-        return jnp.zeros(rows, dtype)
-    if regressors is None:
+    elif regressors is None:
         raise ValueError(f"params has coefficients, so {name} must be given")
-    regressors = regressors_of(regressors, rows, dtype, name)
-    coefficients = jnp.asarray(params.coefficients, dtype)
-    centres = 0 * coefficients if params.centres is None else jnp.asarray(params.centres, dtype)
-    if not coefficients.shape == centres.shape == regressors.shape[1:]:
+    elif regressors.shape[1] != (count := len(ensemble.regressors.centres)):
         raise ValueError(
-            f"{name} has {regressors.shape[1]} columns, but the coefficients have shape "
-            f"{coefficients.shape} and the centres {centres.shape}"
+            f"{name} has {regressors.shape[1]} columns, but params has {count} coefficients"
         )
-    known = regressors == regressors
-    effect = jnp.sum(jnp.where(known, regressors - centres, 0) * coefficients, axis=1)
-    return jnp.where(known.all(axis=1), effect, jnp.nan)

@@ -1,66 +1,85 @@
 """Run a model with known parameters over one series."""
 
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from etsjax.core._api import checks
+from etsjax.core._api.mixture import Mixture, by_code, codes_in
+from etsjax.core._api.rows import filtered, rows_of
 from etsjax.core._model.admissibility import is_admissible
+from etsjax.core._model.arrays import Array, take_lanes
 from etsjax.core._model.errors import log_density, sums
-from etsjax.core._model.recursion import Step, history, run, state_after, step
-from etsjax.core._model.types import Array, Model, Params, Smoothing, State
+from etsjax.core._model.names import Model
+from etsjax.core._model.recursion import state_after
+from etsjax.core._model.types import Params, State
 
 
 class Filtered(NamedTuple):
-    """A value for each row of y. At a missing one, the residual and the innovation are 0."""
+    """A value for each row of y. At a missing one, the residual and the innovation are 0.
+
+    For a choice of models, `states` and `final` are dicts with each candidate's `State`.
+    """
 
     fitted: Array  # the one-step forecast
     residuals: Array
     innovations: Array  # the residuals, over the model's mean if the error is multiplicative
     observed: Array
-    states: State  # after each row; `season` is the one seasonal state that the row updated
-    final: State  # after the last row, or `length` rows
-
-
-class Pass(NamedTuple):
-    data: checks.Observed
-    smoothing: Smoothing
-    steps: Step
-    states: State  # as `history` gives them
-    effect: Array  # of the regressors
-
-
-def one_pass(
-    model: Model, params: Params, y: Array, length: Array, regressors: Array, ahead: int = 0
-) -> Pass:
-    """Filter y. Parameters that vary over time have `ahead` more values than y has."""
-    data = checks.observed(y, length)
-    rows, dtype = len(data.y), data.y.dtype
-    smoothing = checks.smoothing_of(model, params, dtype, rows + ahead)
-    initial = checks.state_of(model, params.initial, dtype)
-    effect = checks.regression(params, regressors, rows, dtype, "regressors")
-    data = data._replace(seen=data.seen & (effect == effect))
-    past = Smoothing(*(p[:rows] if p.ndim else p for p in smoothing))
-    steps = run(model.form, past, initial, data.y - effect, data.seen)
-    return Pass(data, smoothing, steps, history(initial, steps), effect)
+    states: State | dict[str, State]  # after each row; `season` is the one that the row updated
+    final: State | dict[str, State]  # after the last row, or `length` rows
 
 
 def filter(
-    model: Model, params: Params, y: Array, *, length: Array = None, regressors: Array = None
+    model: Model,
+    params: Params | Mixture,
+    y: Array,
+    *,
+    length: Array = None,
+    regressors: Array = None,
 ) -> Filtered:
-    """One-step forecasts, errors and states. A smoothing parameter may have the shape of y."""
+    """One-step forecasts, errors and states.
+
+    Args:
+        model: The model.
+        params: Its parameters. A single model's smoothing parameters may have the shape of y.
+        y: `(time,)`, with NaN for a missing value.
+        length: Where a padded series ends.
+        regressors: `(time, columns)`, if `params` has coefficients.
+
+    Returns:
+        A `Filtered` of `(time,)` arrays.
+
+    Example:
+        >>> params = Params(alpha=0.5, initial=State(level=10.0))
+        >>> filter(Model("ANN"), params, jnp.array([12.0, 9.0])).fitted.tolist()
+        [10.0, 11.0]
+    """
     checks.check_model(model)
     return _filter(model, params, checks.series(y, length), length, regressors)
 
 
 @partial(jax.jit, static_argnums=0)
-def _filter(model: Model, params: Params, y: Array, length: Array, regressors: Array) -> Filtered:
-    data, _, steps, states, effect = one_pass(model, params, y, length, regressors)
-    after = checks.public_state(model, State(steps.level, steps.slope, steps.season))
-    final = checks.public_state(model, state_after(states, data.length))
-    return Filtered(steps.mean + effect, steps.error, steps.innovation, data.seen, after, final)
+def _filter(
+    model: Model, params: Params | Mixture, y: Array, length: Array, regressors: Array
+) -> Filtered:
+    rows, codes = rows_of(model, y, length, regressors), codes_in(model, params)
+    past = filtered(model, params, rows)
+    fitted, *errors = take_lanes((*past.one_step(rows.data.y), past.seen), 0)
+
+    def public(states: list[State]) -> Any:
+        each = {c: checks.public_state(c, state) for c, state in by_code(codes, states).items()}
+        return each if model.chooses else each[model.code]
+
+    after = public([State(steps.level, steps.slope, steps.season) for steps in past.steps])
+    if model.skip_leading:  # the rows before the first value repeat its forecast and states
+        places = (jnp.arange(len(y)) - rows.skipped).clip(0)
+        fitted, after = jax.tree.map(lambda part: part[places], (fitted, after))
+        errors = [jnp.roll(part, rows.skipped) for part in errors]
+    final = public([state_after(states, rows.length) for states in past.states])
+    return Filtered(fitted, *errors, after, final)
 
 
 def log_likelihood(
@@ -69,8 +88,20 @@ def log_likelihood(
     """The log density of y's observed values, with innovations of variance `params.sigma2`.
 
     That is −(n log 2πσ² + Σε²/σ²)/2, less Σ log |μ| if the error is multiplicative.
+
+    Args:
+        model: A single model.
+        params, y, length, regressors: As in `filter`.
+
+    Returns:
+        A scalar.
+
+    Example:
+        >>> params = Params(alpha=0.5, initial=State(level=10.0), sigma2=1.0)
+        >>> round(float(log_likelihood(Model("ANN"), params, jnp.array([10.0]))), 3)
+        -0.919
     """
-    checks.check_model(model)
+    checks.check_single(model, "log_likelihood")
     return _log_likelihood(model, params, checks.series(y, length), length, regressors)
 
 
@@ -78,28 +109,49 @@ def log_likelihood(
 def _log_likelihood(
     model: Model, params: Params, y: Array, length: Array, regressors: Array
 ) -> Array:
-    data, _, steps, _, _ = one_pass(model, params, y, length, regressors)
-    count = data.seen.sum().astype(y.dtype)
-    return log_density(sums(steps), count, checks.variance_of(model, params, y.dtype))
+    past = filtered(model, params, rows_of(model, y, length, regressors))
+    count, sigma2 = past.seen.sum().astype(y.dtype), checks.variance_of(model, params, y.dtype)
+    return log_density(sums(past.steps[0]), count, sigma2)[0, 0]
 
 
 def update(
-    model: Model, params: Params, state: State, y: Array, *, regressors: Array = None
-) -> State:
-    """The state after one more observation, for streaming. `regressors` is that row's."""
-    y = checks.floating(y, "y")
+    model: Model, params: Params | Mixture, state: Any, y: Array, *, regressors: Array = None
+) -> Any:
+    """The state after one more observation, for streaming.
+
+    Args:
+        model, params: As in `filter`.
+        state: The state before it, such as `filter(...).final`.
+        y: A scalar, or NaN.
+        regressors: `(columns,)`, that row's.
+
+    Example:
+        >>> params = Params(alpha=0.5, initial=State(level=10.0))
+        >>> float(update(Model("ANN"), params, params.initial, 14.0).level)
+        12.0
+    """
+    y, codes = checks.floating(y, "y"), codes_in(model, params)
     if y.ndim:
         raise ValueError(f"update takes one observation, not shape {y.shape}; `filter` takes many")
-    smoothing = checks.smoothing_of(model, params, y.dtype)
-    state = checks.state_of(model, state, y.dtype)
+    if isinstance(params, Mixture):
+        moved = {code: params.candidates[code].replace(initial=state[code]) for code in codes}
+        params = params.replace(candidates=moved)
+    else:
+        params = params.replace(initial=state)
     row = None if regressors is None else jnp.reshape(jnp.asarray(regressors), (1, -1))
-    y = y - checks.regression(params, row, 1, y.dtype, "regressors")[0]
-    due = state.replace(season=state.season[0] if model.seasonal else None)
-    after = step(model.form, smoothing, due, jnp.where(y == y, y, 0), y == y)
-    season = jnp.append(state.season[1:], after.season) if model.seasonal else None
-    return checks.public_state(model, State(after.level, after.slope, season))
+    return _filter(replace(model, skip_leading=False), params, y[None], None, row).final
 
 
 def admissible(model: Model, params: Params) -> Array:
-    """Whether the weight of the distant past in a forecast dies away."""
+    """Whether the weight of the distant past in a forecast dies away.
+
+    Args:
+        model: A single model.
+        params: Its parameters.
+
+    Example:
+        >>> bool(admissible(Model("ANN"), Params(alpha=2.5, initial=State(level=0.0))))
+        False
+    """
+    checks.check_single(model, "admissible")
     return is_admissible(model, checks.smoothing_of(model, params, checks.dtype_of(params)))

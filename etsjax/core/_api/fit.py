@@ -1,59 +1,52 @@
-"""Fit one model to one series, traceably and differentiably."""
+"""Fit one series, traceably and differentiably."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jax import lax
 
 from etsjax.core._api import checks
+from etsjax.core._api.mixture import Mixture, codes_in, ensemble_of, public_params
+from etsjax.core._api.rows import rows_of
+from etsjax.core._combine.candidates import Status
+from etsjax.core._combine.ensemble import Ensemble
+from etsjax.core._combine.fit import Choice, fit_choice
+from etsjax.core._combine.weights import all_converged
 from etsjax.core._estimate import uncertainty
-from etsjax.core._estimate.coordinates import STARTS
-from etsjax.core._estimate.data import Data, as_block, check_size, check_values, prepare
-from etsjax.core._estimate.objective import loss_factor
-from etsjax.core._estimate.problem import Problem, Recipe, Series
-from etsjax.core._estimate.search import Layout, Optimum, Stopping, search, split_scalars
-from etsjax.core._model.bounds import Bounds, Limit, check_limits_apply, make_bounds
-from etsjax.core._model.types import Array, Model, Params, Smoothing, take_lanes
-from etsjax.core._solve.implicit import undifferentiated
-from etsjax.core._solve.xla import with_lanes_merged
+from etsjax.core._estimate.data import Data, at_unit_size, suits
+from etsjax.core._estimate.fit import Plan, Task, best_optima
+from etsjax.core._estimate.objective import params_of
+from etsjax.core._estimate.problem import Estimate, Recipe
+from etsjax.core._estimate.search import Stopping
+from etsjax.core._estimate.uncertainty import Neighbourhood
+from etsjax.core._model.arrays import Array, take_lanes, with_lane_axis
+from etsjax.core._model.bounds import Bounds, Limit, codes_with, make_bounds
+from etsjax.core._model.errors import residual_dof
+from etsjax.core._model.names import Model, by_group, forms_of
+from etsjax.core._model.types import Params, Smoothing, rescaled_group
 from etsjax.core.losses import ErrorLoss, Likelihood, Loss, as_loss
 
 
 class Fit(NamedTuple):
-    params: Params
+    params: Params | Mixture
     converged: Array  # False too where the model cannot take the series
-    evaluations: Array  # of the loss and its gradient, from the start that won
+    evaluations: Array  # of the loss and its gradient, from the start that won, over all candidates
     standard_errors: Params | None = None
 
 
-@dataclass(frozen=True)
-class Plan:
-    """All that a fit is compiled for, beside the shapes of its data."""
-
-    model: Model
-    recipe: Recipe
+class _Given(NamedTuple):
+    y: Array
+    length: Array
+    regressors: Array
+    weights: Array
     bounds: Bounds
-    max_steps: int
-    standard_errors: bool = False
-
-    @classmethod
-    def of(cls, model: Model, recipe: Recipe, limits: Smoothing, max_steps: int) -> "Plan":
-        check_limits_apply(model.code, limits)
-        return cls(model, recipe, make_bounds(limits), checks.count_of(max_steps, "max_steps"))
-
-    def run(self, function: Callable[..., Fit], *args: Any) -> Fit:
-        """`function(self, *args)`, compiled."""
-        recipe = self.recipe
-        built_in = isinstance(recipe.loss, Likelihood | ErrorLoss)
-        if built_in and recipe.log_prior is None and recipe.optimizer is None:
-            return jax.jit(function, static_argnums=0)(self, *args)
-        # A user's function may close over traced values, which a cached program must not keep.
-        return jax.jit(partial(function, self))(*args)
+    start: Params | Mixture | None
 
 
 def fit(
@@ -67,67 +60,116 @@ def fit(
     log_prior: Callable[[Params], Array] | None = None,
     optimizer: optax.GradientTransformation | None = None,
     max_steps: int | None = None,
+    tolerance: float | None = None,
+    start: Params | Mixture | None = None,
     alpha: Limit = None,
     beta: Limit = None,
     gamma: Limit = None,
     phi: Limit = None,
+    criterion: str = "aicc",
     standard_errors: bool = False,
 ) -> Fit:
-    """Estimate the smoothing parameters, the initial state and the variance, from several starts.
+    """Estimate the smoothing parameters, the initial state and the variance.
 
-    A number fixes a smoothing parameter and a pair bounds it. `optimizer` is any optax one; the
-    default is a BFGS made for this problem. The result is differentiable in y, the weights, the
-    regressors and whatever `loss` and `log_prior` close over, by the implicit function theorem at
-    the optimum. Those derivatives, and the standard errors, hold only where `converged` does.
+    The result is differentiable in y, the weights, the regressors, the fixed parameters and
+    whatever `loss` and `log_prior` close over, by the implicit function theorem at each optimum.
+    Those derivatives, and the standard errors, hold only where `converged` does.
+
+    Args:
+        model: A single model, or a choice such as `Model("combined", period=12)`.
+        y: `(time,)`, with NaN for a missing value.
+        length: Where a padded series ends.
+        regressors: `(time, columns)`. A row that lacks one is missing.
+        loss: A name, a loss from `losses`, or a function of `(y, fitted)`.
+        weights: `(time,)`, how many times each observation counts.
+        log_prior: A function of `Params` that gives one number.
+        optimizer: Any optax optimiser. The default is a BFGS made for this problem.
+        max_steps: The most evaluations from each start.
+        tolerance: The gain in −2 log L at which a search stops. The default is far tighter than a
+            forecast needs, so that refits agree with gradients.
+        start: Earlier parameters to search from, in place of the usual starts.
+        alpha, beta, gamma, phi: A number fixes one, and a pair bounds it. They may be traced.
+        criterion: What chooses or weights the candidates: "aicc", "aic" or "bic".
+        standard_errors: Whether to find them, for a single model.
+
+    Returns:
+        A `Fit`, whose `params` are a `Params`, or a `Mixture` for a choice of models.
+
+    Example:
+        >>> y = jnp.array([10.0, 12.0, 11.0, 13.0, 12.0, 14.0])
+        >>> float(fit(Model("ANN"), y, alpha=0.5).params.alpha)
+        0.5
     """
     checks.check_model(model)
-    recipe = Recipe(model.cycle, as_loss(loss), optimizer, log_prior)
-    steps = recipe.max_steps if max_steps is None else max_steps
-    plan = Plan.of(model, recipe, Smoothing(alpha, beta, gamma, phi), steps)
-    data = Data(checks.series(y, length), *checks.arrays(length, weights, regressors))
-    check_size(model, plan.bounds, len(data.y))
-    check_values(model, Data(y, length, weights, None))
-    return replace(plan, standard_errors=bool(standard_errors)).run(_fit, data)
+    if standard_errors:
+        checks.check_single(model, "standard_errors")
+    limits, values = Smoothing(alpha, beta, gamma, phi), checks.series(y, length)
+    codes, recipe = codes_with(model.codes, limits), Recipe(as_loss(loss), optimizer, log_prior)
+    plan = Plan(recipe, stopping_for(recipe, values.dtype, tolerance, max_steps))
+    choice = Choice.of(model, codes, plan, criterion)
+    if start is not None:
+        if codes_in(model, start) != codes:
+            raise ValueError(f"start must hold the candidates {', '.join(codes)}")
+        choice = replace(choice, plan=replace(choice.plan, starts=choice.plan.starts[:1]))
+    if not model.chooses:
+        checks.check_size(model, limits, len(values))
+    checks.check_values(model, y, length, weights)
+    given = _Given(values, *checks.arrays(length, regressors, weights), make_bounds(limits), start)
+    return compiled(_fit, recipe, (model, codes, choice, bool(standard_errors)), given)
 
 
-def tolerance(dtype: jnp.dtype) -> float:
-    """On −2 log L. It is far tighter than a forecast needs, so that refits agree with gradients."""
-    return 1e-10 if dtype == jnp.float64 else 1e-4
+def stopping_for(
+    recipe: Recipe, dtype: jnp.dtype, tolerance: float | None = None, max_steps: int | None = None
+) -> Stopping:
+    if tolerance is None:
+        tolerance = 1e-10 if dtype == jnp.float64 else 1e-4
+    elif not isinstance(tolerance, Real) or not 0 < float(tolerance) < math.inf:
+        raise ValueError(f"tolerance must be a positive number, not {tolerance!r}")
+    steps = recipe.max_steps if max_steps is None else checks.count_of(max_steps, "max_steps")
+    return Stopping(float(tolerance), steps)
 
 
-def _fit(plan: Plan, data: Data) -> Fit:
-    prepared = prepare(plan.model, plan.bounds, data)
-    series, problems = prepared.series, prepared.problems
-    recipe = replace(plan.recipe, log_prior=prepared.centred(plan.recipe.log_prior))
-    stopping = Stopping(tolerance(series.y.dtype), plan.max_steps)
-    optima = undifferentiated(partial(_search_starts, recipe, stopping, problems, as_block(series)))
-    winner = jnp.argmin(jnp.where(jnp.isfinite(optima.value), optima.value, jnp.inf))
-    problem, optimum = take_lanes((problems, optima), winner)
+def compiled(function: Callable[..., Fit], recipe: Recipe, static: Any, *args: Any) -> Fit:
+    """`function(static, *args)` under `jit`."""
+    built_in = isinstance(recipe.loss, Likelihood | ErrorLoss)
+    if built_in and recipe.log_prior is None and recipe.optimizer is None:
+        return jax.jit(function, static_argnums=0)(static, *args)
+    # A user's function may close over traced values, which a cached program must not keep.
+    return jax.jit(partial(function, static))(*args)
 
-    factor = loss_factor(recipe, problem, series)
-    near = uncertainty.Neighbourhood(recipe, problem, series, factor, optimum.x)
+
+def _fit(static: tuple[Model, tuple[str, ...], Choice, bool], given: _Given) -> Fit:
+    model, codes, choice, with_errors = static
+    data, dtype = rows_of(model, *given[:4]).data, given.y.dtype
+    bounds = jax.tree.map(lambda bound: jnp.asarray(bound, dtype), given.bounds)
+    warm = None if given.start is None else ensemble_of(model, given.start, dtype)
+    if warm is not None:
+        checks.check_columns(warm, data.regressors, "regressors")
+        warm = warm.each(lambda group: group._replace(sigma2=group.dof))  # it is not needed
+    if not model.chooses:
+        return _fit_single(model, choice.plan, bounds, data, warm, with_errors)
+    forms = [with_lane_axis(forms_of(alike)) for alike in by_group(codes)]
+    ensemble, tried, status, _ = fit_choice(choice, forms, bounds, data, warm)
+    converged = (status == Status.OK) & all_converged(ensemble.weights, tried.converged)
+    return Fit(public_params(model, codes, ensemble), converged[0], tried.evaluations.sum())
+
+
+def _fit_single(
+    model: Model, plan: Plan, bounds: Bounds, data: Data, warm: Ensemble | None, with_errors: bool
+) -> Fit:
+    series, size, centres = at_unit_size(data)
+    plan = replace(plan, recipe=plan.recipe.around(take_lanes(centres, 0)))
+    start = warm and rescaled_group(warm.groups[0], 1 / size)
+    task = Task(model.form, bounds, jnp.ones((1, 1), bool), warm=start)
+    optima = best_optima(plan, model.cycle, task, series)
+    (problem, optimum, k, overshoot), series, centres = take_lanes((optima, series, centres), 0)
+
+    def public(estimate: Estimate) -> Params:
+        params = params_of(model.form, estimate, series.unit, residual_dof(series.count, k))
+        return params.replace(centres=centres)
+
+    near = Neighbourhood.of(plan.recipe, problem, series, optimum.x)
     move = near.optimum_move()
-    estimate, params_of = near.estimate(move), partial(prepared.params, plan.model)
-    errors = uncertainty.standard_errors(near, move, params_of) if plan.standard_errors else None
-    enough = problem.count >= prepared.parameters - 1
-    converged = optimum.converged & prepared.suits & enough & (estimate.excess < 1e-6)
-    return Fit(params_of(estimate), converged, optimum.evaluations, errors)
-
-
-def _search_starts(recipe: Recipe, stopping: Stopping, problems: Problem, block: Series) -> Optimum:
-    arrays, rebuild = split_scalars((problems, block))
-
-    def run(layout: Callable[[int], Layout], *arrays: Array) -> Optimum:
-        problems, block = rebuild(list(arrays))
-        lanes = len(problems.count)
-        which = jnp.arange(lanes, dtype=jnp.int32) // len(STARTS)
-        return search(recipe, problems, block, which, jnp.int32(lanes), stopping, layout(lanes))
-
-    def on_any_platform(*arrays: Array) -> Optimum:
-        cpu = partial(run, lambda lanes: Layout(min(lanes, 64), "sweep" if lanes >= 64 else None))
-        accelerator = partial(run, lambda lanes: Layout(min(lanes, 1 << 18), None))
-        return lax.platform_dependent(*arrays, cpu=cpu, default=accelerator)
-
-    if recipe.sweeps and block.weights is None:
-        return with_lanes_merged(on_any_platform)(*arrays)
-    return run(lambda lanes: Layout(lanes, None), *arrays)
+    errors = uncertainty.standard_errors(near, move, public) if with_errors else None
+    sound = suits(model.form, series) & (problem.count >= k - 1) & (overshoot < jnp.inf)
+    return Fit(public(near.estimate(move)), optimum.converged & sound, optimum.evaluations, errors)

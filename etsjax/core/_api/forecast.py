@@ -1,6 +1,6 @@
-"""The future of one series: moments and sample paths."""
+"""The future of one series: its distribution, and sample paths."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -8,27 +8,32 @@ import jax
 import jax.numpy as jnp
 
 from etsjax.core._api import checks
-from etsjax.core._api.filter import Pass, one_pass
-from etsjax.core._estimate.setup import last_observed
-from etsjax.core._model.recursion import drawn, paths, state_after, step, varying
-from etsjax.core._model.types import Array, Model, Params, Smoothing, State, Tree, has_exact_moments
-from etsjax.core._predict.moments import Track, moments_from, track_step, tracks_of
-from etsjax.core._solve.loops import repeat
-from etsjax.core._solve.xla import row, with_row
+from etsjax.core._api.mixture import Mixture
+from etsjax.core._api.rows import filtered, rows_of
+from etsjax.core._combine import predict
+from etsjax.core._combine.ensemble import Ensemble
+from etsjax.core._combine.predict import Kind
+from etsjax.core._model.arrays import Array, last_observed, take_lanes
+from etsjax.core._model.names import Model
+from etsjax.core._model.types import Params
+from etsjax.core._predict.distributions import Forecast
+from etsjax.core._predict.future import Ahead, Draws, normal_draws
+from etsjax.core._settings import SIMULATED_PATHS
 
-SIMULATED_PATHS = 5000
 MAX_DRAWS = 100_000_000  # paths times steps
 
 
-class Forecast(NamedTuple):
-    mean: Array
-    variance: Array
-    point: Array  # the path without errors, which is the mean of a linear model
+class _Given(NamedTuple):
+    params: Params | Mixture
+    y: Array
+    length: Array
+    regressors: Array
+    future_regressors: Array
 
 
 def forecast(
     model: Model,
-    params: Params,
+    params: Params | Mixture,
     y: Array,
     h: int,
     *,
@@ -37,47 +42,43 @@ def forecast(
     future_regressors: Array = None,
     key: Array = None,
 ) -> Forecast:
-    """The next `h` values after the last row of y, or after `length` rows.
+    """The distribution of the next `h` values. Missing values at the end of y widen it.
 
-    The moments are exact, except with a multiplicative trend, or an additive error and a
-    multiplicative season: those come from 5,000 paths drawn with `key`, which has a fixed
-    default. Missing values at the end widen the forecast. A smoothing parameter that varies over
-    time has `len(y) + h` values.
+    Args:
+        model: The model.
+        params: Its parameters. A smoothing parameter that varies has `len(y) + h` values.
+        y: `(time,)`, with NaN for a missing value.
+        h: The steps to forecast after the last row, or after `length` rows.
+        length: Where a padded series ends.
+        regressors, future_regressors: `(time, columns)` and `(h, columns)`.
+        key: For the 5,000 paths that stand in for the moments of a multiplicative trend, or of an
+            additive error with a multiplicative season. It has a fixed default.
+
+    Returns:
+        A `Forecast` of `(h,)` arrays, with `quantile(q)`.
+
+    Example:
+        >>> params = Params(alpha=0.5, initial=State(level=10.0), sigma2=4.0)
+        >>> ahead = forecast(Model("ANN"), params, jnp.array([12.0]), h=2)
+        >>> ahead.mean.tolist(), ahead.variance.tolist()
+        ([11.0, 11.0], [4.0, 5.0])
     """
     checks.check_model(model)
-    data = checks.series(y, length), length, regressors, future_regressors
-    most = checks.MAX_HORIZON if has_exact_moments(model.form) else MAX_DRAWS // SIMULATED_PATHS
-    return _forecast(model, checks.count_of(h, "h", most), params, *data, key)
+    given = _Given(params, checks.series(y, length), length, regressors, future_regressors)
+    most = MAX_DRAWS // SIMULATED_PATHS if Kind.of(model) is Kind.SIMULATED else checks.MAX_HORIZON
+    return _forecast(model, checks.count_of(h, "h", most), given, key)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _forecast(
-    model: Model,
-    h: int,
-    params: Params,
-    y: Array,
-    length: Array,
-    x: Array,
-    future: Array,
-    key: Array,
-) -> Forecast:
-    past = one_pass(model, params, y, length, x, ahead=h)
-    sigma2 = checks.variance_of(model, params, y.dtype)
-    effect = checks.regression(params, future, h, y.dtype, "future_regressors")
-
-    point = _paths(model, past, h, lambda steps: jnp.zeros((len(steps), 1), y.dtype))[:, 0]
-    if has_exact_moments(model.form):
-        mean, variance = _exact_moments(model, past, h, sigma2)
-    else:
-        key, sigma = jax.random.key(0) if key is None else key, jnp.sqrt(sigma2)
-        values = _paths(model, past, h, lambda steps: sigma * _in_pairs(key, steps, y.dtype))
-        mean, variance = values.mean(axis=1), values.var(axis=1)
-    return Forecast(mean + effect, variance, point + effect)
+def _forecast(model: Model, h: int, given: _Given, key: Array) -> Forecast:
+    origin = Kind.of(model), *_origin(model, h, given)
+    found = replace(predict.forecast(*origin, key), point=predict.point_forecast(*origin))
+    return take_lanes(found, 0)
 
 
 def simulate(
     model: Model,
-    params: Params,
+    params: Params | Mixture,
     y: Array,
     h: int,
     key: Array,
@@ -87,112 +88,43 @@ def simulate(
     regressors: Array = None,
     future_regressors: Array = None,
 ) -> Array:
-    """`(n, h)` future paths, as √sigma2 times standard normal draws, so that they have gradients.
+    """Future paths, as smooth functions of standard normal draws, so that they have gradients.
 
-    With `length=0` the paths start from the initial state, and are draws from the model itself.
+    Args:
+        model, params, y, h, length, regressors, future_regressors: As in `forecast`. With
+            `length=0` the paths start from the initial state, and are draws from the model itself.
+        key: A JAX random key.
+        n: The number of paths.
+
+    Returns:
+        `(n, h)` values.
+
+    Example:
+        >>> params = Params(alpha=0.5, initial=State(level=10.0), sigma2=4.0)
+        >>> simulate(Model("ANN"), params, jnp.array([12.0]), 3, jax.random.key(0), n=5).shape
+        (5, 3)
     """
     checks.check_model(model)
     h = checks.count_of(h, "h")
-    sizes = h, checks.count_of(n, "n", MAX_DRAWS // h)
-    data = checks.series(y, length), length, regressors, future_regressors
-    return _simulate(model, sizes, params, *data, key)
+    given = _Given(params, checks.series(y, length), length, regressors, future_regressors)
+    return _simulate(model, h, checks.count_of(n, "n", MAX_DRAWS // h), given, key)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _simulate(
-    model: Model,
-    sizes: tuple[int, int],
-    params: Params,
-    y: Array,
-    length: Array,
-    x: Array,
-    future: Array,
-    key: Array,
-) -> Array:
-    h, n = sizes
-    past = one_pass(model, params, y, length, x, ahead=h)
-    sigma = jnp.sqrt(checks.variance_of(model, params, y.dtype))
-    effect = checks.regression(params, future, h, y.dtype, "future_regressors")
-    return _paths(model, past, h, lambda steps: sigma * _shocks(key, steps, n, y.dtype)).T + effect
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _simulate(model: Model, h: int, n: int, given: _Given, key: Array) -> Array:
+    shocks = normal_draws(key, jnp.arange(h, dtype=jnp.int32), n, given.y.dtype)
+    draws = Draws(shocks[..., None], jax.random.fold_in(key, checks.MAX_HORIZON)[None])
+    return predict.sample(Kind.of(model), *_origin(model, h, given), draws)[..., 0].T
 
 
-class _Gap(NamedTuple):
-    """The missing values between the last observed one and the end of the series."""
-
-    past: Pass
-    start: Array
-
-    @classmethod
-    def of(cls, past: Pass) -> "_Gap":
-        return cls(past, last_observed(past.data.seen))
-
-    def state_before(self) -> State:
-        return state_after(self.past.states, self.start)
-
-    def crossed(self, advance: Callable[[Tree, Array, Smoothing], Tree], carry: Tree) -> Tree:
-        """`advance(carry, i, smoothing)` for each step `i` of the gap."""
-        most, count = len(self.past.data.y), self.past.data.length - self.start
-        smoothing = self._smoothing(self.start, most)
-
-        def with_smoothing(carry: Tree, i: Array, now: dict[str, Array]) -> Tree:
-            return advance(carry, i, smoothing._replace(**now))
-
-        return repeat(with_smoothing, carry, varying(smoothing, 1), count, most)
-
-    def due_after(self, cycle: Array, h: int) -> Array:
-        """The positions of a cycle that the `h` steps after the gap use, in order."""
-        count, period = self.past.data.length - self.start, len(cycle)
-        return cycle[(count + jnp.arange(min(h, period))) % period]
-
-    def smoothing_after(self, h: int) -> Smoothing:
-        return self._smoothing(self.past.data.length, h)
-
-    def _smoothing(self, first: Array, steps: int) -> Smoothing:
-        rows = first + jnp.arange(steps)
-        return Smoothing(*(p.take(rows, mode="clip") if p.ndim else p for p in self.past.smoothing))
-
-
-def _exact_moments(model: Model, past: Pass, h: int, sigma2: Array) -> tuple[Array, Array]:
-    def advance(tracks: Track, i: Array, smoothing: Smoothing) -> Track:
-        return track_step(model.form, smoothing, tracks, sigma2, i % model.cycle)[0]
-
-    gap = _Gap.of(past)
-    tracks = gap.crossed(advance, tracks_of(model.form, gap.state_before()))
-    tracks = Track(*(gap.due_after(part, h) for part in tracks))
-    return moments_from(model.form, gap.smoothing_after(h), tracks, sigma2, h)
-
-
-def _paths(model: Model, past: Pass, h: int, innovations: Callable[[Array], Array]) -> Array:
-    """(h, n) future values. `innovations(steps)` is (steps, n); the gap's steps are negative."""
-
-    def advance(state: State, i: Array, smoothing: Smoothing) -> State:
-        due = state.replace(season=row(state.season, i % model.cycle))
-        y = drawn(model.form, smoothing.phi, due, innovations(-1 - i[None])[0])
-        after = step(model.form, smoothing, due, y, True)
-        season = with_row(state.season, i % model.cycle, after.season)
-        return State(after.level, after.slope, season)
-
-    gap, future = _Gap.of(past), innovations(jnp.arange(h, dtype=jnp.int32))
-    state = jax.tree.map(lambda a: a[..., None].repeat(future.shape[1], -1), gap.state_before())
-    state = gap.crossed(advance, state)
-    if model.seasonal:
-        state = state.replace(season=gap.due_after(state.season, h))
-    smoothing = Smoothing(*(p[:, None] if p.ndim else p for p in gap.smoothing_after(h)))
-    return paths(model.form, smoothing, state, future)
-
-
-def _shocks(key: Array, steps: Array, n: int, dtype: jnp.dtype) -> Array:
-    """Standard normal draws, (steps, n). A step's do not depend on which others are drawn."""
-    keys = jax.vmap(jax.random.fold_in, in_axes=(None, 0))(key, steps)
-    return jax.vmap(lambda key: jax.random.normal(key, (n,), dtype))(keys)
-
-
-def _in_pairs(key: Array, steps: Array, dtype: jnp.dtype) -> Array:
-    half = _shocks(key, steps, SIMULATED_PATHS // 2, dtype)
-    half /= jnp.sqrt(jnp.mean(half**2, axis=1, keepdims=True))
-    return jnp.concatenate([half, -half], axis=1)
-
-
-def antithetic(key: Array, steps: int, dtype: jnp.dtype) -> Array:
-    """Draws for estimating moments: in opposite pairs, with a variance of exactly 1."""
-    return _in_pairs(key, jnp.arange(steps), dtype)
+def _origin(model: Model, h: int, given: _Given) -> tuple[Ensemble, Ahead, Array]:
+    """The model after the last observed value, the steps from there, and their regressors."""
+    rows, future = rows_of(model, given.y, given.length, given.regressors), given.future_regressors
+    past = filtered(model, given.params, rows, ahead=h)
+    if any(group.sigma2 is None for group in past.ensemble.groups):
+        raise ValueError(f"{model} needs sigma2")
+    if future is not None:
+        future = checks.regressors_of(future, h, given.y.dtype, "future_regressors")[..., None]
+    checks.check_columns(past.ensemble, future, "future_regressors")
+    last = last_observed(past.seen)
+    return past.ensemble, Ahead(h, rows.length - last, len(given.y), last[0]), future

@@ -12,22 +12,29 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.tree_util import Partial
 
 from etsjax.core._api import checks
-from etsjax.core._api.fit import Fit, Plan, tolerance
+from etsjax.core._api.fit import Fit, stopping_for
+from etsjax.core._api.rows import rows_of
 from etsjax.core._estimate.coordinates import inverse_strides
-from etsjax.core._estimate.data import Data, Prepared, prepare
+from etsjax.core._estimate.data import Data, at_unit_size, suits
 from etsjax.core._estimate.fast_objective import swept
-from etsjax.core._estimate.objective import objective
-from etsjax.core._estimate.problem import Estimate, Problem, Recipe
-from etsjax.core._estimate.search import each_lane
-from etsjax.core._model.bounds import Limit, free_parameters
-from etsjax.core._model.types import Array, Model, Params, Smoothing
+from etsjax.core._estimate.objective import objective, params_of
+from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series
+from etsjax.core._estimate.setup import Lanes, set_up
+from etsjax.core._model.arrays import Array, take_lanes
+from etsjax.core._model.bounds import Bounds, Limit, codes_with, free_parameters, make_bounds
+from etsjax.core._model.errors import parameter_count, residual_dof
+from etsjax.core._model.names import Model
+from etsjax.core._model.types import Params, Smoothing
+from etsjax.core._settings import STARTS
 from etsjax.core._solve.implicit import arrow_step, at_optimum, undifferentiated
 from etsjax.core._solve.optimisers import Search, bfgs
 from etsjax.core._solve.sweep import blank_tape
+from etsjax.core._solve.xla import each_lane
 
 _OUTER_STEPS = 100
 
@@ -46,35 +53,57 @@ def fit_pooled(
 ) -> Fit:
     """Maximum likelihood for y of shape (series, time), with smoothing parameters in common.
 
-    Each series keeps its own initial state, variance and coefficients. `spread` is how far a
-    series' smoothing parameters may stray from the common ones: the standard deviation of a
-    normal prior, roughly as a share of each parameter's range. At 0 they are the same.
+    Each series keeps its own initial state, variance and coefficients. A series that the model
+    cannot take has no say in the common parameters: its own are NaN, and it is not `converged`.
 
-    Every array of the result has a leading axis of series. A series that the model cannot take
-    has no say in the common parameters: its own are NaN, and `converged` is False for it.
+    Args:
+        model: A single model.
+        y: `(series, time)`, with NaN for a missing value.
+        spread: How far a series' smoothing parameters may stray from the common ones: the standard
+            deviation of a normal prior, roughly as a share of each range. At 0 they are the same.
+        length, regressors: As in `fit`, with the series first.
+        alpha, beta, gamma, phi: As in `fit`, for all the series.
+
+    Returns:
+        A `Fit` whose every array has a leading axis of series.
+
+    Example:
+        >>> y = jnp.array([[10.0, 12.0, 11.0, 13.0, 12.0], [5.0, 4.0, 6.0, 7.0, 6.0]])
+        >>> fit_pooled(Model("ANN"), y).params.alpha.shape
+        (2,)
     """
-    checks.check_model(model)
-    recipe = Recipe(model.cycle)
-    plan = Plan.of(model, recipe, Smoothing(alpha, beta, gamma, phi), recipe.max_steps)
-    data = Data(checks.floating(y, "y"), *checks.arrays(length, None, regressors))
-    if data.y.ndim != 2 or data.y.size == 0:
-        raise ValueError(f"y must be a panel, of shape (series, time), not {data.y.shape}")
-    for name, part in data._asdict().items():
-        if part is not None and part.shape[:1] != data.y.shape[:1]:
-            raise ValueError(f"{name} must have {len(data.y)} series first, not shape {part.shape}")
+    checks.check_single(model, "fit_pooled")
+    limits, y = Smoothing(alpha, beta, gamma, phi), checks.floating(y, "y")
+    codes_with(model.codes, limits)
+    if y.ndim != 2 or y.size == 0:
+        raise ValueError(f"y must be a panel, of shape (series, time), not {y.shape}")
+    length, regressors = checks.arrays(length, regressors)
+    for name, part in (("length", length), ("regressors", regressors)):
+        if part is not None and part.shape[:1] != y.shape[:1]:
+            raise ValueError(f"{name} must have {len(y)} series first, not shape {part.shape}")
     if jnp.ndim(spread) or (isinstance(spread, Real) and not 0 <= float(spread) <= 10):
         raise ValueError(f"spread must be one number from 0 to 10, not {spread!r}")
-    return plan.run(_fit_pooled, data, jnp.asarray(spread, data.y.dtype))
+    bounds = jax.tree.map(lambda bound: jnp.asarray(bound, y.dtype), make_bounds(limits))
+    return _fit_pooled(model, bounds, (y, length, regressors), jnp.asarray(spread, y.dtype))
 
 
-def _fit_pooled(plan: Plan, data: Data, spread: Array) -> Fit:
-    panel = jax.vmap(partial(_member, plan), out_axes=-1)(data)
+class _Member(NamedTuple):
+    series: Series
+    centres: Array  # of the regressors, or None
+    problems: Problem  # a lane for each start
+    parameters: Array  # k, less those that are shared
+    suits: Array  # whether it takes part
+
+
+@partial(jax.jit, static_argnums=0)
+def _fit_pooled(model: Model, bounds: Bounds, data: tuple[Array, ...], spread: Array) -> Fit:
+    panel = jax.vmap(partial(_member, model, bounds), out_axes=-1)(*data)
     _, starts, count = panel.problems.space.origin.shape
 
     def from_start(start: Array) -> _Joint:
         problems = jax.tree.map(lambda a: a[..., start, :] if a.ndim > 1 else a, panel.problems)
-        space = problems.space._replace(form=plan.model.form, bounds=plan.bounds)  # known again
-        return _Joint(plan, panel, problems._replace(space=space, prior=0.0), spread)
+        problems = problems._replace(space=problems.space._replace(bounds=bounds))  # common again
+        return _Joint(panel, problems, spread)
 
     optima = undifferentiated(lambda: lax.map(lambda i: from_start(i).search(), jnp.arange(starts)))
     winner = jnp.argmin(optima[0].value)
@@ -83,35 +112,41 @@ def _fit_pooled(plan: Plan, data: Data, spread: Array) -> Fit:
     x = at_optimum(joint.evaluate, Partial(partial(arrow_step, 4, count)), x)
     estimates = joint.evaluate(x)[1]
 
-    def params_of(member: Prepared, estimate: Estimate) -> Params:
-        params = member.params(plan.model, estimate)
+    def public(member: _Member, estimate: Estimate) -> Params:
+        dof = residual_dof(member.series.count, member.parameters)
+        params = params_of(model.form, estimate, member.series.unit, dof)
+        params = params.replace(centres=member.centres)
         return jax.tree.map(lambda part: jnp.where(member.suits, part, jnp.nan), params)
 
     converged = outer.converged & inner.converged & panel.suits & (estimates.excess < 1e-6)
-    params = jax.vmap(params_of, in_axes=-1)(panel, estimates)
+    params = jax.vmap(public, in_axes=-1)(panel, estimates)
     return Fit(params, converged, jnp.full(count, outer.evaluations))
 
 
-def _member(plan: Plan, data: Data) -> Prepared:
+def _member(model: Model, bounds: Bounds, y: Array, length: Array, regressors: Array) -> _Member:
     """One series of the panel. One that cannot take part is swapped for harmless values."""
-    given = prepare(plan.model, plan.bounds, data)
-    # A perfect fit to too few values would make the whole panel's likelihood unbounded.
-    usable = given.suits & (given.problems.count[0] >= given.parameters)
-    blank = Data(1, data.y.size, 1, 0)
-    parts = (
-        part if part is None else jnp.where(usable, part, b)
-        for part, b in zip(data, blank, strict=True)
-    )
-    member = prepare(plan.model, plan.bounds, Data(*parts))
-    shared = sum(free_parameters(plan.model.form, plan.model.seasonal, plan.bounds))
-    return member._replace(parameters=member.parameters - shared, suits=usable)
+    starts, free = jnp.array(STARTS, y.dtype).T, free_parameters(model.form, model.seasonal, bounds)
+
+    def prepared(data: Data) -> _Member:
+        block, _, centres = at_unit_size(data)
+        lanes = Lanes(np.zeros(len(STARTS), np.int32), model.form, starts)
+        problems, season_dof = set_up(model.cycle, block, lanes, bounds, None)
+        series, centres = take_lanes((block, centres), 0)
+        k = parameter_count(model.form, free, season_dof[0], series.columns)
+        # A perfect fit to too few values would make the whole panel's likelihood unbounded.
+        usable = suits(model.form, series) & (series.count >= k)
+        return _Member(series, centres, problems, k - sum(1 * each for each in free), usable)
+
+    data = rows_of(model, y, length, regressors).data
+    usable = prepared(data).suits
+    columns = None if regressors is None else jnp.where(usable, data.regressors, 0)
+    return prepared(Data(jnp.where(usable, data.y, 1), columns))._replace(suits=usable)
 
 
 class _Joint(NamedTuple):
     """The panel's problem from one start, in `common` (4,) and `own` (axes, series) variables."""
 
-    plan: Plan
-    panel: Prepared
+    panel: _Member
     problems: Problem
     spread: Array
 
@@ -128,7 +163,7 @@ class _Joint(NamedTuple):
     def evaluate(self, x: Array) -> tuple[Array, Estimate]:
         """The objective, differentiably, of both kinds of variable in one vector."""
         positions, prior = self.positions(x[:4], x[4:].reshape(self.problems.space.scale.shape))
-        one = partial(objective, self.plan.recipe, factor=1.0)
+        one = partial(objective, Recipe(), factor=1.0)
         values, estimates = each_lane(one, self.problems, self.panel.series, positions)
         return jnp.sum(jnp.where(self.panel.suits, values + prior, 0)), estimates
 
@@ -143,14 +178,14 @@ class _Joint(NamedTuple):
             return value.sum(), gradient.sum(axis=1), found
 
         # The sum is only as exact as the searches that it adds up.
-        enough = max(tolerance(dtype), 1e-7) * own.shape[1]
+        enough = max(stopping_for(Recipe(), dtype).tolerance, 1e-7) * own.shape[1]
         limits = (moved * strides)[:4].max(axis=1), enough, _OUTER_STEPS
         return _minimise(trial, common, unstarted, *limits)
 
     def _given(self, common: Array, own: Array) -> tuple[Array, Array, Search]:
         """Each series' least objective at these common phases, and its gradient in them."""
-        recipe, series, space = self.plan.recipe, self.panel.series, self.problems.space
-        tape, origin = blank_tape(series.y, recipe.period), jnp.zeros_like(common)
+        recipe, series, space = Recipe(), self.panel.series, self.problems.space
+        tape, origin = blank_tape(series.y, space.period), jnp.zeros_like(common)
 
         def trial(own: Array, _: Array) -> tuple[Array, Array, Array]:
             (positions, prior), pull = jax.vjp(partial(self.positions, common), own)
@@ -158,7 +193,7 @@ class _Joint(NamedTuple):
             return value + prior, *pull((gradient, jnp.ones_like(prior))), gradient[:4]
 
         strides = inverse_strides(space) * self.positions(origin, jnp.ones_like(own))[0]
-        limits = strides, tolerance(own.dtype), self.plan.max_steps
+        limits = strides, *stopping_for(recipe, own.dtype)
         found, gradient = _minimise(trial, own, jnp.zeros_like(own[:4]), *limits)
         # At a series' optimum its gradient balances the prior's, which is the one to go by: it
         # has no kinks where bounds meet. With next to no spread, it is all rounding.

@@ -11,19 +11,16 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from etsjax.core._estimate.initial import Guess
-from etsjax.core._model.bounds import Bounds, free_parameters, from_shares
-from etsjax.core._model.types import MAX_FREE_SEASON, Array, Form, Smoothing, State, choose
+from etsjax.core._model.arrays import Array, choose, time_axis
+from etsjax.core._model.bounds import Bounds, free_parameters, from_shares, to_shares
+from etsjax.core._model.types import Form, Group, Smoothing, State
+from etsjax.core._settings import MAX_FREE_SEASON
 
-# The likelihood has local optima, so there are several starts: the shares of alpha, beta, gamma
-# and phi, and how much of the guessed slope and season to take. The last suits erratic series.
-STARTS = (
-    (0.3, 0.1, 0.05, 0.8, 1.0),
-    (0.02, 0.02, 0.01, 0.8, 1.0),
-    (0.8, 0.4, 0.3, 0.5, 1.0),
-    (0.1, 0.002, 0.3, 0.5, 0.0),
-)
+# The first axes. The season's follow, unless it is long, and then the coefficients'.
+SMOOTHING, LEVEL, SLOPE = slice(0, 4), 4, 5
 
 _STRIDE = 0.25  # the longest move of a phase in one step
+_CLEARANCE = 1e-3  # of its range: a warm start on a bound would be stuck, as the wave is flat there
 
 
 class Space(NamedTuple):
@@ -32,6 +29,18 @@ class Space(NamedTuple):
     origin: Array  # (axes, lanes)
     scale: Array  # (axes, lanes)
     season: Array  # (period, lanes) at the origin; None without a season
+
+    @property
+    def period(self) -> int:
+        return 1 if self.season is None else len(self.season)
+
+    @property
+    def season_axes(self) -> slice:
+        return slice(SLOPE + 1, SLOPE + 1 + self.period * (1 < self.period <= MAX_FREE_SEASON))
+
+    @property
+    def coefficient_axes(self) -> slice:
+        return slice(self.season_axes.stop, None)
 
 
 class Point(NamedTuple):
@@ -112,9 +121,8 @@ def make_space(
 
 def _trend(form: Form, guess: Guess, trusted: Array) -> tuple[Array, Array]:
     """The guessed line, or a flat one where it would start a multiplicative model below zero."""
-    positive = form.relative_error | form.relative_trend | form.relative_season
     lowest = guess.level + choose(form.relative_trend, jnp.minimum(guess.slope, 0), guess.slope)
-    sloped = form.trended & trusted & ~(positive & (lowest <= 0.05 * guess.flat_level))
+    sloped = form.trended & trusted & ~(form.needs_positive & (lowest <= 0.05 * guess.flat_level))
     level = jnp.where(sloped, guess.level, guess.flat_level)
     slope = jnp.where(sloped, guess.slope, 0)
     growth = 1 + slope / jnp.where(form.relative_trend, jnp.maximum(level, guess.flat_level), 1)
@@ -126,20 +134,36 @@ def _held(given: Array, guessed: Array, scale: Array) -> tuple[Array, Array]:
     return jnp.where(free, guessed, given), jnp.where(free, scale, 0)
 
 
-def point_at(space: Space, x: Array, classical: bool = False) -> Point:
+def centred_on(space: Space, known: Group) -> Space:
+    """The space with its origin at earlier estimates, in the lanes that have any: a warm start."""
+    shares = jnp.stack(to_shares(space.form, space.period, space.bounds, known.smoothing))
+    state = known.initial
+    origin = space.origin.at[SMOOTHING].set(phase_of(shares.clip(_CLEARANCE, 1 - _CLEARANCE)))
+    origin = origin.at[LEVEL].set(state.level).at[SLOPE].set(state.slope)
+    if known.coefficients is not None:
+        origin = origin.at[space.coefficient_axes].set(known.coefficients)
+    usable = (known.dof > 0) & jnp.isfinite(origin).all(axis=0)
+    space = space._replace(origin=jnp.where(usable & (space.scale > 0), origin, space.origin))
+    if 1 < space.period <= MAX_FREE_SEASON:
+        # The search keeps a season's sum, so the guess's stays.
+        season = state.season + (space.season - state.season).mean(axis=0)
+        space = space._replace(season=jnp.where(usable, season, space.season))
+    return space
+
+
+def point_at(space: Space, x: Array) -> Point:
     values = space.origin + space.scale * x
-    shares = Smoothing(*share_at(values[:4]))
-    season, used = space.season, 6
-    period = 1 if season is None else len(season)
-    if 1 < period <= MAX_FREE_SEASON:
-        used += period
-        season = season + (values[6:used] - values[6:used].mean(axis=0))  # keeps its sum
-    smoothing, excess = from_shares(space.form, period, space.bounds, shares, classical)
-    coefficients = values[used:] if len(values) > used else None
-    return Point(smoothing, State(values[4], values[5], season), coefficients, shares, excess)
+    shares = Smoothing(*share_at(values[SMOOTHING]))
+    season, moves = space.season, values[space.season_axes]
+    if len(moves):
+        season = season + (moves - moves.mean(axis=0))  # keeps its sum
+    smoothing, excess = from_shares(space.form, space.period, space.bounds, shares)
+    coefficients = values[space.coefficient_axes]
+    initial = State(values[LEVEL], values[SLOPE], season)
+    return Point(smoothing, initial, coefficients if len(coefficients) else None, shares, excess)
 
 
 def inverse_strides(space: Space) -> Array:
     """One over the longest step along each axis: a phase must not leap over its whole range."""
-    phases = (jnp.arange(len(space.scale)) < 4).reshape(-1, *[1] * (space.scale.ndim - 1))
+    phases = time_axis(len(space.scale), space.scale.ndim) < SMOOTHING.stop
     return jnp.where(phases, space.scale / _STRIDE, 0)

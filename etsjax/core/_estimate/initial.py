@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from etsjax.core._model.arrays import Array, choose, time_axis
 from etsjax.core._model.errors import resolution
-from etsjax.core._model.types import MAX_FREE_SEASON, Array, choose, time_axis
+from etsjax.core._settings import HARMONIC_NOISE, MAX_FREE_SEASON
 from etsjax.core._solve.linalg import inverse
 
 
@@ -126,7 +127,7 @@ def _shrunk(departures: Array, seen: Array) -> tuple[Array, Array]:
     noise = _window_sums(noise, 5) / _window_sums(jnp.ones_like(noise), 5)
     harmonics = jnp.fft.rfft(effect, axis=0)
     power = harmonics.real**2 + harmonics.imag**2 + resolution(effect.dtype) ** 2
-    kept = jnp.maximum(1 - 2.5 * noise / power, 0)
+    kept = jnp.maximum(1 - HARMONIC_NOISE * noise / power, 0)
     dof = jnp.minimum(2 * jnp.sum(kept[1:] > 0, axis=0), period - 1)
     return jnp.fft.irfft(kept * harmonics, period, axis=0), dof
 

@@ -7,10 +7,11 @@ from jax import lax
 
 from etsjax.core._estimate.coordinates import Point, point_at
 from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series, estimate_at, penalty
-from etsjax.core._model.errors import deviance, resolution, sums
+from etsjax.core._model.arrays import Array, choose
+from etsjax.core._model.errors import deviance, innovation_variance, resolution, sums
 from etsjax.core._model.positivity import lowest_counted, make_barrier
 from etsjax.core._model.recursion import history, predict, run
-from etsjax.core._model.types import Array, Form, Params, Smoothing, State, rescaled
+from etsjax.core._model.types import Form, Params, Smoothing, State, rescaled
 from etsjax.core.losses import ErrorLoss, Likelihood
 
 
@@ -22,9 +23,9 @@ def objective(
     For the likelihood it is −2 log(likelihood × prior). Otherwise it is `factor` times the total
     loss less the log prior, in the series' own units.
     """
-    point = point_at(problem.space, x, recipe.classical)
+    point = point_at(problem.space, x)
     value, estimate = misfit(recipe, problem, series, point, factor)
-    return value + penalty(problem, point), estimate
+    return value + penalty(recipe, point), estimate
 
 
 def misfit(
@@ -54,7 +55,7 @@ def _bare_loss(
     form, seen = problem.space.form, series.y == series.y
     series = series._replace(y=jnp.where(seen, series.y, 0))
     y = series.less_regression(point.coefficients)
-    steps = run(form, point.smoothing, point.initial, y, seen, recipe.classical)
+    steps = run(form, point.smoothing, point.initial, y, seen)
     weights = jnp.where(seen, 1 if series.weights is None else series.weights, 0).astype(y.dtype)
     states = history(point.initial, steps)
     estimate = estimate_at(problem, point, states, sums(steps, weights))
@@ -99,7 +100,7 @@ def loss_factor(recipe: Recipe, problem: Problem, series: Series) -> Array:
     """The `factor` that gives a loss about the curvature of a deviance. It moves no optimum."""
     if isinstance(recipe.loss, Likelihood):
         return jnp.ones_like(problem.noise)
-    start = point_at(problem.space, jnp.zeros_like(problem.space.origin), recipe.classical)
+    start = point_at(problem.space, jnp.zeros_like(problem.space.origin))
     size = jnp.abs(_bare_loss(recipe, problem, series, start)[0])
     usable = size > resolution(size.dtype) ** 2 * jnp.minimum(series.unit, series.unit**2)
     return lax.stop_gradient(problem.count / jnp.where(usable, size, series.unit))
@@ -113,39 +114,48 @@ def error_loss(
     y: Array,
     weights: Array,
     noise: Array,
+    every: int = 1,
 ) -> Array:
-    """The total loss, averaged over forecasts from 1 to `loss.steps` steps ahead of each state."""
+    """The total loss, averaged over forecasts from 1 to `loss.steps` steps ahead.
+
+    They are made from `every` so many of the states.
+    """
     length = len(y)
     period = 1 if states.season is None else len(states.season) - length
-    y, later_weights = (jnp.pad(a, (0, loss.steps)) for a in (y, weights))
+    padding = [(0, loss.steps)] + [(0, 0)] * (y.ndim - 1)
+    y, later_weights = (jnp.pad(a, padding) for a in (y, weights))
 
     def further(trend: tuple[Array, Array], lead: Array) -> tuple[tuple[Array, Array], Array]:
         def window(values: Array, start: Array) -> Array:
-            return None if values is None else lax.dynamic_slice_in_dim(values, start, length)
+            if values is None:
+                return None
+            return lax.dynamic_slice_in_dim(values, start, length)[::every]
 
         state = State(*trend, window(states.season, lead % period))
         slope, level, mean = predict(form, smoothing.phi, state)
         scored = window(later_weights, lead)
         errors = jnp.where(scored > 0, window(y, lead) - mean, 0)
-        total, count = jnp.sum(scored * loss.of(errors, noise)), scored.sum()
+        total, count = jnp.sum(scored * loss.of(errors, noise), axis=0), scored.sum(axis=0)
         return (level, slope), (total / jnp.where(count > 0, count, 1), count > 0)
 
-    origins = (states.level[:-1], states.slope[:-1])
+    origins = (states.level[:-1:every], states.slope[:-1:every])
     means, scored = lax.scan(further, origins, jnp.arange(loss.steps))[1]
-    return weights.sum() * means.sum() / jnp.maximum(scored.sum(), 1)
+    return weights.sum(axis=0) * means.sum(axis=0) / jnp.maximum(scored.sum(axis=0), 1)
 
 
-def params_of(form: Form, point: Estimate, unit: Array, dof: Array) -> Params:
-    """An estimate of one known model, as the public parameters in the series' own units."""
-    initial = rescaled(form, point.initial, unit)
-    alpha, beta, gamma, phi = point.smoothing
-    variance = point.total.squares / dof + resolution(point.total.squares.dtype) ** 2
+def params_of(form: Form, estimate: Estimate, unit: Array, dof: Array) -> Params:
+    """One lane's estimate as the public parameters, in the series' own units.
+
+    Where the form is data, no smoothing parameter is None: what it lacks has its neutral value.
+    """
+    initial, known = rescaled(form, estimate.initial, unit), isinstance(form.trended, bool)
+    alpha, beta, gamma, phi = estimate.smoothing
     return Params(
         alpha=alpha,
-        beta=beta if form.trended else None,
-        gamma=None if initial.season is None else gamma,
-        phi=phi if form.damped else None,
-        initial=initial if form.trended else initial.replace(slope=None),
-        sigma2=variance * (1 if form.relative_error else unit**2),
-        coefficients=None if point.coefficients is None else point.coefficients * unit,
+        beta=None if form.trended is False else beta,
+        gamma=None if known and initial.season is None else gamma,
+        phi=None if form.damped is False else phi,
+        initial=initial.replace(slope=None) if form.trended is False else initial,
+        sigma2=innovation_variance(estimate.total, dof) * choose(form.relative_error, 1, unit**2),
+        coefficients=None if estimate.coefficients is None else estimate.coefficients * unit,
     )

@@ -2,14 +2,16 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
+from jax import lax
 
 from etsjax.core._estimate.coordinates import make_space
 from etsjax.core._estimate.initial import guess, guess_coefficients
 from etsjax.core._estimate.problem import Problem, Series
+from etsjax.core._model.arrays import Array, choose, last_observed, take_lanes
 from etsjax.core._model.bounds import Bounds
-from etsjax.core._model.types import Array, Form, State, choose, take_lanes, time_axis
+from etsjax.core._model.types import Form, State
+from etsjax.core._settings import MAX_FREE_SEASON
 
 
 class Lanes(NamedTuple):
@@ -19,7 +21,7 @@ class Lanes(NamedTuple):
 
 
 def set_up(
-    period: int, series: Series, lanes: Lanes, bounds: Bounds, prior: Array, given: State | None
+    period: int, series: Series, lanes: Lanes, bounds: Bounds, given: State | None
 ) -> tuple[Problem, Array]:
     """Each lane's problem, and the degrees of freedom in its initial season.
 
@@ -41,9 +43,7 @@ def set_up(
     sizes = seen.sum(axis=0).astype(y.dtype), last_observed(seen)
     (count, length), given, regression = take_lanes((sizes, given, regression), lanes.series)
     space = make_space(lanes.form, bounds, guessed, lanes.start, count.clip(1), given, regression)
-    return Problem(space, count, length, guessed.noise, prior), guessed.season_dof
-
-
-def last_observed(seen: Array) -> jax.Array:
-    """How many steps it takes to reach each series' last value."""
-    return jnp.max(jnp.where(seen, time_axis(len(seen), seen.ndim) + 1, 0), axis=0, initial=0)
+    # These only guide the search, and move no optimum. A long season is part of the estimate.
+    guides = ("origin", "scale") if period > MAX_FREE_SEASON else ("origin", "scale", "season")
+    space = space._replace(**{name: lax.stop_gradient(getattr(space, name)) for name in guides})
+    return Problem(space, count, length, guessed.noise), guessed.season_dof

@@ -5,7 +5,7 @@ parameters are plain axes, and each bound that the optimum touches is an equalit
 """
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -13,16 +13,22 @@ import jax.numpy as jnp
 from jax import lax
 from jax.tree_util import Partial
 
-from etsjax.core._estimate.coordinates import Point, point_at
+from etsjax.core._estimate.coordinates import SMOOTHING, Point, point_at
 from etsjax.core._estimate.fast_objective import swept_barrier
-from etsjax.core._estimate.objective import misfit
-from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series
+from etsjax.core._estimate.objective import loss_factor, misfit
+from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series, prior_deviance
 from etsjax.core._model.admissibility import beta_ceiling
-from etsjax.core._model.bounds import INSIDE, free_parameters
+from etsjax.core._model.arrays import Array, choose
+from etsjax.core._model.bounds import INSIDE, free_parameters, to_shares
 from etsjax.core._model.positivity import lowest_counted
-from etsjax.core._model.types import MAX_FREE_SEASON, Array, Params, Smoothing
+from etsjax.core._model.types import Params, Smoothing
 from etsjax.core._solve.hessian import Case, Variables, derivatives
-from etsjax.core._solve.implicit import at_optimum, dense_step, inverse_hessian
+from etsjax.core._solve.implicit import (
+    at_optimum,
+    dense_step,
+    gradient_and_hessian,
+    inverse_hessian,
+)
 from etsjax.core._solve.sweep import Inputs
 from etsjax.core.losses import Likelihood
 
@@ -36,9 +42,13 @@ class Neighbourhood(NamedTuple):
     factor: Array
     optimum: Array
 
+    @classmethod
+    def of(cls, recipe: Recipe, problem: Problem, series: Series, x: Array) -> "Neighbourhood":
+        return cls(recipe, problem, series, loss_factor(recipe, problem, series), x)
+
     def optimum_move(self) -> Array:
         """Zero, with the derivatives of the optimum."""
-        solve = Partial(dense_step, self._shortcut())
+        solve = Partial(dense_step, self.shortcut())
         # Not `zeros_like`: under `vmap` the value must have the batch axis that its tangent has.
         return at_optimum(self.constrained, solve, 0 * self.optimum)
 
@@ -50,9 +60,16 @@ class Neighbourhood(NamedTuple):
         there = self._slacks(lax.stop_gradient(self._point(jnp.zeros_like(move)).smoothing))
         touching = jnp.abs(there) < (1e-6 if move.dtype == jnp.float64 else 3e-4)
         slacks = jnp.where(touching, self._slacks(self._point(move).smoothing), 0)
-        if 1 < self.recipe.period <= MAX_FREE_SEASON:  # this direction changes nothing
-            slacks = jnp.append(slacks, 0.01 * move[6 : 6 + self.recipe.period].sum())
-        return self._misfit(move)[0], slacks
+        if len(season := move[self.problem.space.season_axes]):  # its sum changes nothing
+            slacks = jnp.append(slacks, 0.01 * season.sum())
+        return self._misfit(move)[0] + self._prior(move), slacks
+
+    def _prior(self, move: Array) -> Array:
+        if not self.recipe.weak_priors:
+            return 0.0
+        space = self.problem.space
+        shares = to_shares(space.form, space.period, space.bounds, self._point(move).smoothing)
+        return prior_deviance(self.recipe, shares)
 
     def _misfit(self, move: Array) -> tuple[Array, Estimate]:
         return misfit(self.recipe, self.problem, self.series, self._point(move), self.factor)
@@ -60,13 +77,13 @@ class Neighbourhood(NamedTuple):
     def _point(self, move: Array) -> Point:
         space = self.problem.space
         found = point_at(space, self.optimum)
-        smoothing = Smoothing(*(jnp.stack(found.smoothing) + space.scale[:4] * move[:4]))
+        smoothing = Smoothing(*(jnp.stack(found.smoothing) + (space.scale * move)[SMOOTHING]))
         moved = point_at(space, self.optimum + move)
         return found._replace(
             smoothing=smoothing, initial=moved.initial, coefficients=moved.coefficients
         )
 
-    def _shortcut(self) -> Partial | None:
+    def shortcut(self) -> Partial | None:
         """The fast way to the gradient and the Hessian, where there is one."""
         recipe, problem, series = self.recipe, self.problem, self.series
         if not recipe.sweeps or series.weights is not None:
@@ -81,41 +98,75 @@ class Neighbourhood(NamedTuple):
         factor = None if isinstance(recipe.loss, Likelihood) else self.factor * series.unit**2
         sizes = problem.count, problem.length
         barrier = swept_barrier(recipe, problem, lowest_counted(series.y, series.y == series.y))
-        case = Case(series.y, series.regressors, *sizes, factor, barrier, at, directions)
-        return Partial(partial(derivatives, problem.space.form), lax.stop_gradient(case))
+        form, data = problem.space.form, (series.y, series.regressors)
+        case = Case(form, *data, *sizes, factor, barrier, at, directions)
+        prior = None
+        if recipe.weak_priors:
+            prior = gradient_and_hessian(self._prior, jnp.zeros_like(self.optimum))
+        return Partial(_with_prior, *lax.stop_gradient((case, prior)))
 
     def _slacks(self, smoothing: Smoothing) -> Array:
-        """The distance to each edge of the region that `from_shares` maps onto."""
-        form, bounds = self.problem.space.form, self.problem.space.bounds
-        (alpha, beta, gamma, phi), (low, high) = smoothing, bounds
-        free = free_parameters(form, self.recipe.period > 1, bounds)
-        slacks = [alpha - low.alpha, high.alpha - alpha]
-        if free.gamma:
-            slacks += [gamma - low.gamma, high.gamma - gamma, 1 - alpha - gamma]
-        if free.phi:
-            slacks += [phi - low.phi, high.phi - phi]
-        if form.trended:
-            ceiling = INSIDE * beta_ceiling(alpha, gamma, phi, self.recipe.period)
+        """The distance to each edge of the region that `from_shares` maps onto.
+
+        It is 1 for an edge that this model does not have.
+        """
+        space = self.problem.space
+        (alpha, beta, gamma, phi), (low, high) = smoothing, space.bounds
+        free = free_parameters(space.form, space.period > 1, space.bounds)
+        edges = [(True, alpha - low.alpha), (True, high.alpha - alpha)]
+        if space.period > 1:
+            edges += [(free.gamma, s) for s in (gamma - low.gamma, high.gamma - gamma)]
+            edges.append((free.gamma, 1 - alpha - gamma))
+        if space.form.damped is not False:
+            edges += [(free.phi, s) for s in (phi - low.phi, high.phi - phi)]
+        if space.form.trended is not False:
+            ceiling = INSIDE * beta_ceiling(alpha, gamma, phi, space.period)
             # At a long period the ceiling is so low that all of beta's range would seem to touch.
             scale = lax.stop_gradient(jnp.clip(100 * ceiling, 1e-3, 1))
-            slacks.append((ceiling - beta) / scale)
-            if free.beta:
-                slacks += [(beta - low.beta) / scale, high.beta - beta, alpha - beta]
-        return jnp.stack(slacks)
+            edges.append((space.form.trended, (ceiling - beta) / scale))
+            edges += [(free.beta, s) for s in ((beta - low.beta) / scale, high.beta - beta)]
+            edges.append((free.beta, alpha - beta))
+        return jnp.stack([choose(exists, slack, 1.0) for exists, slack in edges])
+
+
+def _with_prior(case: Case, prior: tuple[Array, Array] | None) -> tuple[Array, Array]:
+    found = derivatives(case)
+    return found if prior is None else jax.tree.map(jnp.add, found, prior)
+
+
+def covariance(near: Neighbourhood, move: Array) -> Array:
+    """Of the optimum's position: the inverse Hessian or, for another loss, the sandwich."""
+    inverse = inverse_hessian(near.constrained, move, near.shortcut())
+    if isinstance(near.recipe.loss, Likelihood):
+        return 2 * inverse  # the objective is −2 log L
+    influence = jnp.matmul(inverse, _scores(near, move), precision="highest")
+    return jnp.matmul(influence, influence.T, precision="highest")
+
+
+def coefficient_errors(recipe: Recipe, problem: Problem, series: Series, x: Array) -> Array:
+    """The standard errors of one lane's coefficients, at unit size; infinite for a constant column.
+
+    The smoothing parameters are held where they are. They shape the errors' correlation and not
+    their mean, so the coefficients hardly depend on them, and a rough optimum will do.
+    """
+    space = problem.space
+    held = space._replace(
+        origin=space.origin + space.scale * x, scale=space.scale.at[SMOOTHING].set(0)
+    )
+    problem, origin = problem._replace(space=held), jnp.zeros_like(x)
+    near = Neighbourhood.of(replace(recipe, weak_priors=False), problem, series, origin)
+    variances = jnp.abs(jnp.diag(covariance(near, origin))) * held.scale**2
+    return jnp.where(held.scale > 0, jnp.sqrt(variances), jnp.inf)[space.coefficient_axes]
 
 
 def standard_errors(
     near: Neighbourhood, move: Array, params_of: Callable[[Estimate], Params]
 ) -> Params:
-    """By the delta method, from the inverse Hessian or, for another loss, the sandwich."""
-    inverse = inverse_hessian(near.constrained, move)
-    covariance = 2 * inverse  # the objective is −2 log L
-    if not isinstance(near.recipe.loss, Likelihood):
-        influence = jnp.matmul(inverse, _scores(near, move), precision="highest")
-        covariance = jnp.matmul(influence, influence.T, precision="highest")
+    """Of every parameter, by the delta method."""
+    spread = covariance(near, move)
 
     def deviation(jacobian: Array) -> Array:
-        variance = jnp.einsum("...i,ij,...j", jacobian, covariance, jacobian, precision="highest")
+        variance = jnp.einsum("...i,ij,...j", jacobian, spread, jacobian, precision="highest")
         # Rounding leaves a trace of variance in a parameter that a bound holds.
         moves = variance > jnp.finfo(move.dtype).eps * jnp.sum(jacobian**2, axis=-1)
         return jnp.where(moves, jnp.sqrt(jnp.where(moves, variance, 1)), 0)

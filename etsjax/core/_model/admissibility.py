@@ -10,7 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from etsjax.core._model.types import Array, Model, Smoothing
+from etsjax.core._model.arrays import Array
+from etsjax.core._model.names import Model
+from etsjax.core._model.types import Smoothing
 
 
 def is_admissible(model: Model, smoothing: Smoothing) -> Array:

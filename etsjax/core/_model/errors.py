@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from etsjax.core._model.arrays import Array, choose
 from etsjax.core._model.recursion import Step
-from etsjax.core._model.types import Array, Form, Smoothing
+from etsjax.core._model.types import Form, Smoothing
 
 
 class Sums(NamedTuple):
@@ -50,14 +51,18 @@ def parameter_count(form: Form, free: Smoothing, season_dof: Array, regressors: 
     return sum(1 * each for each in free) + 1 + 1 * form.trended + season_dof + regressors + 1
 
 
+def innovation_variance(total: Sums, dof: Array) -> Array:
+    return total.squares / dof + resolution(total.squares.dtype) ** 2
+
+
 def residual_dof(count: Array, parameters: Array) -> Array:
     """n − k + 1, the divisor of the variance, which is itself one of the k parameters."""
     return (count - parameters + 1).clip(1)
 
 
-def criteria(deviance: np.ndarray, count: np.ndarray, k: np.ndarray) -> dict[str, np.ndarray]:
+def criteria(deviance: Array, count: Array, k: Array) -> dict[str, Array]:
     """AIC, AICc and BIC. AICc is infinite where there are too few values to define it."""
-    aic = deviance + 2 * k
-    spare = count - k - 1
-    correction = np.where(spare > 0, 2 * k * (k + 1) / np.where(spare > 0, spare, 1), np.inf)
-    return {"aic": aic, "aicc": aic + correction, "bic": deviance + k * np.log(count.clip(1))}
+    aic, spare = deviance + 2 * k, count - k - 1
+    correction = choose(spare > 0, 2 * k * (k + 1) / choose(spare > 0, spare, 1), np.inf)
+    bic = deviance + k * count.__array_namespace__().log(count.clip(1))
+    return {"aic": aic, "aicc": aic + correction, "bic": bic}

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
+from etsjax.core._model.arrays import Array, choose
 from etsjax.core._model.recursion import reciprocal
-from etsjax.core._model.types import Array, Form, choose
+from etsjax.core._model.types import Form
 
 
 class Barrier(NamedTuple):

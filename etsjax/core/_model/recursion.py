@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from etsjax.core._model.types import Array, Form, Smoothing, State, choose, time_axis
+from etsjax.core._model.arrays import Array, choose, time_axis
+from etsjax.core._model.types import Form, Smoothing, State
 
 
 class Step(NamedTuple):
@@ -53,13 +54,8 @@ def predict(form: Form, phi: Array, state: State) -> tuple[Array, Array, Array]:
     return drift, trend, choose(form.relative_season, trend * state.season, trend + state.season)
 
 
-def step(
-    form: Form, smoothing: Smoothing, state: State, y: Array, seen: Array, classical: bool = False
-) -> Step:
-    """Take in one observation, or move on with no error where it is not `seen`.
-
-    `classical` gives Holt-Winters' multiplicative season, which divides by the new level.
-    """
+def step(form: Form, smoothing: Smoothing, state: State, y: Array, seen: Array) -> Step:
+    """Take in one observation, or move on with no error where it is not `seen`."""
     alpha, beta, gamma, phi = smoothing
     drift, trend, mean = predict(form, phi, state)
     error = jnp.where(seen, y - mean, 0)
@@ -74,7 +70,7 @@ def step(
     season = state.season
     if season is not None:
         relative = season * ratio
-        if classical:
+        if form.classical:
             relative = error / jnp.where(form.relative_season & seen, level, 1)
         season = season + gamma * choose(form.relative_season, relative, error)
     innovation = choose(form.relative_error, ratio, error)
@@ -128,14 +124,12 @@ def varying(smoothing: Smoothing, ndim: int) -> dict[str, Array]:
     return {name: p for name, p in smoothing._asdict().items() if jnp.ndim(p) == ndim}
 
 
-def run(
-    form: Form, smoothing: Smoothing, initial: State, y: Array, seen: Array, classical: bool = False
-) -> Step:
+def run(form: Form, smoothing: Smoothing, initial: State, y: Array, seen: Array) -> Step:
     """Filter a series. A smoothing parameter with as many axes as `y` varies over time."""
 
     def advance(state: State, _: None, inputs: Any) -> tuple[Step, None, None]:
         y, seen, now = inputs
-        return step(form, smoothing._replace(**now), state, y, seen, classical), None, None
+        return step(form, smoothing._replace(**now), state, y, seen), None, None
 
     return scan(advance, initial, (jnp.where(seen, y, 0), seen, varying(smoothing, y.ndim)))[0]
 
@@ -146,15 +140,13 @@ def drawn(form: Form, phi: Array, state: State, innovation: Array) -> Array:
     return mean + innovation * choose(form.relative_error, mean, 1)
 
 
-def paths(
-    form: Form, smoothing: Smoothing, state: State, innovations: Array, classical: bool = False
-) -> Array:
+def paths(form: Form, smoothing: Smoothing, state: State, innovations: Array) -> Array:
     """The future values that these innovations (time first) would bring about."""
 
     def advance(state: State, _: None, inputs: Any) -> tuple[Step, None, Array]:
         innovation, live, now = inputs[0], inputs[1], smoothing._replace(**inputs[2])
         y = drawn(form, now.phi, state, innovation)
-        return step(form, now, state, y, live, classical), None, y
+        return step(form, now, state, y, live), None, y
 
     lanes = innovations.shape[1:]
     season = state.season

@@ -1,84 +1,40 @@
-"""The structure of a model, and its parameters and state as pytrees.
+"""A model's form, parameters and state, as pytrees."""
 
-Inside `core`, an array may have trailing lane axes, with a lane for each (series, model) pair.
-Lanes go last so that each operation is a vector one. The public functions take one series.
-"""
-
-import operator
-import re
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
-Array = Any  # a JAX or NumPy array, or a Python number where it is known at trace time
-Tree = TypeVar("Tree")
-
-MAX_PERIOD = 100_000
-MAX_FREE_SEASON = 24  # a longer initial season is solved for directly, not searched for
-
-_CODE = re.compile(r"([AM])(N|Ad|A|Md|M)([NAM])")
+from etsjax.core._model.arrays import Array, Flag, choose
 
 
 class Form(NamedTuple):
-    """A model as flags: booleans for one known model, or arrays so that the model is data."""
+    """A model as flags. A plain boolean is static under `jit`; an array makes the model data."""
 
-    relative_error: Array
-    trended: Array
-    damped: Array
-    relative_trend: Array
-    relative_season: Array
-
-
-@dataclass(frozen=True)
-class Model:
-    """One of the 30 ETS models, such as `Model("MAdM", period=12)`.
-
-    The code is the error (A, M), the trend (N, A, Ad, M, Md) and the season (N, A, M).
-    """
-
-    code: str
-    period: int = 1
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.code, str) or not _CODE.fullmatch(self.code):
-            raise ValueError(
-                f"unknown model {self.code!r}: give an error (A, M), a trend (N, A, Ad, M, Md) "
-                "and a season (N, A, M), as in 'MAdM'"
-            )
-        if not hasattr(self.period, "__index__") or not 1 <= self.period <= MAX_PERIOD:
-            raise ValueError(
-                f"period must be a whole number from 1 to {MAX_PERIOD:,}, not {self.period!r}"
-            )
-        object.__setattr__(self, "period", operator.index(self.period))
-        if self.seasonal and self.period == 1:
-            raise ValueError(f"{self} is seasonal and needs a period above 1")
-
-    def __str__(self) -> str:
-        return label(self.code)
+    relative_error: Flag
+    trended: Flag
+    damped: Flag
+    relative_trend: Flag
+    relative_season: Flag
+    # Holt-Winters' variant: bounds are on β* and γ*, and a relative season divides by the new level
+    classical: bool = False
 
     @property
-    def form(self) -> Form:
-        return form_of(self.code)
-
-    @property
-    def seasonal(self) -> bool:
-        return self.code[-1] != "N"
-
-    @property
-    def cycle(self) -> int:
-        """The number of seasonal states, or 1 if there are none."""
-        return self.period if self.seasonal else 1
+    def needs_positive(self) -> Flag:
+        return self.relative_error | self.relative_trend | self.relative_season
 
 
-def label(code: str) -> str:
-    return f"ETS({code[0]},{code[1:-1]},{code[-1]})"
+def _flatten_form(form: Form) -> tuple[list[Any], tuple[bool | None, ...]]:
+    static = tuple(flag if isinstance(flag, bool) else None for flag in form)
+    return [flag for flag in form if not isinstance(flag, bool)], static
 
 
-def form_of(code: str) -> Form:
-    return Form(code[0] == "M", code[1] != "N", "d" in code, code[1] == "M", code[-1] == "M")
+def _unflatten_form(static: tuple[bool | None, ...], leaves: list[Any]) -> Form:
+    rest = iter(leaves)
+    return Form._make(next(rest) if flag is None else flag for flag in static)
+
+
+jax.tree_util.register_pytree_node(Form, _flatten_form, _unflatten_form)
 
 
 @jax.tree_util.register_dataclass
@@ -124,17 +80,17 @@ class Smoothing(NamedTuple):
     phi: Array
 
 
-def choose(flag: Array, yes: Array, no: Array) -> Array:
-    """`where`, settled at trace time when the flag is known then."""
-    if isinstance(flag, bool):
-        return yes if flag else no
-    on_host = all(isinstance(a, np.ndarray | np.generic | int | float) for a in (flag, yes, no))
-    return (np if on_host else jnp).where(flag, yes, no)
+class Group(NamedTuple):
+    """Models that share a period, side by side. Arrays end in (candidates, series)."""
 
-
-def has_exact_moments(form: Form) -> Array:
-    """Whether the model is of class 1, 2 or 3."""
-    return (form.relative_trend ^ True) & (form.relative_error | (form.relative_season ^ True))
+    form: Form
+    smoothing: Smoothing
+    initial: State
+    final: State  # after the last observed value
+    sigma2: Array
+    coefficients: Array  # (regressors, candidates, series), or None
+    weight: Array  # in the series' forecast
+    dof: Array  # n − k + 1, the values behind `sigma2`; 0 for a model that was not fitted
 
 
 def rescaled(form: Form, state: State, factor: Array) -> State:
@@ -147,11 +103,12 @@ def rescaled(form: Form, state: State, factor: Array) -> State:
     )
 
 
-def take_lanes(tree: Tree, lanes: Array) -> Tree:
-    """Index the last axis of each leaf. Scalars are common to all lanes and stay as they are."""
-    return jax.tree.map(lambda a: a[..., lanes] if getattr(a, "ndim", 0) else a, tree)
-
-
-def time_axis(steps: int, ndim: int) -> jax.Array:
-    """0, 1, 2, … shaped to broadcast against arrays of `ndim` axes, with time first."""
-    return jnp.arange(steps, dtype=jnp.int32).reshape(-1, *[1] * (ndim - 1))
+def rescaled_group(group: Group, factor: Array) -> Group:
+    """The same models for series that are multiplied by `factor`."""
+    initial, final = (s and rescaled(group.form, s, factor) for s in (group.initial, group.final))
+    return group._replace(
+        initial=initial,
+        final=final,
+        sigma2=group.sigma2 * choose(group.form.relative_error, 1, factor**2),
+        coefficients=None if group.coefficients is None else group.coefficients * factor,
+    )

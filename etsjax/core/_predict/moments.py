@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
+from etsjax.core._model.arrays import Array, choose, time_axis
 from etsjax.core._model.recursion import varying
-from etsjax.core._model.types import Array, Form, Smoothing, State, choose, time_axis
+from etsjax.core._model.types import Form, Smoothing, State
 
 _Row = tuple[Array, Array]  # a linear function of (level, slope)
 
@@ -38,15 +39,6 @@ class Track(NamedTuple):
 
     def product(self, a: _Row, b: _Row) -> Array:
         return self.covary(a, b) + self.mean(a) * self.mean(b)
-
-
-def moments(
-    form: Form, smoothing: Smoothing, state: State, sigma2: Array, steps: int
-) -> tuple[Array, Array]:
-    """The mean and variance of each of the next `steps` values, time first."""
-    if state.season is not None:
-        state = state.replace(season=state.season[:steps])
-    return moments_from(form, smoothing, tracks_of(form, state), sigma2, steps)
 
 
 def tracks_of(form: Form, state: State) -> Track:

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from etsjax.core._model.arrays import Array
 from etsjax.core._model.errors import Sums, deviance
 from etsjax.core._model.positivity import Barrier
-from etsjax.core._model.types import Array, Form, State
+from etsjax.core._model.types import Form, State
 from etsjax.core._solve import sweep as _sweep
 from etsjax.core._solve.xla import with_lanes_merged
 
@@ -19,6 +20,7 @@ Variables = tuple[_sweep.Inputs, State]
 
 
 class Case(NamedTuple):
+    form: Form
     y: Array
     regressors: Array
     count: Array
@@ -29,21 +31,21 @@ class Case(NamedTuple):
     directions: Variables  # with a first axis of directions
 
 
-def derivatives(form: Form, case: Case) -> tuple[Array, Array]:
+def derivatives(case: Case) -> tuple[Array, Array]:
     """The gradient and the Hessian along the case's directions."""
     leaves, structure = jax.tree.flatten(case)
 
     def of_lanes(*leaves: Array) -> tuple[Array, Array]:
-        return _of_lanes(form, jax.tree.unflatten(structure, leaves))
+        return _of_lanes(jax.tree.unflatten(structure, leaves))
 
     gradient, hessian = with_lanes_merged(of_lanes)(*(leaf[..., None] for leaf in leaves))
     return gradient[..., 0], hessian[..., 0]
 
 
-def _of_lanes(form: Form, case: Case) -> tuple[Array, Array]:
+def _of_lanes(case: Case) -> tuple[Array, Array]:
     squared, season = case.factor is not None, case.at[1].season
     steps = jnp.max(case.length)
-    sweep = _sweep.Sweep(form, case.y, case.regressors, steps, False, squared, case.barrier)
+    sweep = _sweep.Sweep(case.form, case.y, case.regressors, steps, squared, case.barrier)
     blank = _sweep.blank_tape(case.y, 1 if season is None else len(season))
 
     def criterion(total: Sums) -> Array:

@@ -10,7 +10,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.tree_util import Partial
 
-from etsjax.core._model.types import Array
+from etsjax.core._model.arrays import Array
 from etsjax.core._solve.linalg import inverse, orthonormalised
 
 # x -> (the value to minimise, the slacks of the constraints: identically 0 for an inactive one)
@@ -72,9 +72,13 @@ def _gradient(function: Function, x: Array) -> Array:
     return jax.grad(function, has_aux=True)(x)[0]
 
 
-def _derivatives(function: Function, x: Array) -> tuple[Array, Array]:
-    hessian, gradient = jax.jacfwd(lambda x: (_gradient(function, x),) * 2, has_aux=True)(x)
+def gradient_and_hessian(function: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
+    hessian, gradient = jax.jacfwd(lambda x: (jax.grad(function)(x),) * 2, has_aux=True)(x)
     return gradient, hessian
+
+
+def _derivatives(function: Function, x: Array) -> tuple[Array, Array]:
+    return gradient_and_hessian(lambda x: function(x)[0], x)
 
 
 @jax.custom_jvp

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from etsjax.core._model.types import Array, time_axis
+from etsjax.core._model.arrays import Array, time_axis
 from etsjax.core._solve.xla import row
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from etsjax.core._model.types import Array, Tree
+from etsjax.core._model.arrays import Array, Tree
 
 _MAX_PARTS = 32
 
@@ -17,17 +17,20 @@ _MAX_PARTS = 32
 def repeat(
     advance: Callable[[Tree, Array, Any], Tree], carry: Tree, inputs: Any, count: Array, most: int
 ) -> Tree:
-    """`advance(carry, i, inputs[i])` for each `i` below `count`, which is at most `most`.
+    """`advance(carry, i, inputs[i])` for each `i` below each lane's `count`, at most `most`.
 
     A `while_loop` has no reverse mode, and a scan of `most` steps would make room for them all.
     Here the range is cut into parts, and those again. A part past `count` is skipped, and a
     gradient keeps only the carry before each of the parts that it is within.
     """
+    if most == 0:
+        return carry
     depth = max(1, math.ceil(math.log(most, _MAX_PARTS)))
-    parts, longest = math.ceil(most ** (1 / depth) + 1e-6), _largest_of_batch(count)
+    parts, longest = math.ceil(most ** (1 / depth) + 1e-6), _largest_of_batch(count.max())
 
     def in_parts(a: Array) -> Array:
-        return jnp.pad(a, (0, parts**depth - most)).reshape((parts,) * depth)
+        padding = [(0, parts**depth - most)] + [(0, 0)] * (a.ndim - 1)
+        return jnp.pad(a, padding).reshape((parts,) * depth + a.shape[1:])
 
     @jax.checkpoint
     def over(carry: Tree, part: tuple[Array, Any]) -> tuple[Tree, None]:

@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from etsjax.core._model.arrays import Array
 from etsjax.core._model.errors import Sums
 from etsjax.core._model.positivity import Barrier
 from etsjax.core._model.recursion import Step, less_regression, reciprocal, step
-from etsjax.core._model.types import Array, Form, Smoothing, State
+from etsjax.core._model.types import Form, Smoothing, State
 from etsjax.core._solve.xla import row, with_row
 
 
@@ -39,14 +40,13 @@ class Sweep(NamedTuple):
     y: Array  # (capacity, lanes), NaN where missing
     regressors: Array  # (capacity, columns, lanes), or None
     steps: Array  # a scalar: no lane has a value after this many
-    classical: bool
     error_squares: bool  # whether to add these up too
     barrier: Barrier | None = None  # to add to them
 
     def step(self, t: Array, inputs: Inputs, state: State) -> Step:
         y = row(self.y, t)
         rest = less_regression(y, row(self.regressors, t), inputs.coefficients)
-        return step(self.form, inputs.smoothing, state, rest, y == y, self.classical)
+        return step(self.form, inputs.smoothing, state, rest, y == y)
 
     def squared_loss(self, after: Step) -> Array:
         loss = after.error**2

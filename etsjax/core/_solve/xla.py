@@ -9,7 +9,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from etsjax.core._model.types import Array
+from etsjax.core._model.arrays import Array
 
 
 def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,13 +30,35 @@ def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
             firsts = [a[(0,) * a.ndim].astype(jnp.float32) for a in constants + inputs]
             return sum(firsts), jax.core.eval_jaxpr(traced.jaxpr, constants, *inputs)
 
-        witness, outputs = fused(list(traced.consts), jax.tree.leaves(args))
+        # It also aborts on an input that it has found to be constant, so hide what they are.
+        inputs = lax.optimization_barrier((list(traced.consts), jax.tree.leaves(args)))
+        witness, outputs = fused(*inputs)
         # The attribute goes on the operation that made the value, which is the whole call.
         witness = set_xla_metadata(witness, xla_cpu_small_call="true", inlineable="false")
         outputs = lax.optimization_barrier((witness, outputs))[1]
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
     return kernel
+
+
+def kernel_if(fused: bool, function: Callable[..., Any]) -> Callable[..., Any]:
+    return as_one_kernel(function) if fused else function
+
+
+@jax.custom_jvp
+def sort(values: Array) -> Array:
+    """Along the last axis. XLA sorts integers nearly three times as fast as floats, and a float's
+    bits are in the same order as its value once those of a negative one are flipped."""
+    integer = jnp.dtype(f"int{8 * values.dtype.itemsize}")
+
+    def flipped(bits: Array) -> Array:
+        return jnp.where(bits < 0, bits ^ jnp.iinfo(integer).max, bits)
+
+    keys = lax.sort(flipped(lax.bitcast_convert_type(values, integer)), is_stable=False)
+    return lax.bitcast_convert_type(flipped(keys), values.dtype)
+
+
+sort.defjvp(lambda primals, tangents: jax.jvp(jnp.sort, primals, tangents))
 
 
 def row(array: Array, t: Array) -> Array:
@@ -72,3 +94,21 @@ def with_lanes_merged(function: Callable[..., Any]) -> Callable[..., Any]:
         return jax.tree.map(out_of_lanes, results), jax.tree.map(lambda _: True, results)
 
     return merged
+
+
+def split_scalars(tree: Any) -> tuple[list[Array], Callable[[list[Array]], Any]]:
+    """The leaves that have lanes, and a function that rebuilds the tree around others like them."""
+    leaves, structure = jax.tree.flatten(tree)
+    places = [i for i, leaf in enumerate(leaves) if getattr(leaf, "ndim", 0)]
+
+    def rebuild(arrays: list[Array]) -> Any:
+        merged = dict(enumerate(leaves)) | dict(zip(places, arrays, strict=True))
+        return jax.tree.unflatten(structure, list(merged.values()))
+
+    return [leaves[i] for i in places], rebuild
+
+
+def each_lane(function: Callable[..., Any], *args: Any) -> Any:
+    """`vmap` over the last axis. Scalars are common to all lanes."""
+    arrays, rebuild = split_scalars(args)
+    return jax.vmap(lambda arrays: function(*rebuild(arrays)), in_axes=-1, out_axes=-1)(arrays)

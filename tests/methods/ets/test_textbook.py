@@ -1,6 +1,5 @@
 """Every case of textbook.json: printed figures at fable's estimates, and our own fits."""
 
-from dataclasses import replace
 from decimal import Decimal
 
 import jax
@@ -11,11 +10,8 @@ from support import floats, reference_params
 
 import etsjax
 from etsjax import core
-from etsjax._engine.models import Models
-from etsjax._methods.recursions import Recursions
-from etsjax.core._api.filter import one_pass
+from etsjax.core._api.rows import filtered, rows_of
 from etsjax.core._estimate.objective import error_loss
-from etsjax.core._model.errors import deviance, residual_dof, sums
 
 CASES = [
     "algeria_ANN",
@@ -29,33 +25,21 @@ CASES = [
 
 
 def at_fables_estimates(case, table):
-    """Our fit of the model with fable's estimates put in, and the figures that only core has."""
+    """Our fit of the model at fable's estimates, and the one figure that no table has."""
     fable, y = case["fable"], table["y"].to_numpy(float)
     model = core.Model(case["model"], case["m"])
+    params = reference_params(fable["params"], fable["initial_state"], None)
 
     @jax.jit
-    def run(params):
-        past = one_pass(model, params, y, None, None)
-        total, three = sums(past.steps), core.losses.MultiStep(3)
-        amse = error_loss(three, model.form, past.smoothing, past.states, y, y * 0 + 1, None)
-        final = core.filter(model, params, y).final
-        states = [
-            s if model.form.trended else s.replace(slope=0.0) for s in (params.initial, final)
-        ]
-        sigma2 = total.squares / residual_dof(np.array(len(y)), case["k"])
-        lane = Models(model.form, past.smoothing, *states, sigma2, None)
-        return lane, -deviance(total, len(y)) / 2, amse / len(y)
+    def three_steps_ahead(params):
+        past = filtered(model, params, rows_of(model, y, None, None))
+        smoothing, values = past.ensemble.groups[0].smoothing, y[:, None, None]
+        loss, states = core.losses.MultiStep(3), past.states[0]
+        return error_loss(loss, model.form, smoothing, states, values, values * 0 + 1, None)
 
     with jax.enable_x64(True):
-        params = reference_params(fable["params"], fable["initial_state"], None)
-        lane, loglik, amse = jax.device_get(run(params))
-    zero, one = np.zeros(1, int), np.ones(1)
-    lanes = jax.tree.map(lambda a: a[..., None], lane)
-    recursions = Recursions.of(lanes, zero, one, unit=one, first=zero, gap=zero)
-    fit = etsjax.fit(table, case["model"])
-    own = fit._models["ETS"]
-    fitted = replace(own.fitted, recursions=recursions, loglik=np.array([[loglik]]))
-    return replace(fit, _models={"ETS": replace(own, fitted=fitted)}), amse
+        amse = three_steps_ahead(params).item() / len(y)
+    return etsjax.from_core(table, model, params), amse
 
 
 def figures(case, fit, amse):

@@ -14,7 +14,7 @@ import pandas as pd
 
 import etsjax
 from etsjax._methods import Transformed
-from etsjax._storage.archive import FORMAT
+from etsjax._storage.files import FORMAT
 
 FOLDER = Path(__file__).parent
 # Four rows a day by the clock on the wall, which changes among them.

@@ -1,0 +1,181 @@
+"""Run a JAX function over many series, in blocks of a few fixed shapes.
+
+This is the only place that pads, batches and threads. On a CPU a block's shape follows from a
+series' own size, so that it meets the same program, and gets the same result, whatever else is in
+the panel.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from etsjax._batch.hardware import Hardware
+from etsjax._batch.panel import Panel
+from etsjax._batch.programs import is_common, program_for
+from etsjax._batch.runtime import QUIET, Runtime, progress_bar
+
+_CPU_VALUES = (
+    1 << 15
+)  # in a block's largest array: it stays in cache, and wastes little on one series
+_ACCELERATOR_FACTOR = 1 << 9  # how many times wider a block may be there
+
+
+@dataclass(frozen=True)
+class Points:
+    """An array that lines up with a panel's values. A block has it as (size, ..., series), with
+    NaN past each series' end."""
+
+    panel: Panel
+    values: np.ndarray  # (..., points)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ByRow:
+    """Marks a tree of results as (size, series), to be lined up with the panel's values again."""
+
+    results: Any
+
+
+def rounded_up(size: Any, smallest: int, ratio: int) -> Any:
+    """The first of `smallest`, `smallest * ratio`, … that holds `size`: few sizes, few programs."""
+    sizes = smallest * ratio ** np.arange(32 // int(np.log2(ratio)))
+    found = sizes[np.searchsorted(sizes, size)]
+    return found if found.ndim else int(found)
+
+
+def width_for(values: int, most: int = 1024) -> int:
+    """The series in a CPU's block, if each has about this many values."""
+    return int(np.clip(_CPU_VALUES // rounded_up(values, 1, 2), 1, most))
+
+
+def map_blocks(
+    function: Callable[..., Any],
+    static: tuple[Any, ...],
+    args: tuple[Any, ...],
+    *,
+    sizes: np.ndarray,
+    width: Callable[[int], int] = width_for,
+    runtime: Runtime = QUIET,
+    meanwhile: Callable[[], object] = int,
+) -> Any:
+    """`function(target, *static, *args)` for every series, as NumPy arrays with the series last.
+
+    Args:
+        args: Trees of arrays whose last axis is the series, of `Points`, and of what is common:
+            scalars, and arrays marked `Common`.
+        sizes: Each series' class. A block holds one class, which is the length of its `Points`.
+        width: The series in a CPU's block of a class.
+        meanwhile: Other work for the threads, such as compiling what will be needed next.
+    """
+    hardware, (leaves, structure) = Hardware.of(runtime), jax.tree.flatten(args, is_common)
+    panel = next((leaf.panel for leaf in leaves if isinstance(leaf, Points)), None)
+    output = _Output(len(sizes), panel)
+
+    def run(task: _Block | None) -> int:
+        if task is None:
+            meanwhile()
+            return 0
+        block = structure.unflatten(_padded(leaf, task, hardware.dtype) for leaf in leaves)
+        output.put(task.rows, program_for(function, static, task.size, hardware, block)(*block))
+        return task.count
+
+    tasks: list[_Block | None] = list(_blocks(sizes, width, panel, hardware))
+    if meanwhile is not int:
+        tasks.insert(1, None)
+    with progress_bar(runtime, len(sizes)) as advance:
+        for done in hardware.map(run, tasks):
+            advance(done)
+    return output.tree()
+
+
+class _Block(NamedTuple):
+    size: int
+    width: int
+    rows: np.ndarray | slice
+    count: int
+
+
+def _blocks(
+    sizes: np.ndarray, width: Callable[[int], int], panel: Panel | None, hardware: Hardware
+) -> Iterator[_Block]:
+    """The largest first. Series of similar length go together, since a search may stop early."""
+    one_class = not len(sizes) or sizes.min() == sizes.max()
+    for size in (sizes[:1] if one_class else np.unique(sizes)[::-1]).tolist() or [1]:
+        rows = np.flatnonzero(sizes == size)
+        if panel is not None:
+            rows = rows[np.argsort(-panel.lengths[rows], kind="stable")]
+        devices, each = len(hardware.devices), width(size)
+        if not hardware.on_cpu:
+            each = min(each * _ACCELERATOR_FACTOR, rounded_up(-(-len(rows) // devices), each, 8))
+        for part in np.array_split(rows, max(1, -(-len(rows) // (each * devices)))):
+            in_order = len(part) and (np.diff(part) == 1).all()  # then no copy is needed
+            places = slice(int(part[0]), int(part[-1]) + 1) if in_order else part
+            yield _Block(size, each * devices, places, len(part))
+
+
+def _padded(leaf: Any, block: _Block, dtype: np.dtype) -> Any:
+    if is_common(leaf):
+        return leaf
+    if isinstance(leaf, Points):
+        panel, leading = leaf.panel, leaf.values.shape[:-1]
+        padded = np.full((block.size, *leading, block.width), np.nan, dtype)
+        length = int(panel.lengths[block.rows].max(initial=0))
+        for index in np.ndindex(leading):
+            rows = panel.padded(block.rows, length, leaf.values[index])
+            padded[:length, *index, : block.count] = rows.T
+        return padded
+    leaf = np.asarray(leaf)
+    kind = dtype if leaf.dtype.kind == "f" else leaf.dtype
+    if not leaf.ndim:
+        return leaf.astype(kind)
+    padded = np.zeros((*leaf.shape[:-1], block.width), kind)
+    padded[..., : block.count] = leaf[..., block.rows]
+    return padded
+
+
+class _Output:
+    """The results of all the blocks, which threads write side by side."""
+
+    def __init__(self, series: int, panel: Panel | None) -> None:
+        self._series, self._panel, self._lock = series, panel, threading.Lock()
+        self._tree: Any = None
+
+    def put(self, rows: np.ndarray | slice, results: Any) -> None:
+        with self._lock:
+            if self._tree is None:
+                self._tree = jax.tree.map(self._empty, results, is_leaf=_is_by_row)
+        count = len(range(self._series)[rows] if isinstance(rows, slice) else rows)
+
+        def write(part: Any, whole: Any) -> None:
+            if not _is_by_row(part):
+                whole[..., rows] = part[..., :count]
+                return
+            assert self._panel is not None
+            for each, out in zip(*map(jax.tree.leaves, (part, whole)), strict=True):
+                self._panel.unpad(rows, each[:, :count].T, out)
+
+        jax.tree.map(write, results, self._tree, is_leaf=_is_by_row)
+
+    def tree(self) -> Any:
+        return jax.tree.map(
+            lambda a: a.results if _is_by_row(a) else a, self._tree, is_leaf=_is_by_row
+        )
+
+    def _empty(self, part: Any) -> Any:
+        def dtype(array: np.ndarray) -> np.dtype:
+            return np.dtype(float) if array.dtype.kind == "f" else array.dtype
+
+        if not _is_by_row(part):
+            return np.empty((*part.shape[:-1], self._series), dtype(part))
+        assert self._panel is not None
+        points = len(self._panel.values)
+        return jax.tree.map(lambda a: np.empty(points, dtype(a)), part)
+
+
+def _is_by_row(node: object) -> bool:
+    return isinstance(node, ByRow)

@@ -1,0 +1,75 @@
+"""What the statistics of a panel share: a way to run them, seasons, and scaling."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from etsjax._batch.blocks import Points, map_blocks, rounded_up, width_for
+from etsjax._batch.panel import Panel
+from etsjax._batch.programs import Target
+from etsjax._batch.runtime import QUIET
+
+_SHORTEST_BLOCK = 64  # shorter series share its program, as compiling another takes a second
+_MAX_SEASONS = 50_000_000  # seasonal estimates in a panel that has fewer points than that
+
+
+def for_each_series(
+    function: Callable[..., Any],
+    panel: Panel,
+    columns: Sequence[np.ndarray],
+    *common: Any,
+    static: tuple[Any, ...] = (),
+    shortest: int = 1,
+) -> Any:
+    """`function(*static, data, *common)` in float64, with the series first in each result.
+
+    `data` is one series' `(columns, length)`, padded with NaN. Each column lines up with
+    `panel.values`, as does a result that is marked `ByRow`.
+    """
+    sizes = rounded_up(np.maximum(panel.lengths, shortest), _SHORTEST_BLOCK, 2)
+    args = tuple(Points(panel, column) for column in columns), *common
+    results = map_blocks(
+        _each_series,
+        (function, static),
+        args,
+        sizes=sizes,
+        width=lambda size: width_for(size * len(columns)),
+        runtime=replace(QUIET, dtype="float64"),
+    )
+    return jax.tree.map(lambda result: np.moveaxis(result, -1, 0), results)
+
+
+def _each_series(
+    target: Target,
+    function: Callable[..., Any],
+    static: tuple[Any, ...],
+    columns: tuple[jax.Array, ...],
+    *common: Any,
+) -> Any:
+    data = jnp.stack([column.T for column in columns], axis=1)
+    return jax.vmap(lambda one: function(*static, one, *common), out_axes=-1)(data)
+
+
+def check_seasons(panel: Panel, period: int) -> None:
+    """Refuse, before allocating, a period whose estimates would far outnumber the data."""
+    if len(panel) * period > max(_MAX_SEASONS, len(panel.values)):
+        raise ValueError(
+            f"a period of {period:,} for {len(panel):,} series is past the limit of "
+            f"{_MAX_SEASONS:,} seasonal estimates, and longer than the average series"
+        )
+
+
+def by_cycle(points: jax.Array, period: int, fill: float) -> jax.Array:
+    """`(..., length)` as `(..., cycles, period)`, with the last cycle filled out."""
+    padding = [(0, 0)] * (points.ndim - 1) + [(0, -points.shape[-1] % period)]
+    return jnp.pad(points, padding, constant_values=fill).reshape(*points.shape[:-1], -1, period)
+
+
+def magnitudes(panel: Panel, points: np.ndarray) -> np.ndarray:
+    """A power of two near each series' largest value: dividing by it is exact and saves squares
+    from overflow and underflow."""
+    return np.ldexp(0.5, np.frexp(panel.reduce(np.fmax, np.abs(points), 0.0))[1])

@@ -1,0 +1,116 @@
+"""The public parameters of one series, and the ensemble that they stand for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from etsjax.core._api import checks
+from etsjax.core._combine.ensemble import Ensemble, Regressors
+from etsjax.core._model.arrays import Array, Tree, take_lanes, with_lane_axis
+from etsjax.core._model.names import Model, by_group, forms_of, parameters_of
+from etsjax.core._model.types import Group, Params, Smoothing
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Mixture:
+    """The parameters of a choice of models. The dicts are keyed by code, such as "MAdM".
+
+    A candidate that was not fitted has a weight and a `dof` of 0, and values that mean nothing.
+    """
+
+    candidates: dict[str, Params]
+    weights: dict[str, Array]  # they add up to 1
+    dof: dict[str, Array]  # n − k + 1, the values behind each `sigma2`
+    regressors: Regressors | None = None  # each column's range and standard error
+
+    def replace(self, **changes: Any) -> "Mixture":
+        return replace(self, **changes)
+
+
+def codes_in(model: Model, params: Params | Mixture) -> tuple[str, ...]:
+    """The model's candidates that these parameters hold, which fixed parameters may narrow."""
+    checks.check_model(model)
+    if not model.chooses:
+        checks.check_params(params)
+        return model.codes
+    if not isinstance(params, Mixture):
+        raise ValueError(
+            f"{model} is a choice of models, so params must be a core.Mixture, such as "
+            f"fit(...).params, not a {type(params).__name__}"
+        )
+    if strangers := sorted(params.candidates.keys() - set(model.codes)):
+        raise ValueError(f"params has the candidate {strangers[0]!r}, but {model} does not")
+    return tuple(code for code in model.codes if code in params.candidates)
+
+
+def ensemble_of(
+    model: Model, params: Params | Mixture, dtype: jnp.dtype, steps: int | None = None
+) -> Ensemble:
+    """For a block of one series. Given `steps`, a single model's smoothing may vary over them."""
+    codes, one = codes_in(model, params), jnp.ones((), dtype)
+    if isinstance(params, Params):
+        group = _group(model, params, dtype, None if model.skip_leading else steps, one, one)
+        groups, first, seen = [with_lane_axis(group)._replace(form=model.form)], params, None
+    else:
+        groups, first, seen = [], params.candidates[codes[0]], params.regressors
+        for alike in by_group(codes):
+            parts = params.candidates, params.weights, params.dof
+            members = [
+                _group(Model(code, model.period), own, dtype, None, weight, dof)
+                for code in alike
+                for own, weight, dof in [[part[code] for part in parts]]
+            ]
+            stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves, axis=-1), *members)
+            groups.append(stacked._replace(form=forms_of(alike)))
+    if first.coefficients is not None:
+        centres = checks.centres_of(first, dtype)
+        seen = Regressors(centres) if seen is None else seen._replace(centres=centres)
+        seen = jax.tree.map(lambda part: jnp.asarray(part, dtype), seen)
+    return with_lane_axis(Ensemble(tuple(groups), seen))
+
+
+def _group(
+    model: Model, params: Params, dtype: jnp.dtype, steps: int | None, weight: Array, dof: Array
+) -> Group:
+    smoothing = checks.smoothing_of(model, params, dtype, steps)
+    initial = checks.state_of(model, params.initial, dtype)
+    sigma2 = None if params.sigma2 is None else checks.variance_of(model, params, dtype)
+    coefficients = None if params.coefficients is None else jnp.asarray(params.coefficients, dtype)
+    sizes = (jnp.asarray(size, dtype) for size in (weight, dof))
+    return Group(None, smoothing, initial, None, sigma2, coefficients, *sizes)
+
+
+def by_code(codes: Sequence[str], parts: Sequence[Tree]) -> dict[str, Tree]:
+    """Each candidate's share of a tree for each group, for a block of one series."""
+    return {
+        code: jax.tree.map(lambda leaf, i=i: leaf[..., i, 0], part)
+        for alike, part in zip(by_group(codes), parts, strict=True)
+        for i, code in enumerate(alike)
+    }
+
+
+def public_params(model: Model, codes: Sequence[str], ensemble: Ensemble) -> Params | Mixture:
+    """The reverse of `ensemble_of`."""
+    members, seen = by_code(codes, ensemble.groups), take_lanes(ensemble.regressors, 0)
+    candidates = {}
+    for code, own in members.items():
+        parts = zip(Smoothing._fields, own.smoothing, parameters_of(code), strict=True)
+        candidates[code] = Params(
+            **{name: value for name, value, has in parts if has},
+            initial=checks.public_state(code, own.initial),
+            sigma2=own.sigma2,
+            coefficients=own.coefficients,
+            centres=seen and seen.centres,
+        )
+    if not model.chooses:
+        return candidates[model.code]
+    return Mixture(
+        candidates=candidates,
+        weights={code: own.weight for code, own in members.items()},
+        dof={code: own.dof for code, own in members.items()},
+        regressors=seen and seen._replace(centres=None),
+    )

@@ -1,0 +1,44 @@
+"""The regressors' effects, and what the combination makes of a value beyond the fitted range.
+
+A price that hardly moved has a coefficient that is mostly noise, and the first real change of
+price would multiply that noise many times.
+"""
+
+import jax.numpy as jnp
+
+from etsjax.core._combine.ensemble import Ensemble
+from etsjax.core._model.arrays import Array
+from etsjax.core._settings import EVIDENT_EFFECT
+
+
+def effects(ensemble: Ensemble, regressors: Array | None) -> Array:
+    """(time, candidates, series), from (time, columns, series). NaN in a row that lacks one."""
+    if regressors is None:
+        return 0.0
+    known = regressors == regressors
+    centred = jnp.where(known, regressors - ensemble.regressors.centres, 0)
+    coefficients = ensemble.joined(lambda group: group.coefficients)
+    effect = jnp.sum(centred[:, :, None] * coefficients, axis=1)
+    return jnp.where(known.all(axis=1, keepdims=True), effect, jnp.nan)
+
+
+def bounded(ensemble: Ensemble, regressors: Array | None) -> Array | None:
+    """An effect that is not evident stops growing one range beyond the fitted one."""
+    seen = ensemble.regressors
+    if regressors is None or seen.errors is None:
+        return regressors
+    coefficients = ensemble.average(ensemble.joined(lambda group: group.coefficients))
+    evident = jnp.abs(coefficients) > EVIDENT_EFFECT * seen.errors
+    margin = seen.highest - seen.lowest
+    return jnp.where(
+        evident, regressors, regressors.clip(seen.lowest - margin, seen.highest + margin)
+    )
+
+
+def doubts(ensemble: Ensemble, regressors: Array) -> Array:
+    """For each column, the standard error, with its sign, of the effect of leaving its range."""
+    seen = ensemble.regressors
+    if seen.errors is None:
+        return regressors[:, :0]
+    beyond = regressors - regressors.clip(seen.lowest, seen.highest)
+    return beyond * jnp.where(jnp.isfinite(seen.errors), seen.errors, 0)

@@ -1,0 +1,87 @@
+"""Holt-Winters: the classical form of the recursion, with R's measure of its errors."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from etsjax.core._estimate.data import Data, at_unit_size
+from etsjax.core._estimate.fit import Plan, Task, best_optima
+from etsjax.core._model.arrays import Array, last_observed
+from etsjax.core._model.names import form_of
+from etsjax.core._model.recursion import history, run, state_after, step
+from etsjax.core._model.types import Form, Group, Smoothing, State, rescaled
+from etsjax.core._predict.runaway import overshoot
+from etsjax.core._settings import HOPELESS_CLASSICAL
+
+_GRID = 8  # values of alpha that are tried at once
+_ZOOMS = 5  # each narrows the grid 3.5 times, to a spacing of 0.001 at the last
+
+
+def searched(plan: Plan, period: int, task: Task, data: Data) -> tuple[Smoothing, State, Array]:
+    """The best parameters and initial state, which are NaN where there are none, and whether the
+    search converged."""
+    series, size, _ = at_unit_size(data)
+    form = task.form
+    task = task._replace(given=rescaled(form, task.given, 1 / size))
+    optimum = best_optima(plan, period, task, series).optimum
+    initial = rescaled(form, optimum.estimate.initial, size)
+    initial = initial.replace(level=jnp.where(jnp.isfinite(optimum.value), initial.level, jnp.nan))
+    return optimum.estimate.smoothing, initial, optimum.converged
+
+
+def best_alpha(level: Array, low: Array, high: Array, y: Array) -> Array:
+    """Simple smoothing by squared error. On one axis, a grid that zooms in is several times
+    quicker than a search from several starts."""
+
+    def squared_errors(alpha: Array) -> Array:
+        def advance(carry: tuple[Array, Array], y: Array) -> tuple[tuple[Array, Array], None]:
+            after = step(form_of("ANN"), Smoothing(alpha, 0, 0, 1), State(carry[0], 0), y, y == y)
+            return (after.level, carry[1] + after.error**2), None
+
+        zero = jnp.zeros_like(alpha)
+        return lax.scan(advance, (level + zero, zero), y, unroll=4)[0][1]
+
+    def zoom(ends: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+        alpha, spacing = jnp.linspace(*ends, _GRID), (ends[1] - ends[0]) / (_GRID - 1)
+        squares = squared_errors(alpha)
+        near = jnp.argmin(squares, axis=0).clip(1, _GRID - 2) + jnp.arange(-1, 2)[:, None]
+        left, centre, right = jnp.take_along_axis(alpha, near, 0)
+        a, b, c = jnp.take_along_axis(squares, near, 0)
+        curved = a + c > 2 * b  # then the best is the foot of the parabola through the three
+        foot = centre + spacing * (a - c) / jnp.where(curved, 2 * (a + c - 2 * b), 1)
+        best = jnp.where(curved, foot.clip(left, right), jnp.where(a <= c, left, right))
+        return (left, right), best
+
+    ends = jnp.full_like(level, low), jnp.full_like(level, high)
+    return lax.scan(zoom, ends, length=_ZOOMS)[1][-1].clip(low, high)
+
+
+def smoothed(
+    form: Form,
+    smoothing: Smoothing,
+    initial: State,
+    y: Array,
+    unknowns: Array,
+    sizes: tuple[Array, ...],
+) -> tuple[Group, Array]:
+    """Run the recursion over y. Gives the model, of weight 0 where it overflows or runs away, and
+    its sum of squared errors. `sizes` are the whole series' extremes and count.
+
+    The variance is the errors' sample variance, allowing for `unknowns` estimated states. With a
+    relative season it is a ratio of sums, which one forecast near zero cannot upset, and the
+    error becomes relative, which gives the forecast's variance a closed form.
+    """
+    seen = y == y
+    steps, count = run(form, smoothing, initial, y, seen), seen.sum(axis=0).astype(y.dtype)
+    final = state_after(history(initial, steps), last_observed(seen))
+    squares, dof = jnp.sum(steps.error**2, axis=0), (count - unknowns.clip(1)).clip(0)
+    if form.relative_season:
+        spread = squares * count / jnp.sum(jnp.where(seen, steps.mean**2, 0), axis=0)
+    else:
+        spread = jnp.maximum(squares - steps.error.sum(axis=0) ** 2 / count, 0)
+    sigma2 = jnp.nan_to_num(jnp.where(dof > 0, spread / dof, 0))
+    form = form._replace(relative_error=form.relative_season)
+    group = Group(form, smoothing, initial, final, sigma2, None, None, dof)
+    sound = jnp.isfinite(jnp.vstack([*jax.tree.leaves(final), squares])).all(axis=0)
+    sound &= overshoot(group, *sizes) <= HOPELESS_CLASSICAL
+    return group._replace(weight=sound.astype(y.dtype)), squares

@@ -1,0 +1,137 @@
+"""A model's name, and the candidates that it stands for."""
+
+import operator
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from itertools import product
+
+import numpy as np
+
+from etsjax.core._model.types import Form, Smoothing
+
+MAX_PERIOD = 100_000
+
+_CODE = re.compile(r"([AMZ])(Ad|Md|[NAMZ])([NAMZ])")
+_CHOICES = ("A", "M"), ("N", "A", "Ad"), ("N", "A", "M")
+
+
+@dataclass(frozen=True)
+class Model:
+    """An ETS model, or a choice of them. It is static under `jit`.
+
+    Args:
+        code: "combined" for the weighted mixture of every sensible model, "auto" for the one with
+            the lowest AICc, or an error (A, M), a trend (N, A, Ad, M, Md) and a season (N, A, M),
+            as in "MAdM". A Z in any place chooses that part.
+        period: The steps in a season.
+        skip_leading: Whether the model starts at the first observed value, as it does in a table,
+            or at the first row. By default a choice of models skips, and a single one does not.
+
+    Example:
+        >>> Model("ZNN").codes
+        ('ANN', 'MNN')
+    """
+
+    code: str
+    period: int = 1
+    _: KW_ONLY
+    skip_leading: bool | None = None
+
+    def __post_init__(self) -> None:
+        codes = codes_of(self.code)
+        if not hasattr(self.period, "__index__") or not 1 <= self.period <= MAX_PERIOD:
+            raise ValueError(
+                f"period must be a whole number from 1 to {MAX_PERIOD:,}, not {self.period!r}"
+            )
+        object.__setattr__(self, "period", operator.index(self.period))
+        skips = self.chooses if self.skip_leading is None else bool(self.skip_leading)
+        object.__setattr__(self, "skip_leading", skips)
+        if self.period == 1 and all(map(is_seasonal, codes)):
+            raise ValueError(f"{self} is seasonal and needs a period above 1")
+
+    def __str__(self) -> str:
+        return label(self.code) if _CODE.fullmatch(self.code) else f"Model({self.code!r})"
+
+    @property
+    def combined(self) -> bool:
+        return self.code == "combined"
+
+    @property
+    def chooses(self) -> bool:
+        """Whether its parameters are a `Mixture`, not a single `Params`."""
+        return self.code in ("combined", "auto") or "Z" in self.code
+
+    @property
+    def codes(self) -> tuple[str, ...]:
+        """Its candidates, simplest first."""
+        return tuple(c for c in codes_of(self.code) if self.period > 1 or not is_seasonal(c))
+
+    @property
+    def form(self) -> Form:
+        return form_of(self.code)
+
+    @property
+    def seasonal(self) -> bool:
+        return any(map(is_seasonal, self.codes))
+
+    @property
+    def cycle(self) -> int:
+        """The number of seasonal states, or 1 if there are none."""
+        return self.period if self.seasonal else 1
+
+
+def codes_of(name: str) -> tuple[str, ...]:
+    """The models that a name stands for, simplest first, and so with the seasonal ones last."""
+    pattern = "ZZZ" if isinstance(name, str) and name in ("combined", "auto") else name
+    if not isinstance(pattern, str) or not (parts := _CODE.fullmatch(pattern)):
+        raise ValueError(
+            f"unknown model {name!r}: give 'combined', 'auto', or an error (A, M), a trend "
+            "(N, A, Ad, M, Md) and a season (N, A, M), as in 'MAdM', with Z for any to be chosen"
+        )
+    errors, trends, seasons = (
+        free if part == "Z" else (part,)
+        for part, free in zip(parts.groups(), _CHOICES, strict=True)
+    )
+    # An additive error with a multiplicative season is unstable, so it has to be asked for.
+    asked = parts[1] == "A" and parts[3] != "Z"
+    return tuple(
+        error + trend + season
+        for season, trend, error in product(seasons, trends, errors)
+        if asked or error + season != "AM"
+    )
+
+
+def label(code: str) -> str:
+    return f"ETS({code[0]},{code[1:-1]},{code[-1]})"
+
+
+def is_seasonal(code: str) -> bool:
+    return code[-1] != "N"
+
+
+def by_group(codes: Sequence[str]) -> list[tuple[str, ...]]:
+    """The models without a season, which run much faster apart, and then the rest."""
+    groups = (tuple(c for c in codes if is_seasonal(c) == kind) for kind in (False, True))
+    return [group for group in groups if group]
+
+
+def parameters_of(code: str) -> Smoothing:
+    """Which smoothing parameters a model has."""
+    return Smoothing(True, code[1] != "N", is_seasonal(code), "d" in code)
+
+
+def form_of(code: str) -> Form:
+    return Form(code[0] == "M", code[1] != "N", "d" in code, code[1] == "M", code[-1] == "M")
+
+
+def forms_of(codes: Sequence[str]) -> Form:
+    """Several models as data, so that one program serves any. Flags have shape (codes,).
+
+    A costly part that none of them can have is settled, so that it is not compiled.
+    """
+    form = Form(*np.array([form_of(code)[:5] for code in codes]).T)
+    return form._replace(
+        relative_trend=bool(form.relative_trend.any()) and form.relative_trend,
+        relative_season=any(map(is_seasonal, codes)) and form.relative_season,
+    )

@@ -1,0 +1,177 @@
+"""From a group's final states, across any gap, to the moments and paths of the steps ahead."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import ndtr
+
+from etsjax.core._model.arrays import Array, Tree, time_axis
+from etsjax.core._model.recursion import drawn, paths, step, varying
+from etsjax.core._model.types import Group, Smoothing, State
+from etsjax.core._predict.distributions import SCORES, Forecast
+from etsjax.core._predict.moments import Track, moments_from, track_step, tracks_of
+from etsjax.core._settings import FENCE, FENCE_LEVELS, SIMULATED_PATHS
+from etsjax.core._solve.loops import repeat
+from etsjax.core._solve.xla import kernel_if, row, sort, with_row
+
+_MOST_SKEWED = 2.0  # beyond this, three moments no longer describe the paths
+
+
+class Ahead(NamedTuple):
+    """The steps to forecast, and the missing values that come before them."""
+
+    steps: int
+    gap: Array  # (series,) since each series' last observed value
+    longest_gap: int  # a bound on that, known at trace time
+    start: Array = 0  # the row where the gap begins, for parameters that vary over time
+    fused: bool = False  # whether to ask for a CPU kernel
+
+
+def exact_moments(group: Group, ahead: Ahead) -> tuple[Array, Array]:
+    """Means and variances, (steps, candidates, series), for the models of classes 1 to 3."""
+    form, sigma2, period = group.form, group.sigma2, _period(group)
+
+    def advance(tracks: Track, i: Array, smoothing: Smoothing) -> Track:
+        return track_step(form, smoothing, tracks, sigma2, i % period)[0]
+
+    tracks = _across_gap(advance, tracks_of(form, group.final), group, ahead)
+    tracks = Track(*(_due(part, ahead) for part in tracks))
+    run = partial(moments_from, form, _smoothing_ahead(group, ahead), tracks, sigma2, ahead.steps)
+    return kernel_if(ahead.fused, run)()
+
+
+def future_paths(
+    group: Group, ahead: Ahead, innovations: Array, in_gap: Callable[[Array], Array]
+) -> Array:
+    """(steps, paths, series) values of one model, or a path for each of several.
+
+    `in_gap(i)` gives the innovations of the gap's step `i`.
+    """
+    form, period = group.form, _period(group)
+
+    def advance(state: State, i: Array, smoothing: Smoothing) -> State:
+        due = state.replace(season=row(state.season, i % period))
+        y = drawn(form, smoothing.phi, due, in_gap(i))
+        after = step(form, smoothing, due, y, True)
+        return State(after.level, after.slope, with_row(state.season, i % period, after.season))
+
+    state = jax.tree.map(lambda a: a + jnp.zeros_like(innovations[0]), group.final)
+    state = _across_gap(advance, state, group, ahead)
+    state = state.replace(season=None if state.season is None else _due(state.season, ahead))
+    return paths(form, _smoothing_ahead(group, ahead), state, innovations)
+
+
+def point_path(group: Group, ahead: Ahead) -> Array:
+    zero = jnp.zeros_like(group.final.level)
+    return future_paths(
+        group, ahead, jnp.zeros((ahead.steps, *zero.shape), zero.dtype), lambda _: zero
+    )
+
+
+def normal_draws(key: Array, steps: Array, n: int, dtype: jnp.dtype) -> Array:
+    """Standard normal draws, (steps, n). A step's do not depend on which others are drawn."""
+    keys = jax.vmap(jax.random.fold_in, in_axes=(None, 0))(key, steps)
+    return jax.vmap(lambda key: jax.random.normal(key, (n,), dtype))(keys)
+
+
+class Draws(NamedTuple):
+    """What is random in some paths, each of mean 0 and variance 1."""
+
+    shocks: Array  # (steps, paths, series)
+    keys: Array  # (series,) for all else
+
+    def paths(self, group: Group, ahead: Ahead) -> Array:
+        sigma = jnp.sqrt(group.sigma2)
+        return future_paths(
+            group, ahead, sigma * self.shocks, lambda i: sigma * self.others(-1 - i[None])[0]
+        )
+
+    def others(self, numbers: Array) -> Array:
+        """(numbers, paths, series) normal draws. Negative numbers are the steps of a gap."""
+        draw = partial(normal_draws, n=self.shocks.shape[1], dtype=self.shocks.dtype)
+        return jax.vmap(draw, in_axes=(0, None), out_axes=-1)(self.keys, numbers)
+
+
+def simulated_forecast(group: Group, ahead: Ahead, key: Array | None) -> Forecast:
+    """Of one model whose moments have no closed form. Every series meets the same draws.
+
+    A path whose level passes near zero can explode, and would swamp the others. So the moments
+    count each value as at most a fence's distance from the median.
+    """
+    key, sigma = jax.random.key(0) if key is None else key, jnp.sqrt(group.sigma2)
+
+    def innovations(steps: Array) -> Array:  # in opposite pairs, with a variance of exactly 1
+        half = normal_draws(key, steps, SIMULATED_PATHS // 2, sigma.dtype)
+        half /= jnp.sqrt(jnp.mean(half**2, axis=1, keepdims=True))
+        return sigma * jnp.concatenate([half, -half], axis=1)[..., None]
+
+    future = innovations(jnp.arange(ahead.steps, dtype=jnp.int32))
+    values = future_paths(group, ahead, future, lambda i: innovations(-1 - i[None])[0])
+    values = jnp.swapaxes(values, 1, 2)
+    values = jnp.where(values == values, values, jnp.inf)
+    ranks = np.rint(ndtr(SCORES) * (SIMULATED_PATHS - 1)).astype(int)
+    quantiles = tuple(jnp.moveaxis(sort(values)[..., ranks], -1, 0))
+    low, middle, high = (quantiles[np.abs(SCORES - score).argmin()] for score in (-1, 0, 1))
+    noise = jnp.where(group.form.relative_error, 0, sigma)[0]
+    noise *= jnp.sqrt(ahead.gap + time_axis(ahead.steps, 2) + 1).astype(sigma.dtype)
+    level = jnp.maximum(jnp.abs(group.final.level[0]), jnp.abs(point_path(group, ahead)[:, 0]))
+    reach = jnp.fmin(FENCE * (high - low) / 2, FENCE_LEVELS * jnp.maximum(level, noise))
+    values = jnp.clip(values, (middle - reach)[..., None], (middle + reach)[..., None])
+    return Forecast(values.mean(axis=-1), values.var(axis=-1), simulated=quantiles)
+
+
+def classical_forecast(group: Group, ahead: Ahead) -> Forecast:
+    """Of Holt-Winters with a relative season, whose errors compound and so spread it upwards.
+
+    A product of factors with variances v that sum to V has a skewness near 3(V² − Σv²) / V^1.5.
+    The last factor is the step's own error, and the earlier steps share the rest of V equally.
+    """
+    # The mean of ETS has a term beyond the point forecast, which the classical update cancels.
+    mean, variance = point_path(group, ahead)[:, 0], exact_moments(group, ahead)[1][:, 0]
+    # A trend that falls to zero leaves errors that were made at today's level.
+    flat = group._replace(final=group.final.replace(slope=0 * group.final.slope))
+    size = jnp.maximum(jnp.abs(mean), jnp.abs(point_path(flat, ahead)[:, 0]))
+    variation, earlier = jnp.sqrt(variance) / size, ahead.gap + time_axis(ahead.steps, 2)
+    last = group.sigma2 / variation**2
+    skewness = 3 * variation * (1 - last**2 - (1 - last) ** 2 / earlier.clip(1))
+    return Forecast(mean, variance, skewness=jnp.nan_to_num(skewness).clip(0, _MOST_SKEWED))
+
+
+def _period(group: Group) -> int:
+    return 1 if group.final.season is None else len(group.final.season)
+
+
+def _across_gap(
+    advance: Callable[[Tree, Array, Smoothing], Tree], carry: Tree, group: Group, ahead: Ahead
+) -> Tree:
+    """`advance(carry, i, smoothing)` for each step `i` of each series' gap."""
+    smoothing = _smoothing_from(group, ahead.start, ahead.longest_gap)
+
+    def with_smoothing(carry: Tree, i: Array, now: dict[str, Array]) -> Tree:
+        return advance(carry, i, smoothing._replace(**now))
+
+    return repeat(with_smoothing, carry, varying(smoothing, 3), ahead.gap, ahead.longest_gap)
+
+
+def _due(cycle: Array, ahead: Ahead) -> Array:
+    """The positions of a cycle that the steps after the gap use, in order."""
+    used = min(ahead.steps, len(cycle))
+    if ahead.longest_gap == 0:
+        return cycle[:used]
+    positions = (ahead.gap + time_axis(used, cycle.ndim)) % len(cycle)
+    return jnp.take_along_axis(cycle, positions, axis=0)
+
+
+def _smoothing_ahead(group: Group, ahead: Ahead) -> Smoothing:
+    return _smoothing_from(group, ahead.start + ahead.gap[0], ahead.steps)
+
+
+def _smoothing_from(group: Group, first: Array, steps: int) -> Smoothing:
+    """Those parameters that vary over time, cut to these rows. Only a lone series has any."""
+    rows = first + jnp.arange(steps)
+    cut = {name: p.take(rows, 0, mode="clip") for name, p in varying(group.smoothing, 3).items()}
+    return group.smoothing._replace(**cut)

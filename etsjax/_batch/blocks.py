@@ -8,6 +8,7 @@ the panel.
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +16,7 @@ import numpy as np
 
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel
-from etsjax._batch.programs import is_common, program_for
+from etsjax._batch.programs import is_common, run_programs
 from etsjax._batch.runtime import QUIET, Runtime, progress_bar
 
 _CPU_VALUES = (
@@ -61,7 +62,7 @@ def map_blocks(
     sizes: np.ndarray,
     width: Callable[[int], int] = width_for,
     runtime: Runtime = QUIET,
-    meanwhile: Callable[[], object] = int,
+    staged: bool = False,
 ) -> Any:
     """`function(target, *static, *args)` for every series, as NumPy arrays with the series last.
 
@@ -70,23 +71,25 @@ def map_blocks(
             scalars, and arrays marked `Common`.
         sizes: Each series' class. A block holds one class, which is the length of its `Points`.
         width: The series in a CPU's block of a class.
-        meanwhile: Other work for the threads, such as compiling what will be needed next.
+        staged: Whether the function is not one program, but takes `run_programs` in place of the
+            target, to run several.
     """
     hardware, (leaves, structure) = Hardware.of(runtime), jax.tree.flatten(args, is_common)
     panel = next((leaf.panel for leaf in leaves if isinstance(leaf, Points)), None)
     output = _Output(len(sizes), panel)
 
-    def run(task: _Block | None) -> int:
-        if task is None:
-            meanwhile()
-            return 0
+    def run(task: _Block) -> int:
         block = structure.unflatten(_padded(leaf, task, hardware.dtype) for leaf in leaves)
-        output.put(task.rows, program_for(function, static, task.size, hardware, block)(*block))
+        programs = partial(run_programs, task.size, hardware)
+        results = (
+            function(programs, *static, *block)
+            if staged
+            else programs([(function, static, block)])[0]
+        )
+        output.put(task.rows, jax.device_get(results))
         return task.count
 
-    tasks: list[_Block | None] = list(_blocks(sizes, width, panel, hardware))
-    if meanwhile is not int:
-        tasks.insert(1, None)
+    tasks = list(_blocks(sizes, width, panel, hardware))
     with progress_bar(runtime, len(sizes)) as advance:
         for done in hardware.map(run, tasks):
             advance(done)

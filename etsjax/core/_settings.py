@@ -44,7 +44,7 @@ HOPELESS_CLASSICAL = 10.0  # the same for Holt-Winters, whose parameters have wi
 WIDEST = 3.0
 SIMULATED_PATHS = 5000  # for the models whose moments have no closed form
 FENCE = 10.0  # robust deviations from the median, past which a simulated value counts no further
-FENCE_LEVELS = 4.0  # nor past this many times the level, since a sixth of the paths may explode
+FENCE_LEVELS = 3.0  # nor past this many levels from the point forecast, as most paths may explode
 LONE_VALUE_SPREAD = 0.25  # one value has no errors to measure, so take this share of its size
 EVIDENT_EFFECT = 3.5  # standard errors from zero, past which a regressor is extrapolated freely
 

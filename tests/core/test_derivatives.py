@@ -62,6 +62,7 @@ def test_derivatives_reach_all_that_a_fit_depends_on(jit):
             y,
             regressors=price,
             weights=weights,
+            tolerance=1e-13,
             loss=lambda y, fitted: jnp.exp(lean * (y - fitted)) - lean * (y - fitted) - 1,
             log_prior=lambda params: -jnp.exp(strength) * (params.alpha - 0.8) ** 2,
         )

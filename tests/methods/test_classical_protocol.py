@@ -85,7 +85,7 @@ def test_a_series_that_fails_has_a_cause_and_nan_everywhere(method, request):
         assert np.isnan(column[30:]).all()
         assert np.isfinite(column[:30]).any()
     for name, column in fitted.summary().items():
-        assert name == "model" or np.isnan(column[1:]).all()
+        assert name == "model" or (~column if name == "converged" else np.isnan(column))[1:].all()
     assert fitted.candidates()["row"].tolist() == [0]
     assert fitted.candidates()["weight"].tolist() == [1]
     estimated = ESTIMATED.get(request.node.callspec.id, 0)

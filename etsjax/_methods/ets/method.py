@@ -1,5 +1,6 @@
 """The `ETS` method: its options, how a panel goes to `core`, and the words for what went wrong."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, ClassVar
@@ -10,7 +11,7 @@ import numpy as np
 from etsjax._batch.blocks import map_blocks
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel
-from etsjax._batch.programs import Target
+from etsjax._batch.programs import Call, Target
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import statuses
 from etsjax._methods.ets import long_seasons, spikes
@@ -25,6 +26,7 @@ from etsjax.core._combine.fit import Choice, Chosen, fit_choice
 from etsjax.core._combine.predict import Kind
 from etsjax.core._combine.weights import check_criterion
 from etsjax.core._estimate.data import Data
+from etsjax.core._estimate.fit import Plan
 from etsjax.core._estimate.problem import Recipe
 from etsjax.core._model.bounds import Bounds, Limit, codes_with, free_parameters, make_bounds
 from etsjax.core._model.names import Model, by_group, codes_of, forms_of, is_seasonal, label
@@ -134,12 +136,12 @@ class ETS:
             forms = [forms_for(alike, len(panel)) for alike in by_group(codes)]
             return map_blocks(
                 _fit_block,
-                (choice,),
+                (choice, partial(_compile_forecast, model, codes, (*panel.regressors,))),
                 (forms, make_bounds(self._limits), data_for(plan, panel, panel.units)),
                 sizes=capacities(panel.lengths),
                 width=partial(search_width, lanes),
                 runtime=runtime,
-                meanwhile=partial(_compile_forecast, model, codes, (*panel.regressors,)),
+                staged=True,
             )
 
         far = long_seasons.suited(panel) if model.combined else np.zeros(len(panel), bool)
@@ -154,10 +156,25 @@ _NO_VALUES = "has no observed values"
 
 
 def _fit_block(
-    target: Target, choice: Choice, forms: list[Form], bounds: Bounds, data: Data
+    run: Callable[..., list[Any]],
+    choice: Choice,
+    next_programs: Callable[[], None],
+    forms: list[Form],
+    bounds: Bounds,
+    data: Data,
 ) -> Chosen:
-    plan = laid_out(choice.plan, target, data.y.shape[1])
-    return fit_choice(replace(choice, plan=plan), forms, bounds, data)
+    def compiled(calls: Sequence[Call]) -> list[Any]:
+        searches = isinstance(calls[0][1][0], Plan)
+        staged = [(_stage, (function, *static), args) for function, static, args in calls]
+        return run(staged, [next_programs] * searches)
+
+    return fit_choice(choice, forms, bounds, data, run=compiled)
+
+
+def _stage(target: Target, function: Callable[..., Any], *args: Any) -> Any:
+    if isinstance(args[0], Plan):
+        return function(laid_out(args[0], target, len(args[-1].size)), *args[1:])
+    return function(*args)
 
 
 @lru_cache(maxsize=256)

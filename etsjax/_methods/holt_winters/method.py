@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from etsjax._batch.blocks import Points, map_blocks, rounded_up, width_for
-from etsjax._batch.hardware import Task
 from etsjax._batch.panel import Panel
 from etsjax._batch.programs import Target
 from etsjax._batch.runtime import Runtime
@@ -25,7 +24,7 @@ from etsjax._statistics.series import check_seasons
 from etsjax.core._combine.predict import Kind
 from etsjax.core._estimate import holt_winters
 from etsjax.core._estimate.data import Data
-from etsjax.core._estimate.fit import Plan
+from etsjax.core._estimate.fit import Plan, Task
 from etsjax.core._model.bounds import USUAL, Bounds, Limit, free_parameters, from_shares
 from etsjax.core._model.names import Model, parameters_of
 from etsjax.core._model.types import Group, Smoothing, State

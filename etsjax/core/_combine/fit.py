@@ -1,19 +1,18 @@
 """Fit a choice of models to a block of series. `core.fit` and the tables both end here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from etsjax.core._combine.candidates import eligible, status_of, values_needed
 from etsjax.core._combine.ensemble import Ensemble, Regressors
 from etsjax.core._combine.weights import Evidence, best_alone, check_criterion, spread
-from etsjax.core._estimate.data import Data, at_unit_size, extremes, suits
+from etsjax.core._estimate.data import Data, Scaled, at_unit_size, extremes, suits
 from etsjax.core._estimate.fit import Optima, Plan, Task, best_optima, group_of
 from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series
 from etsjax.core._estimate.uncertainty import Neighbourhood, coefficient_errors
@@ -64,44 +63,111 @@ class Chosen(NamedTuple):
     needed: Array  # (series,) the values that the simplest candidate needs
 
 
+# Runs calls of `function(*static, *args)`, which a table compiles as programs of their own
+Stages = Callable[
+    [Sequence[tuple[Callable[..., Any], tuple[Any, ...], tuple[Any, ...]]]], list[Any]
+]
+
+
+def inline(calls: Any) -> list[Any]:
+    return [function(*static, *args) for function, static, args in calls]
+
+
 def fit_choice(
     choice: Choice,
     forms: Sequence[Form],
     bounds: Bounds,
     data: Data,
     warm: Ensemble | None = None,
+    run: Stages = inline,
 ) -> Chosen:
     """`forms` has each group's flags, as (candidates, series)."""
-    series, size, centres = at_unit_size(data)
-    plan = replace(choice.plan, recipe=choice.plan.recipe.around(take_lanes(centres, 0)))
-    count, pairs = (series.y == series.y).sum(axis=0), list(zip(forms, choice.periods, strict=True))
-    able = jnp.concatenate([suits(form, series) for form in forms])
+    ((scaled, admitted),) = run([(_admit, (choice.periods,), (forms, bounds, data))])
+    starts = warm.groups if warm else [None] * len(forms)
+    fitted = run(
+        [
+            (_fit_group, (choice.plan, period), (Task(form, bounds, wanted, warm=start), scaled))
+            for period, form, wanted, start in zip(
+                choice.periods, forms, admitted.wanted, starts, strict=True
+            )
+        ]
+    )
+    weighing = choice.combined, choice.criterion, choice.plan.far_ahead
+    return run([(_weigh, weighing, (fitted, scaled, admitted))])[0]
+
+
+class _Admitted(NamedTuple):
+    wanted: list[Array]  # for each group, which candidates to fit
+    able: Array
+    count: Array
+    needed: Array
+    ranges: tuple[Array, Array] | None  # of the regressors
+
+
+def _admit(
+    periods: tuple[int, ...], forms: Sequence[Form], bounds: Bounds, data: Data
+) -> tuple[Scaled, _Admitted]:
+    scaled = at_unit_size(data)
+    series, pairs = scaled.series, zip(forms, periods, strict=True)
+    seen, able = series.y == series.y, jnp.concatenate([suits(form, series) for form in forms])
     to_fit, to_compare = _joined([values_needed(*pair, bounds, series) for pair in pairs])
-    wanted = eligible(able, count, to_fit, to_compare)
+    wanted = eligible(able, seen.sum(axis=0), to_fit, to_compare)
+    wanted = jnp.split(wanted, np.cumsum([len(form.trended) for form in forms])[:-1])
+    ranges = None
+    if data.regressors is not None:
+        ranges = extremes(jnp.where(seen[:, None], data.regressors, jnp.nan))
+    return scaled, _Admitted(wanted, able, seen.sum(axis=0), to_fit[0], ranges)
 
-    edges, found = np.cumsum([0, *(len(form.trended) for form in forms)]), []
-    for i, (form, period) in enumerate(pairs):
-        start = warm and rescaled_group(warm.groups[i], 1 / size)
-        task = Task(form, bounds, wanted[edges[i] : edges[i + 1]], warm=start)
-        found.append(best_optima(plan, period, task, series))
-    groups, evidence, tried = zip(*(_assess(plan, each, series) for each in found), strict=True)
-    evidence, tried = _joined(evidence), _joined(tried)
 
-    if choice.combined:
-        weights = spread(evidence, series.count, choice.criterion, plan.far_ahead)
-    else:
-        weights = best_alone(evidence, series.count, choice.criterion)
-    ensemble = Ensemble(groups).with_parts(weight=weights).each(lambda g: rescaled_group(g, size))
-    if centres is not None:
-        errors = _coefficient_errors(plan.recipe, found, ensemble, series) * size
-        ranges = extremes(jnp.where((series.y == series.y)[:, None], data.regressors, jnp.nan))
-        ensemble = ensemble._replace(regressors=Regressors(centres, errors, *ranges))
+class _Fitted(NamedTuple):
+    group: Group
+    evidence: Evidence
+    tried: Tried
+    errors: Array  # of the coefficients of the group's likeliest candidate, or None
+
+
+def _fit_group(plan: Plan, period: int, task: Task, scaled: Scaled) -> _Fitted:
+    series, size, centres = scaled
+    plan = replace(plan, recipe=plan.recipe.around(take_lanes(centres, 0)))
+    task = task._replace(warm=task.warm and rescaled_group(task.warm, 1 / size))
+    optima = best_optima(plan, period, task, series)
+    group, evidence, tried = _assess(plan, optima, series)
     tried = tried._replace(
         deviance=tried.deviance + 2 * series.count * jnp.log(size),
-        parameters=jnp.where(wanted, tried.parameters, 0),
+        parameters=jnp.where(task.wanted, tried.parameters, 0),
     )
-    status = status_of(count, able, wanted, jnp.isfinite(tried.deviance), weights)
-    return Chosen(ensemble, tried, status, to_fit[0])
+    errors = None
+    if centres is not None:
+        best = jnp.argmin(
+            jnp.nan_to_num(evidence.score + 2 * evidence.parameters, nan=jnp.inf), axis=0
+        )
+        best = take_lanes(optima, best * len(size) + np.arange(len(size)))
+        errors = _coefficient_errors(plan.recipe, best, series) * size
+    return _Fitted(rescaled_group(group, size), evidence, tried, errors)
+
+
+def _weigh(
+    combined: bool,
+    criterion: str,
+    far_ahead: bool,
+    fitted: Sequence[_Fitted],
+    scaled: Scaled,
+    admitted: _Admitted,
+) -> Chosen:
+    groups, evidence, tried, errors = zip(*fitted, strict=True)
+    evidence, tried, count = _joined(evidence), _joined(tried), scaled.series.count
+    if combined:
+        weights = spread(evidence, count, criterion, far_ahead)
+    else:
+        weights = best_alone(evidence, count, criterion)
+    ensemble = Ensemble(groups).with_parts(weight=weights)
+    if scaled.centres is not None:
+        first_leads = jnp.argmax(weights, axis=0) < len(groups[0].weight)
+        error = jnp.where(first_leads, errors[0], errors[-1])
+        ensemble = ensemble._replace(regressors=Regressors(scaled.centres, error, *admitted.ranges))
+    wanted, found = jnp.concatenate(admitted.wanted), jnp.isfinite(tried.deviance)
+    status = status_of(admitted.count, admitted.able, wanted, found, weights)
+    return Chosen(ensemble, tried, status, admitted.needed)
 
 
 def _joined(parts: Sequence[Tree]) -> Tree:
@@ -140,17 +206,13 @@ def _differentiable(recipe: Recipe, problem: Problem, series: Series, x: Array) 
     return near.estimate(near.optimum_move())
 
 
-def _coefficient_errors(
-    recipe: Recipe, found: Sequence[Optima], ensemble: Ensemble, series: Series
-) -> Array:
-    """Those of each series' best candidate, with its variance corrected for k as `sigma2` is."""
-    size, errors = len(series.unit), 0.0
-    heaviest = jnp.argmax(jnp.stack([g.weight.max(axis=0) for g in ensemble.groups]), axis=0)
-    for i, (optima, group) in enumerate(zip(found, ensemble.groups, strict=True)):
-        best = take_lanes(optima, jnp.argmax(group.weight, axis=0) * size + np.arange(size))
-        work = partial(each_lane, partial(coefficient_errors, recipe), best.problem, series)
-        own = undifferentiated(partial(work, best.optimum.x))
-        count = lax.stop_gradient(series.count)
-        own *= jnp.sqrt(count / residual_dof(count, best.parameters))
-        errors = jnp.where(heaviest == i, own, errors)
-    return errors
+def _coefficient_errors(recipe: Recipe, best: Optima, series: Series) -> Array:
+    """With the variance corrected for k, as `sigma2` is. They have no derivatives."""
+
+    def find() -> Array:
+        errors = each_lane(
+            partial(coefficient_errors, recipe), best.problem, series, best.optimum.x
+        )
+        return errors * jnp.sqrt(series.count / residual_dof(series.count, best.parameters))
+
+    return undifferentiated(find)

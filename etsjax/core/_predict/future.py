@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
+from statistics import NormalDist
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import ndtr
 
 from etsjax.core._model.arrays import Array, Tree, time_axis
 from etsjax.core._model.recursion import drawn, paths, step, varying
@@ -100,7 +100,7 @@ def simulated_forecast(group: Group, ahead: Ahead, key: Array | None) -> Forecas
     """Of one model whose moments have no closed form. Every series meets the same draws.
 
     A path whose level passes near zero can explode, and would swamp the others. So the moments
-    count each value as at most a fence's distance from the median.
+    count each value as at most a fence's distance from the median, and from the point forecast.
     """
     key, sigma = jax.random.key(0) if key is None else key, jnp.sqrt(group.sigma2)
 
@@ -113,14 +113,17 @@ def simulated_forecast(group: Group, ahead: Ahead, key: Array | None) -> Forecas
     values = future_paths(group, ahead, future, lambda i: innovations(-1 - i[None])[0])
     values = jnp.swapaxes(values, 1, 2)
     values = jnp.where(values == values, values, jnp.inf)
-    ranks = np.rint(ndtr(SCORES) * (SIMULATED_PATHS - 1)).astype(int)
+    ranks = np.rint(np.array([*map(NormalDist().cdf, SCORES)]) * (SIMULATED_PATHS - 1)).astype(int)
     quantiles = tuple(jnp.moveaxis(sort(values)[..., ranks], -1, 0))
     low, middle, high = (quantiles[np.abs(SCORES - score).argmin()] for score in (-1, 0, 1))
     noise = jnp.where(group.form.relative_error, 0, sigma)[0]
     noise *= jnp.sqrt(ahead.gap + time_axis(ahead.steps, 2) + 1).astype(sigma.dtype)
-    level = jnp.maximum(jnp.abs(group.final.level[0]), jnp.abs(point_path(group, ahead)[:, 0]))
-    reach = jnp.fmin(FENCE * (high - low) / 2, FENCE_LEVELS * jnp.maximum(level, noise))
-    values = jnp.clip(values, (middle - reach)[..., None], (middle + reach)[..., None])
+    point = point_path(group, ahead)[:, 0]
+    level = jnp.maximum(jnp.maximum(jnp.abs(group.final.level[0]), jnp.abs(point)), noise)
+    for centre, reach in ((middle, FENCE * (high - low) / 2), (point, FENCE_LEVELS * level)):
+        values = jnp.fmin(
+            jnp.fmax(values, (centre - reach)[..., None]), (centre + reach)[..., None]
+        )
     return Forecast(values.mean(axis=-1), values.var(axis=-1), simulated=quantiles)
 
 

@@ -113,7 +113,7 @@ def inverse_hessian(function: Function, x: Array, shortcut: Partial | None = Non
     if shortcut is None:
         gradient, hessian = _derivatives(function, x)
     else:
-        gradient, hessian = _by_shortcut(function, x, shortcut)
+        gradient, hessian = _by_shortcut(_hoisted(function, x), x, shortcut)
     # At a corner, more constraints may be active than are independent.
     normals, mixture = orthonormalised(jax.jacfwd(slacks)(x))
     multipliers = (normals @ gradient) @ mixture

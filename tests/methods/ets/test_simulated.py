@@ -37,4 +37,4 @@ def test_means_stay_on_the_scale_of_the_data_in_both_layers(code):
         with jax.enable_x64(True):
             ahead = jax.device_get(core.forecast(*fit.to_core(row), y, 24))
         np.testing.assert_allclose(ahead.mean, means[row], rtol=1e-6)
-        assert (np.abs(ahead.mean) < 3 * np.maximum(y.max(), ahead.point)).all()
+        assert (np.abs(ahead.mean) < 4 * np.maximum(y.max(), ahead.point)).all()

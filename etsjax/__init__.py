@@ -4,6 +4,7 @@ from etsjax import core, explore, stats
 from etsjax._api import fit, forecast, from_core
 from etsjax._backtest import backtest
 from etsjax._methods import (
+    Croston,
     Deseasonalised,
     Drift,
     HoltWinters,
@@ -20,6 +21,7 @@ from etsjax._results.models import FitWarning
 
 __all__ = [
     "ETS",
+    "Croston",
     "Deseasonalised",
     "Drift",
     "Fit",

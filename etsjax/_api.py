@@ -6,6 +6,8 @@ from typing import Any, NoReturn
 from etsjax import core
 from etsjax._methods.ets.exchange import from_params
 from etsjax._methods.ets.method import ETS
+from etsjax._methods.protocol import Fitted
+from etsjax._methods.transformed import limited
 from etsjax._options import Models, Options, refuse_unknown
 from etsjax._results.chunks import forecast_table
 from etsjax._results.fit import Fit
@@ -28,7 +30,8 @@ def fit(
     target_col: str = "y",
     regressors: str | Sequence[str] | None = None,
     transform: str | float | None = None,
-    nonnegative: bool = False,
+    nonnegative: bool | None = None,
+    ceiling: float | None = None,
     loss: Any = None,
     optimizer: Any = None,
     workers: int | None = None,
@@ -47,7 +50,9 @@ def fit(
         id_col, time_col, target_col: The columns of a long frame.
         regressors: Further columns that explain the series.
         transform: "log", "boxcox", or a Box-Cox lambda.
-        nonnegative: Keep forecasts, intervals and paths at or above zero.
+        nonnegative: Keep forecasts, intervals and paths at or above zero. The default model does
+            so unless told not to, for each series that has never been negative.
+        ceiling: Keep them at or below this.
         loss, optimizer: Passed to `ETS`, for a model named by text.
         workers: The most CPU threads to use; by default one for each core.
         dtype: "float32" or "float64".
@@ -67,6 +72,7 @@ def fit(
         regressors=regressors,
         transform=transform,
         nonnegative=nonnegative,
+        ceiling=ceiling,
         loss=loss,
         optimizer=optimizer,
         workers=workers,
@@ -140,6 +146,8 @@ def from_core(
     dataset = (
         Options(period=period, freq=freq, regressors=regressors, **names).read(data).detached()
     )
-    fitted = from_params(model, params, dataset.history)
+    fitted: Fitted = from_params(model, params, dataset.history)
+    if not model.combined:
+        fitted = limited(fitted, model.nonnegative, model.ceiling)
     report_failures(dataset, {ETS.name: fitted.status})
     return Fit(dataset, {ETS.name: FittedMethod(fitted, True)}, False)

@@ -18,6 +18,7 @@ from etsjax._tables.calendar.frequency import Frequency
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.grid import read
 from etsjax._tables.rows import Names
+from etsjax.core._model.names import check_limits
 
 Models = str | Method | Mapping[str, str | Method]
 
@@ -57,7 +58,8 @@ class Options:
     target_col: str = "y"
     regressors: str | Sequence[str] | None = None
     transform: str | float | None = None
-    nonnegative: bool = False
+    nonnegative: bool | None = None
+    ceiling: float | None = None
     loss: Any = None
     optimizer: Any = None
     workers: int | None = None
@@ -110,7 +112,11 @@ class Options:
         elif tuning:
             name = next(iter(tuning))
             raise ValueError(f"{name}= goes with a model named by text; else use ETS({name}=...)")
-        nonnegative = limits.flag(self.nonnegative, "nonnegative")
-        if self.transform is None and not nonnegative:
+        check_limits(self.nonnegative, self.ceiling)
+        ceiling = None if self.ceiling is None else float(self.ceiling)
+        nonnegative = None if self.nonnegative is None else bool(self.nonnegative)
+        if self.transform is None and isinstance(model, ETS) and model.model == "combined":
+            return model.within(nonnegative, ceiling)
+        if self.transform is None and not nonnegative and ceiling is None:
             return model
-        return Transformed(model, transform=self.transform, nonnegative=nonnegative)
+        return Transformed(model, self.transform, bool(nonnegative), ceiling)

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.protocol import Horizon
+from etsjax._methods.streams import Streams
 
 
 def panel_of(*series, period=1, **regressors):
@@ -23,9 +24,8 @@ def forecast(fitted, steps, **regressors):
 
 
 def paths(fitted, steps, n=100_000, **regressors):
-    rng = np.random.default_rng(0)
-    shocks = rng.standard_normal((n, len(fitted.status), steps))
-    return fitted.simulate(Horizon(steps, regressors), shocks, rng)
+    streams = Streams(np.arange(len(fitted.status)), range(n))
+    return fitted.simulate(Horizon(steps, regressors), streams.normal(steps), streams)
 
 
 def short_of_the_pole(sample, power):

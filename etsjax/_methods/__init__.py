@@ -1,5 +1,6 @@
 """The forecasting methods, each behind the protocol in `protocol.py`."""
 
+from etsjax._methods.croston import Croston
 from etsjax._methods.deseasonalised import Deseasonalised
 from etsjax._methods.holt_winters import HoltWinters
 from etsjax._methods.moving_average import MovingAverage
@@ -8,6 +9,7 @@ from etsjax._methods.regression import Mean, Regression
 from etsjax._methods.transformed import Transformed
 
 __all__ = [
+    "Croston",
     "Deseasonalised",
     "Drift",
     "HoltWinters",

@@ -24,12 +24,6 @@ def statuses(*faults: tuple[np.ndarray, str | Callable[[int], str]]) -> np.ndarr
     return status
 
 
-def scale_draws(dof: np.ndarray, paths: int, rng: np.random.Generator) -> np.ndarray:
-    """`(paths, series, 1)` factors for an uncertain variance: they turn normal paths into t."""
-    dof = np.where(dof > 0, dof, np.nan)[:, None]
-    return np.sqrt(dof / rng.chisquare(dof, (paths, len(dof), 1)))
-
-
 def gap_after(panel: Panel, before: np.ndarray | int = 0) -> np.ndarray:
     """The missing rows that end each series, going on from a gap of `before` rows."""
     return panel.lengths - panel.last_observed + np.where(panel.counts == 0, before, 0)
@@ -84,6 +78,10 @@ class Wrapper:
 
     status: np.ndarray
     inner: Fitted
+
+    def altered(self, history: Panel) -> Panel:
+        """The data as `inner` sees it."""
+        return history
 
     def candidates(self) -> Columns:
         return self.inner.candidates()

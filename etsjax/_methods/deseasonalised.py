@@ -11,6 +11,7 @@ from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, Wrapper, check_method, takes_regressors
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import OK, Columns, Horizon, Method, Trace
+from etsjax._methods.streams import Streams
 from etsjax._statistics.decomposition import decompose, is_multiplicative, remove
 
 
@@ -71,6 +72,9 @@ class DeseasonalisedFit(Wrapper):
         models[models.astype(bool)] += suffix  # a failed series may have no model
         return {**columns, "model": models}
 
+    def altered(self, history: Panel) -> Panel:
+        return _adjust(history, self._season(history.rows, history.positions), self.multiplicative)
+
     def summary(self) -> Columns:
         return self._relabel(self.inner.summary())
 
@@ -84,12 +88,12 @@ class DeseasonalisedFit(Wrapper):
 
     def trace(self, history: Panel) -> Trace:
         season = self._season(history.rows, history.positions)
-        trace = self.inner.trace(_adjust(history, season, self.multiplicative))
+        trace = self.inner.trace(self.altered(history))
         return replace(trace, fitted=_restore(trace.fitted, season, self.multiplicative))
 
     def components(self, history: Panel) -> Columns:
         season = self._season(history.rows, history.positions)
-        adjusted = _adjust(history, season, self.multiplicative)
+        adjusted = self.altered(history)
         return {"adjusted": adjusted.values, **self.inner.components(adjusted), "season": season}
 
     def advance(self, new: Panel) -> Self:
@@ -100,10 +104,8 @@ class DeseasonalisedFit(Wrapper):
     def forecast(self, horizon: Horizon) -> Distribution:
         return Reseasoned(self.inner.forecast(horizon), self._future(horizon), self.multiplicative)
 
-    def simulate(
-        self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        paths = self.inner.simulate(horizon, shocks, rng)
+    def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
+        paths = self.inner.simulate(horizon, shocks, streams)
         return _restore(paths, self._future(horizon), self.multiplicative)
 
 

@@ -19,9 +19,10 @@ import numpy as np
 from etsjax._batch.panel import Panel, join, ranges
 from etsjax._batch.programs import Common
 from etsjax._batch.runtime import Runtime
-from etsjax._methods.base import Details, SingleModel, gap_after, scale_draws, statuses
+from etsjax._methods.base import Details, SingleModel, gap_after, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
+from etsjax._methods.streams import Streams
 from etsjax._statistics.averages import moving_average, window_of, window_sums, window_weights
 from etsjax._statistics.series import for_each_series
 
@@ -187,9 +188,7 @@ class MovingAverageFit(SingleModel):
         )
         return Student(self._mean(horizon.steps), np.hypot(self.sigma[:, None], growth), self.dof)
 
-    def simulate(
-        self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
+    def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         """Split the error into what a whole path shares, a drift, a walk and fresh noise."""
         weights, gap, age = self.weights, self.gap[:, None], _age(self.weights)
         unit = np.fmax(np.hypot(self.sigma, self.walk), np.finfo(float).tiny)[:, None]
@@ -199,8 +198,8 @@ class MovingAverageFit(SingleModel):
         noise = np.maximum(one_step - from_walk, 0) / (1 + weights @ weights)
         fresh = np.minimum(noise + walk**2, one_step)
 
-        scale = unit * scale_draws(self.dof, len(shocks), rng)
-        offset, slope = rng.standard_normal((2, *shocks.shape[:2], 1))
+        scale = unit * streams.scales(self.dof)
+        offset, slope = streams.normal(1), streams.normal(1)
         errors = (
             np.sqrt(one_step - fresh + gap * walk**2) * offset
             + drift * slope * (gap + np.arange(1, horizon.steps + 1) + age)

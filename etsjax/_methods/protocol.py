@@ -11,6 +11,7 @@ import numpy as np
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.distributions import Distribution
+from etsjax._methods.streams import Streams
 
 OK = "ok"
 
@@ -74,12 +75,10 @@ class Fitted(Protocol):
     def forecast(self, horizon: Horizon) -> Distribution:
         """The distribution of each future step."""
 
-    def simulate(
-        self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
+    def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         """Paths `(n, series, steps)` driven by shocks of that shape, of mean 0 and variance 1.
 
-        `rng` is for what else is uncertain, so that the paths agree with `forecast`.
+        `streams` is for what else is uncertain, so that the paths agree with `forecast`.
         """
 
 

@@ -18,6 +18,7 @@ from etsjax._methods.base import Details, SingleModel, gap_after, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace, alone, forms_for
+from etsjax._methods.streams import Streams
 from etsjax._statistics.series import check_seasons
 from etsjax.core._combine.predict import Kind
 from etsjax.core._model.types import Group, Smoothing, State
@@ -217,12 +218,9 @@ class RandomWalkFit(SingleModel):
             known.mean, np.hypot(known.deviation, error) if error.any() else known.deviation
         )
 
-    def simulate(
-        self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        paths, steps = self.space.paths(horizon, shocks, rng), horizon.steps
-        draws = rng.standard_normal((min(self._lag, steps), *shocks.shape[:2]))
-        shared = np.moveaxis(draws, 0, -1)[..., np.arange(steps) % self._lag]
+    def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
+        paths, steps = self.space.paths(horizon, shocks, streams), horizon.steps
+        shared = streams.normal(min(self._lag, steps))[..., np.arange(steps) % self._lag]
         return paths + shared * self._state_error(steps)
 
     def _state_error(self, steps: int) -> np.ndarray:

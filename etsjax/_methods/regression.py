@@ -7,9 +7,10 @@ import numpy as np
 
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
-from etsjax._methods.base import Details, SingleModel, scale_draws, statuses
+from etsjax._methods.base import Details, SingleModel, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
+from etsjax._methods.streams import Streams
 from etsjax._statistics.least_squares import LeastSquares, collinearity, least_squares
 
 
@@ -160,15 +161,13 @@ class RegressionFit(SingleModel):
         scale = estimates.sigma[:, None] * np.sqrt(1 + estimates.leverage(*future))
         return Student(estimates.predict(*future), scale, estimates.dof)
 
-    def simulate(
-        self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
+    def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         """Each path draws its own variance and coefficients, which all its steps share."""
-        estimates, (paths, series, steps) = self.estimates, shocks.shape
+        estimates, steps = self.estimates, horizon.steps
         rows, seasons, x = self._future(horizon)
-        scale = estimates.sigma[:, None] * scale_draws(estimates.dof, paths, rng)
-        slopes = rng.standard_normal((paths, series, x.shape[-1]))
-        intercepts = rng.standard_normal((paths, series, min(self._period, steps)))
+        scale = estimates.sigma[:, None] * streams.scales(estimates.dof)
+        slopes = streams.normal(x.shape[-1])
+        intercepts = streams.normal(min(self._period, steps))
         errors = (
             shocks
             + intercepts[..., np.arange(steps) % self._period]

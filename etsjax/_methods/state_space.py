@@ -6,7 +6,7 @@ Every method that runs on the ETS recursion keeps a `StateSpace`, which pads and
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,14 +19,26 @@ from etsjax._batch.panel import Panel, join
 from etsjax._batch.programs import Target
 from etsjax._batch.runtime import QUIET
 from etsjax._methods.protocol import Columns, Horizon
+from etsjax._methods.streams import Streams
 from etsjax.core._combine import predict
+from etsjax.core._combine.demand import Demand, amounts_of, places_from, plain_demand, restarted
 from etsjax.core._combine.ensemble import Ensemble, Regressors, able_to_take, leader
 from etsjax.core._combine.predict import Kind
+from etsjax.core._combine.rates import factors_of
 from etsjax.core._estimate.data import Data
-from etsjax.core._model.arrays import take_lanes
-from etsjax.core._model.errors import Sums, sums
-from etsjax.core._model.names import by_group, forms_of, is_seasonal
-from etsjax.core._model.types import Form, Group, Smoothing, State, rescaled, rescaled_group
+from etsjax.core._model.arrays import choose, take_lanes, time_axis
+from etsjax.core._model.errors import Sums, log_densities, sums
+from etsjax.core._model.names import Model, by_group, forms_of, is_seasonal
+from etsjax.core._model.types import (
+    NORMAL,
+    STUDENT,
+    Form,
+    Group,
+    Smoothing,
+    State,
+    rescaled,
+    rescaled_group,
+)
 from etsjax.core._predict.future import Ahead, Draws
 from etsjax.core._settings import SIMULATED_PATHS
 
@@ -52,6 +64,12 @@ class StateSpace:
         """Each series' heaviest candidate."""
         return self.weights.argmax(axis=0)
 
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Which series the combination takes for small counts, and so gives no ETS candidate."""
+        demand = self.ensemble.demand
+        return np.zeros(len(self.unit), bool) if demand is None else demand.rates.counts > 0
+
     def joined(self, part: Callable[[Group], Any]) -> np.ndarray:
         """Some part of every group, as (..., candidates, series)."""
         return np.concatenate([part(group) for group in self.ensemble.groups], axis=-2)
@@ -70,10 +88,18 @@ class StateSpace:
             if place < len(group.weight):
                 break
             place -= len(group.weight)
-        return rescaled_group(jax.tree.map(lambda a: a[..., place, row], group), self.unit[row])
+        return rescaled_group(jax.tree.map(lambda a: a[..., place, row][()], group), self.unit[row])
 
     def with_weights(self, weights: np.ndarray) -> "StateSpace":
         return replace(self, ensemble=self.ensemble.with_parts(weight=weights))
+
+    def only(self, fitted: np.ndarray) -> "StateSpace":
+        """With no model for the other series."""
+        space, demand = self.with_weights(np.where(fitted, self.weights, 0)), self.ensemble.demand
+        if demand is None:
+            return space
+        demand = demand._replace(rates=demand.rates._replace(counts=demand.rates.counts * fitted))
+        return replace(space, ensemble=space.ensemble._replace(demand=demand))
 
     def distribution(self, horizon: Horizon) -> "Predicted":
         steps = _horizon_size(horizon.steps)
@@ -98,24 +124,21 @@ class StateSpace:
             jax.tree.map(lambda part: part[: horizon.steps].T.ravel(), found), self.unit
         )
 
-    def paths(self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def paths(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         """A series' paths go in batches, each of which is a series of its own to `core`."""
         n, series, steps = shocks.shape
         size, each = _horizon_size(steps), _PATH_BATCHES[n > 8 * _PATH_BATCHES[0]]
         batches = -(-n // each)
         padded = np.zeros((size, batches * each, series))
         padded[:steps, :n] = np.moveaxis(shocks, -1, 0)
-        rows, seeds = (
-            np.tile(np.arange(series), batches),
-            rng.integers(2**32, size=batches * series),
-        )
+        rows, seeds = np.tile(np.arange(series), batches), streams.seeds(batches).ravel()
         values = map_blocks(
             _paths,
             (self.kind,),
             (
                 *take_lanes(self._origin(horizon, size), rows),
                 padded.reshape(size, each, batches * series),
-                seeds.astype(np.uint32),
+                seeds,
             ),
             sizes=_gap_sizes(self.gap)[rows],
             width=lambda _: self._width(size, each),
@@ -123,70 +146,91 @@ class StateSpace:
         values = values[:steps].reshape(steps, -1, series)[:, :n]
         return np.moveaxis(values * self.unit, 0, -1)
 
-    def advance(self, new: Panel) -> tuple["StateSpace", Sums, np.ndarray]:
-        """Move each final state on to the last observed value of `new`.
+    def advance(
+        self,
+        new: Panel,
+        odd: np.ndarray | None = None,
+        again: Any = 0,
+        follows_data: bool = True,
+        delayed: bool = False,
+    ) -> tuple["StateSpace", "Advanced"]:
+        """Move each final state on to the last value of `new` that it takes.
 
-        Also gives each candidate's sums on the way, and whether each series has a candidate left
-        that can take the new values.
+        The first `again` rows are the last of the present gap. If these are a series' first rows,
+        the combination's candidates are `delayed` until its first amount.
         """
-        panel, gap = self.resumed(new)
-        restarted = self.ensemble.each(lambda group: group._replace(initial=group.final))
-        finals, weights, total, able = self.over(_advance, restarted, panel)
-        pairs = zip(self.ensemble.groups, finals, strict=True)
-        groups = tuple(group._replace(final=final) for group, final in pairs)
-        moved = replace(self, ensemble=self.ensemble._replace(groups=groups), gap=gap)
-        return moved.with_weights(weights), total, able
-
-    def resumed(self, new: Panel) -> tuple[Panel, np.ndarray]:
-        """The rows from each final state to the last value of `new`, and the gap after that."""
-        reached = new.last_observed
-        waited = np.where(reached > 0, self.gap, 0)
+        reached, rows = new.last_observed, np.arange(len(new))
+        waited = np.where(reached > 0, self.gap - again, 0)
         missing = np.full(waited.sum(), np.nan)
         before = Panel(missing, waited, new.period, dict.fromkeys(new.regressors, missing))
-        rows = np.arange(len(new))
         panel = join([before, new.windows(rows, np.zeros_like(rows), reached)])
-        return panel, self.gap - waited + new.lengths - reached
+        if odd is not None:
+            flags = np.zeros(len(panel.values), bool)
+            flags[(panel.offsets + waited)[new.rows[odd]] + new.positions[odd]] = True
+            odd = flags
+        start, demand = (
+            self.ensemble.each(lambda g: g._replace(initial=g.final)),
+            self.ensemble.demand,
+        )
+        start = start._replace(demand=demand and demand._replace(delay=delayed * demand.delay))
+        found = self.over(_advance, start, panel, odd, static=(follows_data,))
+        pairs = zip(self.ensemble.groups, found.finals, strict=True)
+        groups = tuple(group._replace(final=final) for group, final in pairs)
+        demand = demand and found.demand._replace(delay=demand.delay)
+        ensemble = self.ensemble._replace(groups=groups, demand=demand)
+        moved = replace(self, ensemble=ensemble, gap=self.gap - again + new.lengths - found.reached)
+        return moved.with_weights(found.weights), found
 
-    def one_step(self, history: Panel) -> tuple[np.ndarray, np.ndarray]:
+    def one_step(
+        self, history: Panel, odd: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The weighted one-step forecasts, and their errors: relative if the leader's are."""
-        fitted, innovations = self._by_row(_one_step, history)
-        relative = self.of_leaders(self.joined(_relative_error), False)
-        rows, known = history.rows, np.where(np.isnan(history.values), np.nan, 1)
-        return fitted * self.unit[rows], innovations * np.where(relative, 1, self.unit)[
-            rows
-        ] * known
+        return self._by_row(_one_step, history, odd)
 
-    def components(self, history: Panel) -> Columns:
+    def components(self, history: Panel, odd: np.ndarray | None = None) -> Columns:
         """The leader's states after each row, and its innovations."""
-        parts = self._by_row(_components, history, self.unit)
-        parts["remainder"][np.isnan(history.values)] = np.nan
+        parts = self._by_row(_components, history, odd)
         return {name: parts[name] for name in ("level", "slope", "season", "remainder")}
 
     def over(
-        self, function: Callable[..., Any], ensemble: Ensemble, panel: Panel, *args: Any
+        self,
+        function: Callable[..., Any],
+        ensemble: Ensemble,
+        panel: Panel,
+        odd: np.ndarray | None,
+        static: tuple[Any, ...] = (),
     ) -> Any:
-        """`function(target, kind, ensemble, data, *args)`, with the panel at unit size."""
+        """`function(target, kind, *static, ensemble, data, odd, unit)` for the panel's rows."""
+        ensemble = ensemble.each(lambda group: group._replace(final=None))
         return map_blocks(
             function,
-            (self.kind,),
-            (ensemble.each(lambda g: g._replace(final=None)), data_of(panel, self.unit), *args),
+            (self.kind, *static),
+            (
+                ensemble,
+                data_of(panel, self.unit),
+                0.0 if odd is None else Points(panel, odd),
+                self.unit,
+            ),
             sizes=rounded_up(panel.lengths, 8, 4),
             width=lambda size: width_for(size * len(self.weights) // 4 + self._period),
         )
 
-    def _by_row(self, function: Callable[..., Any], history: Panel, *args: Any) -> Any:
+    def _by_row(self, function: Callable[..., Any], history: Panel, odd: np.ndarray | None) -> Any:
         """Results that line up with `history.values`: NaN before the initial state."""
-        first = np.where(self.weights.any(axis=0), self.first, history.lengths)
+        first = np.where(self.weights.any(axis=0) | self.counts, self.first, history.lengths)
         first = np.minimum(first, history.lengths)
         panel = history.windows(np.arange(len(history)), first, history.lengths)
-        begun = history.positions >= first[history.rows]
+        begun, demand = history.positions >= first[history.rows], self.ensemble.demand
 
         def placed(values: np.ndarray) -> np.ndarray:
             column = np.full(len(begun), np.nan)
             column[begun] = values
             return column
 
-        return jax.tree.map(placed, self.over(function, self.ensemble, panel, *args))
+        ensemble = self.ensemble._replace(demand=demand and restarted(demand))
+        return jax.tree.map(
+            placed, self.over(function, ensemble, panel, None if odd is None else odd[begun])
+        )
 
     @property
     def _period(self) -> int:
@@ -242,14 +286,14 @@ def data_of(panel: Panel, unit: np.ndarray) -> Data:
     )
 
 
-def forms_for(codes: Sequence[str], series: int) -> Form:
+def forms_for(codes: Sequence[str], series: int, family: str = NORMAL) -> Form:
     """Flags as (candidates, series)."""
     return jax.tree.map(
-        lambda flag: np.broadcast_to(flag[:, None], (len(codes), series)), forms_of(codes)
+        lambda flag: np.broadcast_to(flag[:, None], (len(codes), series)), forms_of(codes, family)
     )
 
 
-def unfitted(codes: Sequence[str], period: int, series: int, columns: int = 0) -> Ensemble:
+def unfitted(model: Model, codes: Sequence[str], series: int, columns: int = 0) -> Ensemble:
     """Candidates of no weight, with harmless values."""
 
     def group(alike: Sequence[str]) -> Group:
@@ -257,23 +301,25 @@ def unfitted(codes: Sequence[str], period: int, series: int, columns: int = 0) -
             return np.full((*leading, len(alike), series), value, float)
 
         def state() -> State:
-            return State(full(1), full(0), full(1, period) if is_seasonal(alike[0]) else None)
+            return State(full(1), full(0), full(1, model.period) if is_seasonal(alike[0]) else None)
 
         smoothing, coefficients = Smoothing(full(0), full(0), full(0), full(1)), full(0, columns)
         parts = state(), state(), full(1), coefficients if columns else None, full(0), full(0)
-        return Group(forms_for(alike, series), smoothing, *parts)
+        return Group(
+            forms_for(alike, series, model.family),
+            smoothing,
+            *parts,
+            full(5) if model.family == STUDENT else None,
+        )
 
-    regressors = Regressors(*np.zeros((4, columns, series))) if columns else None
-    return Ensemble(tuple(map(group, by_group(codes))), regressors)
+    regressors = Regressors(*np.zeros((4, columns, series)), np.ones(series)) if columns else None
+    demand = plain_demand(np.zeros(series), model.period, columns) if model.combined else None
+    return Ensemble(tuple(map(group, by_group(codes))), regressors, demand)
 
 
 def alone(group: Group) -> Ensemble:
     """An ensemble of one model, whose arrays have no axis of candidates yet."""
     return Ensemble((jax.tree.map(lambda part: part[..., None, :], group),))
-
-
-def _relative_error(group: Group) -> np.ndarray:
-    return np.broadcast_to(group.form.relative_error, group.weight.shape)
 
 
 def _horizon_size(steps: int) -> int:
@@ -309,28 +355,92 @@ def _paths(
     )
 
 
-def _advance(target: Target, kind: Kind, ensemble: Ensemble, data: Data) -> Any:
-    ensemble, able = able_to_take(ensemble, data.y)
-    past = predict.run_over(kind, ensemble, data.y, data.regressors)
+class Advanced(NamedTuple):
+    finals: list[State]
+    weights: np.ndarray
+    demand: Demand | None
+    reached: np.ndarray
+    total: Sums  # each candidate's, over the new rows
+    density: np.ndarray | None  # their log likelihood, if the errors are not normal
+    count: np.ndarray  # the values in those sums
+    able: np.ndarray  # whether each series has a candidate left that can take the new values
+
+
+def _advance(
+    target: Target,
+    kind: Kind,
+    follows_data: bool,
+    ensemble: Ensemble,
+    data: Data,
+    odd: Any,
+    unit: Any,
+) -> Advanced:
+    kept = jnp.where(odd > 0, jnp.nan, data.y)
+    ensemble, able = able_to_take(ensemble, kept, follows_data)
+    past = predict.run_over(kind, ensemble, data.y, data.regressors, odd > 0)
     total = jax.tree.map(lambda *parts: jnp.concatenate(parts), *map(sums, past.steps))
-    return [group.final for group in past.ensemble.groups], ensemble.weights, total, able
+    finals, demand = [group.final for group in past.ensemble.groups], past.ensemble.demand
+    kept = kept if demand is None else amounts_of(demand, kept)
+    density = None
+    if kind is Kind.FAMILY:
+        effects = ensemble.split(jnp.nan_to_num(past.effect) + jnp.zeros_like(ensemble.weights))
+        terms = [
+            log_densities(g.form, steps, effect, g.sigma2, g.tail, 1.0)
+            for g, steps, effect in zip(ensemble.groups, past.steps, effects, strict=True)
+        ]
+        density = jnp.where(past.seen[:, None], jnp.concatenate(terms, axis=1), 0).sum(axis=0)
+    if (logs := predict.logarithmic(ensemble)) is not False:
+        total = total._replace(
+            log_spread=total.log_spread + logs * jnp.log(jnp.where(kept > 0, kept, 1)).sum(axis=0)
+        )
+    return Advanced(
+        finals,
+        ensemble.weights,
+        demand,
+        past.reached,
+        total,
+        density,
+        jnp.sum(kept == kept, axis=0),
+        able,
+    )
 
 
-def _one_step(target: Target, kind: Kind, ensemble: Ensemble, data: Data) -> ByRow:
-    fitted, _, innovations = predict.run_over(kind, ensemble, *data[:2]).one_step(data.y)
-    return ByRow((fitted, innovations))
+def _one_step(
+    target: Target, kind: Kind, ensemble: Ensemble, data: Data, odd: Any, unit: Any
+) -> ByRow:
+    past = predict.run_over(kind, ensemble, data.y, data.regressors, odd > 0)
+    innovations = jnp.where(
+        past.seen, past.innovations * jnp.where(past.relative, 1, unit), jnp.nan
+    )
+    return ByRow((past.fitted * unit, innovations))
 
 
 def _components(
-    target: Target, kind: Kind, ensemble: Ensemble, data: Data, unit: jax.Array
+    target: Target, kind: Kind, ensemble: Ensemble, data: Data, odd: Any, unit: Any
 ) -> ByRow:
-    past = predict.run_over(kind, leader(ensemble), data.y, data.regressors)
-    form, (steps,) = past.ensemble.groups[0].form, past.steps
-    states, nothing = rescaled(form, State(*steps[:3]), unit), jnp.full_like(steps.level, jnp.nan)
+    """A model of log y has the parts of a multiplicative one, and a count a level and a season."""
+    past = predict.run_over(kind, leader(ensemble), data.y, data.regressors, odd > 0)
+    form, (steps,) = past.ensemble.groups[0].form, past.in_place(past.steps)
+    states = rescaled(form, State(*steps[:3]), unit)
+    states = jax.tree.map(lambda part: choose(form.logarithmic, jnp.exp(part), part), states)
+    nothing, relative = jnp.full_like(steps.level, jnp.nan), form.relative_error | form.logarithmic
     parts = {
         "level": states.level,
         "slope": jnp.where(form.trended, states.slope, nothing),
         "season": nothing if states.season is None else states.season,
-        "remainder": steps.innovation * jnp.where(form.relative_error, 1, unit),
+        "remainder": jnp.where(
+            past.seen[:, None], steps.innovation * jnp.where(relative, 1, unit), jnp.nan
+        ),
     }
-    return ByRow({name: part[:, 0] for name, part in parts.items()})
+    parts = {name: part[:, 0] for name, part in parts.items()}
+    if (demand := ensemble.demand) is not None:
+        begun, counts = time_axis(len(data.y), 2) >= demand.delay, demand.rates.counts > 0
+        season = factors_of(
+            demand.rates, places_from(demand.rates, demand.phase, len(data.y)), None
+        )
+        own = {"level": past.fitted / season, "slope": jnp.nan, "season": season}
+        own["remainder"] = jnp.where(past.seen, past.errors, jnp.nan)
+        parts = {
+            k: jnp.where(counts, own[k], jnp.where(begun, v, jnp.nan)) for k, v in parts.items()
+        }
+    return ByRow(parts)

@@ -1,4 +1,4 @@
-"""Any method on a log or Box-Cox scale, or kept at or above zero."""
+"""Any method on a log or Box-Cox scale, or kept within limits."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, Wrapper, check_method, statuses, takes_regressors
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method, Trace
+from etsjax._methods.streams import Streams
 from etsjax._statistics.boxcox import guerrero, inverse_boxcox
 
 _MAX_POWER = 5
@@ -30,12 +31,14 @@ class Transformed:
     """Fit `method` to transformed data, and give forecasts in the data's own units.
 
     `transform` is `"log"`, a Box-Cox lambda, or `"boxcox"` for each series' lambda by
-    Guerrero's method. `nonnegative` counts every outcome below zero as zero.
+    Guerrero's method. `nonnegative` counts every outcome below zero as zero, and `ceiling`
+    every one above it as that.
     """
 
     method: Method
     transform: str | float | None = None
     nonnegative: bool = False
+    ceiling: float | None = None
 
     def __post_init__(self) -> None:
         check_method(self.method, "Transformed")
@@ -62,10 +65,10 @@ class Transformed:
         return takes_regressors(self.method)
 
     def fit(self, panel: Panel, runtime: Runtime) -> Fitted:
-        if self.transform is not None:  # never below zero, so `nonnegative` has nothing to add
-            return self._fit_boxcox(panel, runtime, self.transform)
-        inner = self.method.fit(panel, runtime)
-        return NonnegativeFit(inner.status, inner) if self.nonnegative else inner
+        if self.transform is None:
+            return limited(self.method.fit(panel, runtime), self.nonnegative, self.ceiling)
+        # It is never below zero, so `nonnegative` has nothing to add.
+        return limited(self._fit_boxcox(panel, runtime, self.transform), False, self.ceiling)
 
     def _fit_boxcox(self, panel: Panel, runtime: Runtime, transform: str | float) -> Fitted:
         if transform == "boxcox":
@@ -135,6 +138,9 @@ class BoxCoxFit(Wrapper):
             ceiling = self.largest * 10.0 ** np.maximum(-1 / self.power, 1)
         return np.where(self.power < 0, ceiling, np.inf)
 
+    def altered(self, history: Panel) -> Panel:
+        return _transform(history, self.power, self.unit, self.origin)
+
     def summary(self) -> Columns:
         return {**self.inner.summary(), "lambda": self.power}
 
@@ -148,28 +154,26 @@ class BoxCoxFit(Wrapper):
         return figures | self.inner.details(row)
 
     def trace(self, history: Panel) -> Trace:
-        trace = self.inner.trace(_transform(history, self.power, self.unit, self.origin))
+        trace = self.inner.trace(self.altered(history))
         return replace(trace, fitted=self.restore(trace.fitted, history.rows))
 
     def components(self, history: Panel) -> Columns:
-        transformed = _transform(history, self.power, self.unit, self.origin)
+        transformed = self.altered(history)
         return {"transformed": transformed.values, **self.inner.components(transformed)}
 
     def advance(self, new: Panel) -> Self:
         refused, smallest = _outside_domain(new, self.power)
         if rows := np.flatnonzero(refused & (self.status == OK)).tolist():
             raise SeriesError.of({row: _cause(smallest[row], self.power[row]) for row in rows})
-        inner = self.inner.advance(_transform(new, self.power, self.unit, self.origin))
+        inner = self.inner.advance(self.altered(new))
         largest = np.fmax(self.largest, new.extremes[1])
         return replace(self, inner=inner, largest=largest)
 
     def forecast(self, horizon: Horizon) -> Distribution:
         return BackTransformed(self.inner.forecast(horizon), self)
 
-    def simulate(
-        self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        return self.restore(self.inner.simulate(horizon, shocks, rng))
+    def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
+        return self.restore(self.inner.simulate(horizon, shocks, streams))
 
 
 @dataclass(frozen=True)
@@ -200,8 +204,17 @@ class BackTransformed:
         return np.where(power == 1, median, total)  # a line has no bias to adjust for
 
 
+def limited(fitted: Fitted, nonnegative: bool | None, ceiling: float | None) -> Fitted:
+    if not nonnegative and ceiling is None:
+        return fitted
+    return LimitedFit(fitted.status, fitted, 0.0 if nonnegative else None, ceiling)
+
+
 @dataclass(frozen=True)
-class NonnegativeFit(Wrapper):
+class LimitedFit(Wrapper):
+    floor: float | None
+    ceiling: float | None
+
     def summary(self) -> Columns:
         return self.inner.summary()
 
@@ -210,7 +223,7 @@ class NonnegativeFit(Wrapper):
 
     def trace(self, history: Panel) -> Trace:
         trace = self.inner.trace(history)
-        return replace(trace, fitted=np.maximum(trace.fitted, 0.0))
+        return replace(trace, fitted=trace.fitted.clip(self.floor, self.ceiling))
 
     def components(self, history: Panel) -> Columns:
         return self.inner.components(history)
@@ -219,24 +232,24 @@ class NonnegativeFit(Wrapper):
         return replace(self, inner=self.inner.advance(new))
 
     def forecast(self, horizon: Horizon) -> Distribution:
-        return Censored(self.inner.forecast(horizon))
+        return Censored(self.inner.forecast(horizon), self.floor, self.ceiling)
 
-    def simulate(
-        self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        return np.maximum(self.inner.simulate(horizon, shocks, rng), 0.0)
+    def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
+        return self.inner.simulate(horizon, shocks, streams).clip(self.floor, self.ceiling)
 
 
 @dataclass(frozen=True)
 class Censored:
-    """A forecast cut off at zero."""
+    """A forecast cut off at its limits."""
 
     inner: Distribution
+    floor: float | None
+    ceiling: float | None
 
     def quantile(self, probability: float) -> np.ndarray:
-        return np.maximum(self.inner.quantile(probability), 0.0)
+        return self.inner.quantile(probability).clip(self.floor, self.ceiling)
 
     @property
     def mean(self) -> np.ndarray:
         """Not the mean of the cut distribution, which would double a slow mover's forecast."""
-        return np.maximum(self.inner.mean, 0.0)
+        return self.inner.mean.clip(self.floor, self.ceiling)

@@ -12,6 +12,7 @@ from etsjax._batch.panel import Panel
 from etsjax._methods.ets.exchange import to_params
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.protocol import OK, Columns
+from etsjax._methods.transformed import LimitedFit
 from etsjax._results import metrics, text
 from etsjax._results.forecast import Forecast
 from etsjax._results.models import FittedMethod, only, pick
@@ -173,11 +174,16 @@ class Fit:
         panel, `series` is its id.
         """
         model, row, _ = self._one_series(series, "takes")
-        if not isinstance(model.fitted, ETSFit):
+        fitted, ends = model.fitted, {}
+        if isinstance(fitted, LimitedFit):
+            ends = {"nonnegative": fitted.floor is not None or None, "ceiling": fitted.ceiling}
+            fitted = fitted.inner
+        if not isinstance(fitted, ETSFit):
             raise ValueError(
                 "to_core needs a fit of ETS, without transform=: core has no other method"
             )
-        return to_params(model.fitted, row)
+        found, params = to_params(fitted, row)
+        return replace(found, **ends), params
 
     def plot_components(self, series: Any = None, *, figure: "Figure | None" = None) -> "Figure":
         """Draw one series above its components. In a panel, `series` is its id."""
@@ -238,7 +244,7 @@ class Fit:
         model, row = only(self._models), self._dataset.find_one(series, verb)
         if (status := model.fitted.status[row]) != OK:
             raise ValueError(f"{self._dataset.ids.label(row)}: {status}")
-        title = f"{self._dataset.ids.values[row]}: {model.fitted.summary()['model'][row]}"
+        title = f"{self._dataset.ids.values[row]}: {text.chosen(model.fitted.summary(), row)}"
         return model, row, title
 
     def _preview(self) -> text.Preview:

@@ -9,7 +9,7 @@ from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import Columns
 from etsjax._results import text
 from etsjax._results.models import FittedMethod, only, pick
-from etsjax._results.sampling import Sampler, standardised
+from etsjax._results.sampling import Sampler, keys_of, standardised
 from etsjax._tables import limits
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
@@ -67,7 +67,7 @@ class Forecast:
         """
         n = limits.whole_number(n, "the number of paths")
         limits.check_cells(n * len(self._dataset) * self._steps, "the sample")
-        paths = self._sampler(bootstrap).paths(n, _seed(seed))
+        paths = self._sampler(bootstrap, seed).paths(range(n))
         return paths[:, 0] if self._dataset.single else paths
 
     def total_quantile(
@@ -80,7 +80,7 @@ class Forecast:
         probabilities = limits.probabilities(q)
         n = limits.whole_number(n, "the number of paths")
         limits.check_cells(n * len(self._dataset), f"the totals of n={n:,} paths")
-        totals = self._sampler(bootstrap).totals(n, _seed(seed))
+        totals = self._sampler(bootstrap, seed).totals(n)
         wanted = probabilities if np.iterable(q) else probabilities[0]
         totals = totals[:, 0] if self._dataset.single else totals
         return np.quantile(totals, wanted, axis=0, overwrite_input=True)
@@ -131,16 +131,14 @@ class Forecast:
     def _shaped(self, array: np.ndarray) -> np.ndarray:
         return np.array(array[..., 0, :] if self._dataset.single else array, dtype=np.float64)
 
-    def _sampler(self, bootstrap: bool) -> Sampler:
+    def _sampler(self, bootstrap: bool, seed: object) -> Sampler:
         model, errors = only(self._models), None
         if limits.flag(bootstrap, "bootstrap"):
             history = model.view(self._dataset.history)
             errors = standardised(history, model.fitted.trace(history).innovations)
-        return Sampler(model.fitted, model.horizon(self._steps, self._regressors), errors)
-
-
-def _seed(seed: object) -> np.random.SeedSequence:
-    return np.random.SeedSequence(limits.whole_number(seed, "seed", least=0, most=2**128))
+        seed = limits.whole_number(seed, "seed", least=0, most=2**128)
+        horizon = model.horizon(self._steps, self._regressors)
+        return Sampler(model.fitted, horizon, errors, keys_of(self._dataset.ids.values, seed))
 
 
 def forecast_columns(name: str, distribution: Distribution, levels: list[float]) -> Columns:

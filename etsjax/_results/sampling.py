@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from etsjax._batch.panel import Panel
 from etsjax._methods.protocol import Fitted, Horizon
+from etsjax._methods.streams import Streams
 
 _BATCH_VALUES = 1 << 22
 
@@ -15,27 +17,31 @@ class Sampler:
     fitted: Fitted
     horizon: Horizon
     errors: Panel | None  # to resample, from `standardised`; None for normal errors
+    keys: np.ndarray  # (series,) from each one's id and the seed
 
-    def paths(self, n: int, seed: np.random.SeedSequence) -> np.ndarray:
-        """`(n, series, steps)`"""
-        for_shocks, for_picks, for_method = map(np.random.default_rng, seed.spawn(3))
-        # Steps come first in each stream, so a longer horizon only adds to a path.
-        shape = (self.horizon.steps, n, len(self.fitted.status))
-        shocks = for_shocks.standard_normal(shape)
+    def paths(self, numbers: range) -> np.ndarray:
+        """`(paths, series, steps)`"""
+        streams = Streams(self.keys, numbers)
+        shocks = streams.normal(self.horizon.steps)
         if self.errors is not None:
             rows = np.flatnonzero(self.errors.lengths)
-            picks = (for_picks.random(shape)[..., rows] * self.errors.lengths[rows]).astype(int)
-            shocks[..., rows] = self.errors.values[self.errors.offsets[rows] + picks]
-        return self.fitted.simulate(self.horizon, np.moveaxis(shocks, 0, -1), for_method)
+            sizes, offsets = self.errors.lengths[rows, None], self.errors.offsets[rows, None]
+            picks = (streams.uniform(self.horizon.steps)[:, rows] * sizes).astype(int)
+            shocks[:, rows] = self.errors.values[offsets + picks]
+        return self.fitted.simulate(self.horizon, shocks, streams)
 
-    def totals(self, n: int, seed: np.random.SeedSequence) -> np.ndarray:
+    def totals(self, n: int) -> np.ndarray:
         """`(n, series)` sums over the horizon, without holding all the paths at once."""
-        totals = np.empty((n, len(self.fitted.status)))
+        totals = np.empty((n, len(self.keys)))
         size = max(1, _BATCH_VALUES // (totals.shape[1] * self.horizon.steps))
         for first in range(0, n, size):
-            batch = totals[first : first + size]
-            batch[:] = self.paths(len(batch), seed.spawn(1)[0]).sum(axis=-1)
+            totals[first : first + size] = self.paths(range(n)[first : first + size]).sum(axis=-1)
         return totals
+
+
+def keys_of(ids: np.ndarray, seed: int) -> np.ndarray:
+    salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    return pd.util.hash_array(np.array([*map(str, ids.tolist())], dtype=object)) ^ salt
 
 
 def standardised(history: Panel, innovations: np.ndarray) -> Panel:

@@ -64,6 +64,14 @@ def cell(value: object) -> str:
     return f"{value:.0f}" if 1e6 <= abs(float(value)) < 1e12 else f"{value:.6g}"
 
 
+def chosen(summary: Columns, row: int) -> str:
+    """A series' model, in words."""
+    chance = summary["chance_of_sale"][row] if "chance_of_sale" in summary else 1.0
+    return summary["model"][row] + (
+        f" with a {chance:.0%} chance of a sale" if chance < 0.995 else ""
+    )
+
+
 def series_report(
     dataset: Dataset, row: int, name: str | None, fitted: Fitted, summary: Columns
 ) -> str:
@@ -79,7 +87,7 @@ def series_report(
         return "\n".join([*lines, f"Not fitted: {fitted.status[row]}"])
     weight = summary["weight"][row] if "weight" in summary else 1.0
     share = f", the best candidate, with weight {weight:.3g}" if weight < 1 else ""
-    lines.append(f"Model:  {summary['model'][row]}{share}")
+    lines.append(f"Model:  {chosen(summary, row)}{share}")
     for title, figures in fitted.details(row).items():
         if figures:
             lines += ["", title, *_figures(figures)]

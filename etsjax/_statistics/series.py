@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 
 from etsjax._batch.blocks import Points, map_blocks, rounded_up, width_for
 from etsjax._batch.panel import Panel
-from etsjax._batch.programs import Target
+from etsjax._batch.programs import Target, is_common
 from etsjax._batch.runtime import QUIET
 
 _SHORTEST_BLOCK = 64  # shorter series share its program, as compiling another takes a second
@@ -28,7 +29,8 @@ def for_each_series(
     """`function(*static, data, *common)` in float64, with the series first in each result.
 
     `data` is one series' `(columns, length)`, padded with NaN. Each column lines up with
-    `panel.values`, as does a result that is marked `ByRow`.
+    `panel.values`, as does a result that is marked `ByRow`. An array in `common` has a value for
+    each series, unless it is marked `Common`.
     """
     sizes = rounded_up(np.maximum(panel.lengths, shortest), _SHORTEST_BLOCK, 2)
     args = tuple(Points(panel, column) for column in columns), *common
@@ -50,8 +52,10 @@ def _each_series(
     columns: tuple[jax.Array, ...],
     *common: Any,
 ) -> Any:
-    data = jnp.stack([column.T for column in columns], axis=1)
-    return jax.vmap(lambda one: function(*static, one, *common), out_axes=-1)(data)
+    data = jnp.stack(columns, axis=0)
+    own = [-1 if not is_common(each) and each.ndim else None for each in common]
+    run = jax.vmap(partial(function, *static), in_axes=(0, *own), out_axes=-1)
+    return run(jnp.moveaxis(data, -1, 0), *common)
 
 
 def check_seasons(panel: Panel, period: int) -> None:

@@ -22,7 +22,9 @@ def read(path: str | os.PathLike[str], build: Callable[[Any], Result]) -> Result
     with open(path, "rb") as file:
         try:
             version, content = archive.read(file, FORMAT)
-            return build(from_records(format1.upgraded(content) if version == 1 else content))
+            if version == 1:
+                return build(format1.completed(from_records(format1.upgraded(content))))
+            return build(from_records(content))
         except NewerFormat as error:
             raise ValueError(
                 f"{name} is from a newer etsjax ({error}): upgrade to open it"

@@ -1,13 +1,19 @@
 """Turn the records of format 1, which etsjax 0.1 wrote, into those of format 2."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from etsjax._batch.panel import Panel
+from etsjax._methods.base import Wrapper
+from etsjax._methods.ets.fitted import ETSFit
+from etsjax._methods.ets.watch import last_rows
 from etsjax._methods.state_space import unfitted
 from etsjax._storage.archive import Record, map_nodes
 from etsjax._storage.records import to_records
+from etsjax.core._combine.demand import plain_demand
 from etsjax.core._combine.ensemble import Regressors
 from etsjax.core._combine.predict import Kind
 from etsjax.core._model.errors import residual_dof
@@ -20,7 +26,6 @@ _RENAMED = {
     "LeastSquares": "least-squares",
     "DeseasonalisedFit": "deseasonalised",
     "BoxCoxFit": "box-cox",
-    "NonnegativeFit": "nonnegative",
 }
 
 
@@ -30,6 +35,28 @@ def upgraded(node: Any) -> Any:
     if node.tag in _RENAMED:
         return Record(_RENAMED[node.tag], upgraded(node.fields))
     return _REBUILT[node.tag](**node.fields)
+
+
+def completed(content: dict[str, Any]) -> dict[str, Any]:
+    """Give each combination what format 1 did not store, and its data shows."""
+
+    def complete(fitted: Any, history: Panel) -> Any:
+        if isinstance(fitted, Wrapper):
+            return replace(fitted, inner=complete(fitted.inner, fitted.altered(history)))
+        if not isinstance(fitted, ETSFit) or fitted.watch is None:
+            return fitted
+        space, model = fitted.space, fitted.model
+        demand = plain_demand(1.0 * (history.extremes[0] >= 0), model.period, len(space.columns))
+        # Its candidates were fitted to the zeros too.
+        demand = demand._replace(zeros_apart=np.zeros(len(history)))
+        space = replace(space, ensemble=space.ensemble._replace(demand=demand))
+        return replace(fitted, space=space, watch=replace(fitted.watch, recent=last_rows(history)))
+
+    for each in content["models"].values():
+        history = content["dataset"].history
+        history = history if each["takes_regressors"] else replace(history, regressors={})
+        each["fitted"] = complete(each["fitted"], history)
+    return content
 
 
 def _data(
@@ -61,7 +88,7 @@ def _recursions(
     """Format 1 kept a lane for each candidate that had weight. Now every candidate has a place."""
     series, columns, groups = len(old["unit"]), len(old["centres"]), []
     for alike, blank in zip(
-        by_group(codes), unfitted(codes, period, series, columns).groups, strict=True
+        by_group(codes), unfitted(Model("auto", period), codes, series, columns).groups, strict=True
     ):
         place = code - codes.index(alike[0])
         lanes = np.flatnonzero((place >= 0) & (place < len(alike)))
@@ -81,7 +108,7 @@ def _recursions(
             blank = blank._replace(form=blank.form._replace(relative_error=True, classical=True))
         groups.append(to_records(blank))
     places = {name: old[name] for name in ("unit", "first", "gap")}
-    named = {"columns": (*old["centres"],), "regressors": None}
+    named = {"columns": (*old["centres"],), "regressors": None, "demand": None}
     return Record("recursions", {"kind": kind, "groups": tuple(groups), **places, **named})
 
 
@@ -104,18 +131,28 @@ def _ets(
             np.zeros(old["ranges"].shape[1:]),
         )
         errors[:, row[leaders]] = old["standard_errors"][:, leaders]
-        seen = Regressors(np.stack([*lanes["centres"].values()]), errors, *old["ranges"])
+        seen = Regressors(
+            np.stack([*lanes["centres"].values()]),
+            errors,
+            *old["ranges"],
+            np.ones(len(lanes["unit"])),
+        )
         space.fields["regressors"] = to_records(seen)
     squares = np.zeros(shape)
     squares[code, row] = old["later_squares"]
-    watch = {
-        name: old[name]
-        for name in ("discounted", "lengths", "ordinary", "surprised", "later_count")
-    }
+    watch = {name: old[name] for name in ("discounted", "lengths", "later_count")}
     fields = {name: old[name] for name in ("status", "estimated", "count")}
     fields |= {"model": to_records(model), "codes": codes, "space": space, "converged": None}
     fields |= {"loglik": loglik, "parameters": parameters}
-    return Record("ets", fields | {"watch": Record("watch", watch | {"later_squares": squares})})
+    return Record(
+        "ets",
+        fields
+        | {
+            "watch": Record("watch", watch | {"later_squares": squares, "recent": None})
+            if combined
+            else None
+        },
+    )
 
 
 def _name_of(codes: tuple[str, ...]) -> str:
@@ -144,6 +181,9 @@ def _random_walk(recursions: Record, **old: Any) -> Record:
 _REBUILT: dict[str, Callable[..., Any]] = {
     "Dataset": _data,
     "Model": lambda **fields: upgraded(fields),
+    "NonnegativeFit": lambda **old: Record(
+        "limited", upgraded(old) | {"floor": 0.0, "ceiling": None}
+    ),
     "ETSFit": _ets,
     "HoltWintersFit": _holt_winters,
     "RandomWalkFit": _random_walk,

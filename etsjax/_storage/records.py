@@ -11,6 +11,7 @@ import numpy as np
 
 from etsjax._batch.panel import Panel
 from etsjax._methods import deseasonalised, moving_average, random_walk, regression, transformed
+from etsjax._methods.croston import CrostonFit
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.ets.watch import Watch
 from etsjax._methods.holt_winters.fitted import HoltWintersFit
@@ -23,8 +24,10 @@ from etsjax._tables.calendar.steps import Calendar
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Ids
 from etsjax._tables.rows import Names
+from etsjax.core._combine.demand import Demand
 from etsjax.core._combine.ensemble import Ensemble, Regressors
 from etsjax.core._combine.predict import Kind
+from etsjax.core._combine.rates import Rates, RateState
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import Form, Group, Smoothing, State
 
@@ -86,23 +89,32 @@ def _read_calendar(
 def _write_recursions(space: StateSpace) -> tuple[Any, ...]:
     seen = space.ensemble.regressors
     places = space.unit, space.first, space.gap
-    return space.kind.name.lower(), space.ensemble.groups, *places, space.columns, seen
+    return (
+        space.kind.name.lower(),
+        space.ensemble.groups,
+        *places,
+        space.columns,
+        seen,
+        space.ensemble.demand,
+    )
 
 
 def _read_recursions(
-    kind: str, groups: tuple[Group, ...], regressors: Regressors | None, **rest: Any
+    kind: str,
+    groups: tuple[Group, ...],
+    regressors: Regressors | None,
+    demand: Demand | None,
+    **rest: Any,
 ) -> StateSpace:
-    return StateSpace(Kind[kind.upper()], Ensemble(groups, regressors), **rest)
+    return StateSpace(Kind[kind.upper()], Ensemble(groups, regressors, demand), **rest)
 
 
 def _write_group(group: Group) -> tuple[Any, ...]:
     parts = group.initial, group.final, group.sigma2, group.coefficients, group.weight, group.dof
-    return "normal", group.form, *group.smoothing, *parts
+    return group.form, *group.smoothing, *parts, group.tail
 
 
-def _read_group(
-    family: str, form: Form, alpha: Any, beta: Any, gamma: Any, phi: Any, **rest: Any
-) -> Group:
+def _read_group(form: Form, alpha: Any, beta: Any, gamma: Any, phi: Any, **rest: Any) -> Group:
     return Group(form, Smoothing(alpha, beta, gamma, phi), **rest)
 
 
@@ -134,24 +146,27 @@ SCHEMAS = {
     ),
     "recursions": _schema(
         StateSpace,
-        "kind groups unit first gap columns regressors",
+        "kind groups unit first gap columns regressors demand",
         _write_recursions,
         _read_recursions,
     ),
     "group": _schema(
         Group,
-        "family form alpha beta gamma phi initial final sigma2 coefficients weight dof",
+        "form alpha beta gamma phi initial final sigma2 coefficients weight dof tail",
         _write_group,
         _read_group,
     ),
-    "form": plain(Form, "relative_error trended damped relative_trend relative_season classical"),
+    "form": plain(
+        Form,
+        "relative_error trended damped relative_trend relative_season classical logarithmic family",
+    ),
     "state": _schema(State, "level slope seasons", _write_state, _read_state),
-    "regressors": plain(Regressors, "centres errors lowest highest"),
-    "model": plain(Model, "code period skip_leading"),
+    "regressors": plain(Regressors, "centres errors lowest highest size"),
+    "model": plain(Model, "code period family nonnegative ceiling skip_leading"),
     "ets": plain(
         ETSFit, "status model codes space estimated count loglik parameters converged watch"
     ),
-    "watch": plain(Watch, "discounted lengths ordinary surprised later_count later_squares"),
+    "watch": plain(Watch, "recent discounted lengths later_count later_squares"),
     "holt-winters": plain(
         HoltWintersFit, "status code space beta_star gamma_star estimated window squares converged"
     ),
@@ -167,7 +182,14 @@ SCHEMAS = {
         deseasonalised.DeseasonalisedFit, "status inner multiplicative figure lengths"
     ),
     "box-cox": plain(transformed.BoxCoxFit, "status inner power unit origin largest"),
-    "nonnegative": plain(transformed.NonnegativeFit, "status inner"),
+    "limited": plain(transformed.LimitedFit, "status inner floor ceiling"),
+    "croston": plain(CrostonFit, "status variant alpha beta size pace waited moments"),
+    "rows": plain(Panel, "values lengths period regressors"),
+    "demand": plain(
+        Demand, "rates nonnegative zeros_apart whole ceiling delay phase surprise inflation"
+    ),
+    "rates": plain(Rates, "state counts mean dispersion seasons coefficients centres"),
+    "rate-state": plain(RateState, "level usual evidence squares total"),
 }
 
 

@@ -52,8 +52,15 @@ class Shared:
     freq: Annotated[str | None, _model("STEP", "The step between rows: month, 15min.")] = None
     transform: Annotated[str | None, _model("NAME", "log, boxcox or a Box-Cox lambda.")] = None
     nonnegative: Annotated[
-        bool, _model(None, "Keep forecasts at or above zero.", "--nonnegative")
-    ] = False
+        bool | None,
+        _model(
+            None,
+            "Keep forecasts at or above zero. The default model follows the data.",
+            "--nonnegative/--no-nonnegative",
+            show_default=False,
+        ),
+    ] = None
+    ceiling: Annotated[float | None, _model("N", "Keep forecasts at or below this.")] = None
     workers: Annotated[int | None, _model("N", "The most CPU threads to use.", min=1)] = None
     id_col: Annotated[
         list[str] | None, _columns("NAME", "The column that names the series. May be repeated.")
@@ -95,6 +102,7 @@ class Shared:
             "freq": number_or_text(self.freq or ("1" if self.date_format == "integer" else None)),
             "transform": number_or_text(self.transform),
             "nonnegative": self.nonnegative,
+            "ceiling": self.ceiling,
             "workers": self.workers,
             "regressors": self.regressors,
         }

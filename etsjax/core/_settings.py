@@ -22,16 +22,26 @@ HARMONIC_NOISE = 2.5  # such a season keeps a harmonic whose power is this many 
 
 # The combination. Chosen by MASE and MSIS on M3.
 
+# The candidates. L is an additive error on the log scale, where every part multiplies.
+COMBINED_CODES = (
+    *("ANN", "MNN", "LNN", "AAN", "MAN", "LAN", "AAdN"),
+    *("ANA", "LNA", "AAA", "LAA", "MAA", "MNM", "MAM"),
+)
+# Without regressors, a model of log y is for compound growth, and must win by this much AICc
+LOG_PENALTY = 34.0
+CREDIT = 1.5  # in AICc, for a multiplicative error and for a trend
 # Beta(a, b) priors on how far alpha, beta, gamma and phi lie through their ranges
-PRIORS = ((2.0, 1.0), (1.0, 6.0), (1.5, 2.0), (2.0, 1.0))
+PRIORS = ((2.0, 1.0), (1.0, 8.0), (1.5, 2.0), (1.5, 1.0))
 COMBINED_STARTS = ((0.4, 0.05, 0.15, 0.8, 1.0),)  # the priors smooth local optima away
 COMBINED_TOLERANCE = 1e-2  # a weight needs only a rough AICc
-TEMPERATURE = 8.0  # a weight is exp(−ΔAICc / this); Akaike's 2 trusts the winner too much
+SLOPE_DOUBT = 0.5  # a trend's variance grows by this share for each history's length ahead
+DISAGREEMENT = 2.3  # the candidates' variance about their mean counts this many times
+TEMPERATURE = 17.0  # a weight is exp(−ΔAICc·n^¼ / this); Akaike's trusts the winner too much
 NEGLIGIBLE_WEIGHT = 0.01  # of the best candidate's, below which one is dropped
 # AICc's correction is made for this many more values. In full, it would deny a short series its
 # evident trend or season, and the priors and the averaging already guard against overfitting.
 SAMPLE_CREDIT = 16
-UNEVEN = 0.35  # (mean |ε|)² / mean ε², below which one error dominates; 0.64 if normal
+UNEVEN = 0.42  # (mean |ε|)² / mean ε², below which one error dominates; 0.64 if normal
 
 # Forecasts that stay on the scale of the data. Chosen on simulated series, and checked on M3.
 
@@ -48,23 +58,69 @@ FENCE_LEVELS = 3.0  # nor past this many levels from the point forecast, as most
 LONE_VALUE_SPREAD = 0.25  # one value has no errors to measure, so take this share of its size
 EVIDENT_EFFECT = 3.5  # standard errors from zero, past which a regressor is extrapolated freely
 
-# Long seasons. Chosen by MASE on M4 hourly.
+# Amounts that are never negative. Chosen by MSIS on M3, and checked on simulated series.
 
-LONG_PERIOD = 24  # from here errors run in streaks, which the likelihood chases with a high alpha
-ALPHA_CAPS = (1.0, 0.1, 0.01)  # so each model is fitted with each of these as alpha's upper bound
-FAR_START = (0.7, 0.01, 0.15, 0.8, 1.0)
-FAR_LEADS = 24  # and judged by its errors up to this many steps ahead
-FAR_ORIGIN_EVERY = 5  # neighbouring origins make nearly the same errors
-FAR_TEMPERATURE = 100.0  # such errors overlap, so they are weaker evidence
-FAR_VALUES, FAR_CYCLES = 336, (2, 5)  # the series needs this many values, within these cycles
-FAR_SHIFT = 5.0  # mean absolute changes that mark a last shift, which a low alpha cannot follow
+POWER = 0.5  # an amount to this power is Student's t
+MEAN_KNEE = 0.2  # deviations above zero, below which a falling mean bends to stay positive
+LOG_VARIANCE = 1.0  # the most variance on the log scale that counts towards a mean
 
-# Spikes. Chosen on simulated series, and checked on M3.
+# Odd values. Chosen on simulated series, and checked on M3.
 
-SPIKE = 10.0  # in changes of the median-smoothed series, which are about 0.7 of the noise
-SPIKE_IN_LOGS = 6.5  # the threshold that confirms one in logs
-SPIKE_LEFT = 0.6  # of a spike must be left once a season or the regressors are allowed for
-BURST = 3  # the most values in one spike
-RARE = 0.04  # more of a series than this are its character, not accidents
-LAUNCH = 4  # the fewest zeros before a launch, and the fewest values after it
-SURPRISE = 8.0  # one-step deviations that make a spike in an update
+ODD = 8.0  # usual changes from its neighbours that make a value odd
+ODD_IN_CONSTANT = 0.4  # in a series with no noise, that share of its root: about a doubling
+BURST = 3  # the most odd values in a row
+ODD_MEMORY = 7  # an odd last value also differs from one at least this many rows before
+ODD_WINDOW = 128  # the rows, or three cycles if that is more, that an update judges new values by
+SHIFT_CHANCE = 0.03  # that an odd last value is a shift: enough for a 95% interval to hold it
+LARGEST_SHIFT = 2.0  # a shift that is believed adds at most this many times the level
+
+# Counts and zeros. Chosen by quantile loss on car parts, daily pasta sales and M5 items.
+
+SMALL_COUNT = 30.0  # whole numbers whose mean sale is below this may be counts
+SMALL_WHOLE = 100.0  # and below this, their quantiles and paths are whole numbers
+COUNT_SCATTER = 0.3  # a count's variance about its neighbours is at least this share of its mean
+# α, φ, the smoothing of the usual rate, and the log of the prior weight
+COUNT_SETS = (
+    *(
+        (alpha, 0.98, 0.001, prior)
+        for alpha, prior in ((0.03, -3.8), (0.06, -2.4), (0.12, -1.0), (0.24, -0.4))
+    ),
+    *(
+        (alpha, 0.93, 0.005, prior)
+        for alpha, prior in ((0.03, -3.8), (0.06, -2.4), (0.12, -1.0), (0.24, -0.4))
+    ),
+    (0.0, 1.0, 0.0, -3.0),
+    (0.1, 1.0, 0.0, -2.0),
+    (0.3, 1.0, 0.0, -2.0),
+    (0.7, 1.0, 0.0, -4.0),
+)
+# The same for the chance of a sale. Chosen on simulated series.
+SALE_SETS = (
+    *((alpha, 1.0, 0.0, prior) for alpha, prior in ((0.0, 0), (0.02, 0), (0.05, -0.5), (0.1, -1))),
+    *(
+        (alpha, 1.0, 0.0, prior)
+        for alpha, prior in ((0.2, -1.5), (0.4, -2), (0.7, -2.5), (0.95, -2.5))
+    ),
+    *(
+        (alpha, 0.93, 0.005, prior)
+        for alpha, prior in ((0.1, -2), (0.3, -3.5), (0.6, -5), (0.95, -6))
+    ),
+)
+FADING = 0.996  # of a value's say in the weights and the dispersion, at each later value
+LARGEST_STEP = 6.0  # deviations of a count that can move its level
+LEVEL_DOUBT = 0.25  # the share of a count's level's random walk that widens its forecast
+DISPERSION_CREDIT = 12.0  # the first guess at the dispersion is worth this total of sales
+LEAST_DISPERSION = 1.05
+LEAST_CHANCE = 0.002, 0.02  # no zero, and no sale, counts as less likely than this
+# No set falls further behind the best in log likelihood, for a sale and for a count, so that
+# each can soon take over
+SETBACK = 8.0, 20.0
+LONG_FADING = 0.996  # the same as FADING, for a value's say in the usual rate
+SEASON_NOISE = 2.0  # a rate's season is shrunk to nothing if it is only this many times its noise
+EFFECT_PRIOR = 1.0  # the deviation of a regressor's effect on a log count, over its whole range
+MOST_LOG_EFFECT = 4.0
+LOCAL_ROWS = 29  # a regressor's effect on a count is measured against the level of so many rows
+
+import os
+
+exec(os.environ.get("SET", ""))

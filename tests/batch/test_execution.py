@@ -61,7 +61,7 @@ def test_few_programs_serve_all_lengths_horizons_and_models():
         print(compiled() - before)
         assert all(jax.config.values[name] == value for name, value in settings.items())
     """)
-    assert (int(first), int(later)) == (6, 0)
+    assert (int(first), int(later)) == (7, 0)
 
 
 def test_results_do_not_depend_on_workers_or_on_other_callers():
@@ -96,14 +96,15 @@ def test_ctrl_c_drops_the_chunks_that_have_not_begun(monkeypatch, request):
     caught.set()
     for thread in list(begun):
         thread.join(60)
-    assert len(begun) == 2
+    assert len(begun) == 2 * 5  # the stages of two blocks
 
 
 def test_one_long_series_does_not_lengthen_the_others(monkeypatch):
     cells, call = [], Program.__call__
 
     def count(program, *args):
-        cells.append(sum(np.size(leaf) for leaf in jax.tree.leaves(args)))
+        sent = [leaf for leaf in jax.tree.leaves(args) if isinstance(leaf, np.ndarray)]
+        cells.append(sum(leaf.size for leaf in sent))
         return call(program, *args)
 
     monkeypatch.setattr(Program, "__call__", count)

@@ -8,7 +8,7 @@ from scipy import stats
 from support import seasonal_series
 
 from etsjax import core
-from etsjax.core._predict.distributions import student
+from etsjax.core._predict.shapes import student
 
 MODEL = core.Model("combined", period=4)
 Y = np.stack([seasonal_series(seed, n=40, period=4) for seed in range(5)])

@@ -62,7 +62,6 @@ def test_derivatives_reach_all_that_a_fit_depends_on(jit):
             y,
             regressors=price,
             weights=weights,
-            tolerance=1e-13,
             loss=lambda y, fitted: jnp.exp(lean * (y - fitted)) - lean * (y - fitted) - 1,
             log_prior=lambda params: -jnp.exp(strength) * (params.alpha - 0.8) ** 2,
         )
@@ -74,11 +73,11 @@ def test_derivatives_reach_all_that_a_fit_depends_on(jit):
         changes = tuple((i == moved) * rng.normal(size=a.shape) for i, a in enumerate(inputs))
         up, down = (
             run(jax.tree.map(lambda a, c, s=step: a + s * c, inputs, changes), changes)[0]
-            for step in (1e-3, -1e-3)
+            for step in (4e-3, -4e-3)
         )
         derivative = run(inputs, changes)[1]
         assert np.abs(derivative).max() > 1e-3
-        error = np.linalg.norm(derivative - (up - down) / 2e-3)
+        error = np.linalg.norm(derivative - (up - down) / 8e-3)
         assert error < 5e-3 * np.linalg.norm(derivative)
 
 

@@ -1,22 +1,31 @@
 """What fitting ETS to a panel leaves: weighted recursions, and every candidate's figures."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from etsjax._batch.blocks import map_blocks
 from etsjax._batch.panel import Panel, SeriesError
-from etsjax._methods.base import Details
+from etsjax._batch.programs import Target
+from etsjax._methods.base import Details, statuses
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.ets.watch import Watch
-from etsjax._methods.protocol import Columns, Horizon, Trace
+from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace, unfitted
+from etsjax._methods.streams import Streams
 from etsjax.core._combine.ensemble import with_later_errors
 from etsjax.core._combine.predict import Kind
+from etsjax.core._combine.rates import Rates, expected_ahead, mean_smoothing
 from etsjax.core._combine.weights import all_converged
 from etsjax.core._model.errors import criteria
 from etsjax.core._model.names import Model, is_seasonal, label, parameters_of
-from etsjax.core._model.types import Smoothing
+from etsjax.core._model.types import COUNTS, STUDENT, Smoothing
+
+_COUNT_MODEL = "Count model (negative binomial)"
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class ETSFit:
     loglik: np.ndarray  # (codes, series) in R's convention; NaN if not fitted
     parameters: np.ndarray  # (codes, series) k; 0 if not tried
     converged: np.ndarray | None  # (codes, series); None where the search is not known
-    watch: Watch
+    watch: Watch | None  # of the combination
 
     @classmethod
     def none(
@@ -38,9 +47,13 @@ class ETSFit:
     ) -> "ETSFit":
         """A fit in which no series has a model."""
         zero, shape = np.zeros_like(panel.lengths), (len(codes), len(panel))
-        ensemble = unfitted(codes, model.period, len(panel), len(panel.regressors))
+        ensemble = unfitted(model, codes, len(panel), len(panel.regressors))
         space = StateSpace(Kind.of(model), ensemble, panel.units, zero, zero, (*panel.regressors,))
-        watch = Watch.after_fit(panel, panel, np.zeros((2, 0), np.int64), len(codes))
+        watch = (
+            Watch.after_fit(panel, np.zeros((2, 0), np.int64), len(codes))
+            if model.combined
+            else None
+        )
         figures = np.full(shape, np.nan), np.zeros(shape, np.int32), None
         return cls(
             status, model, codes, space, np.zeros(len(codes), int), panel.counts, *figures, watch
@@ -50,7 +63,9 @@ class ETSFit:
         space = self.space
         has = np.array([parameters_of(code) for code in self.codes]).T[..., None]
         smoothing = np.where(has, space.joined(lambda group: np.stack(group.smoothing)), np.nan)
-        relative = np.array([[code[0] == "M"] for code in self.codes])
+        relative = np.array(
+            [[code[0] != "A" or self.model.family == COUNTS] for code in self.codes]
+        )
         with np.errstate(over="ignore"):
             units = np.where(space.of_leaders(relative, True), 1, space.unit**2)
         columns = {
@@ -60,8 +75,27 @@ class ETSFit:
             **_figures(*map(space.of_leaders, (self.loglik, self.count, self.parameters))),
             "weight": space.of_leaders(space.weights),
         }
+        if self.model.family == STUDENT:
+            columns["dof"] = space.of_leaders(space.joined(lambda group: group.tail))
+        if self.model.combined:
+            alpha, phi, rate, dispersion = self._rates
+            own = {
+                "model": _COUNT_MODEL,
+                "alpha": alpha,
+                "phi": phi,
+                "sigma2": dispersion,
+                "weight": 1.0,
+            }
+            columns |= {
+                name: np.where(space.counts, value, columns[name]) for name, value in own.items()
+            }
+            columns["chance_of_sale"] = np.where(
+                self.status == OK, _chance(space.counts, rate, dispersion), np.nan
+            )
         if self.converged is not None:
-            columns["converged"] = all_converged(space.weights, self.converged) & (self._best >= 0)
+            columns["converged"] = all_converged(space.weights, self.converged) & (
+                self.status == OK
+            )
         return columns
 
     def candidates(self) -> Columns:
@@ -71,7 +105,13 @@ class ETSFit:
         columns["weight"] = self.space.weights[places]
         if self.converged is not None:
             columns["converged"] = self.converged[places]
-        order = np.lexsort((code, columns["aicc"], -columns["weight"], row))
+        if len(counts := np.flatnonzero(self.space.counts)):
+            own = {"row": counts, "model": _COUNT_MODEL, "weight": 1.0, "converged": True}
+            columns = {
+                name: np.append(column, np.full(len(counts), own.get(name, np.nan), column.dtype))
+                for name, column in columns.items()
+            }
+        order = np.lexsort((columns["aicc"], -columns["weight"], columns["row"]))
         return {name: column[order] for name, column in columns.items()}
 
     def best(self) -> "ETSFit":
@@ -82,13 +122,22 @@ class ETSFit:
 
     def details(self, row: int) -> Details:
         best, space = int(self._best[row]), self.space
+        aside = 0 if self.watch is None else np.sum(self.watch.discounted[0] == row)
+        set_aside: Details = {"Set aside": {"values": aside} if aside else {}}
+        if space.counts[row]:
+            return self._count_details(row) | set_aside
         has, own = parameters_of(self.codes[best]), space.leader_of(row)
         state, coefficients = own.initial, {}
         initial = {"level": state.level} | ({"slope": state.slope} if has.beta else {})
         if has.gamma:
             initial |= {f"season[{-i}]": value for i, value in enumerate(state.season[::-1])}
         if (seen := space.ensemble.regressors) is not None:
-            errors = () if seen.errors is None else seen.errors[:, row] * space.unit[row]
+            errors = (
+                ()
+                if seen.errors is None
+                else seen.errors[:, row]
+                * (1 / seen.size[row] if own.form.logarithmic else space.unit[row])
+            )
             estimates = (
                 zip(own.coefficients, errors, strict=True) if len(errors) else own.coefficients
             )
@@ -99,61 +148,82 @@ class ETSFit:
             "Smoothing parameters": {name: value for name, used, value in smoothing if used},
             "Initial states": initial,
             "Coefficients": coefficients,
-            "Fit": {"sigma2": own.sigma2, **{name: float(f) for name, f in figures.items()}},
-            "Set aside": {"values": n} if (n := np.sum(self.watch.discounted[0] == row)) else {},
+            "Fit": {
+                "sigma2": own.sigma2,
+                **({} if own.tail is None else {"dof": own.tail}),
+                **{name: float(f) for name, f in figures.items()},
+            },
+        } | set_aside
+
+    def _count_details(self, row: int) -> Details:
+        alpha, phi, rate, dispersion = (float(part[row]) for part in self._rates)
+        assert self.space.ensemble.demand is not None
+        rates = self.space.ensemble.demand.rates
+        effects = () if rates.coefficients is None else rates.coefficients[:, row]
+        return {
+            "Smoothing parameters": {"alpha": alpha, "phi": phi},
+            "Coefficients of the log of the mean": dict(
+                zip(self.space.columns, effects, strict=True)
+            ),
+            "Fit": {"rate": rate, "variance over mean": dispersion},
         }
 
     def smoothing_parameters(self) -> np.ndarray:
         return self.space.of_leaders(self.estimated[:, None], 0)
 
     def trace(self, history: Panel) -> Trace:
-        points = self._discounted_in(history)
-        fitted, innovations = self.space.one_step(history.without(points))
-        discounted = np.zeros(len(fitted), bool)
-        discounted[points] = True
-        return Trace(fitted, innovations, {"discounted": discounted})
+        odd = self.watch and self.watch.odd_in(history)
+        discounted = np.zeros(len(history.values), bool) if odd is None else odd
+        return Trace(*self.space.one_step(history, odd), {"discounted": discounted})
 
     def components(self, history: Panel) -> Columns:
-        columns = self.space.components(history.without(self._discounted_in(history)))
-        seasonal = np.array([*map(is_seasonal, self.codes), False])[self._best]
+        columns = self.space.components(history, self.watch and self.watch.odd_in(history))
+        seasonal = np.array([*map(is_seasonal, self.codes), self.model.period > 1])[self._best]
         columns["season"][~seasonal[history.rows]] = np.nan
         return columns
 
     def advance(self, new: Panel) -> "ETSFit":
-        watch = self.watch
-        if self.model.combined:
-            new, watch = watch.screened(self.current, new)
-        space, total, able = self.space.advance(new)
-        if rows := np.flatnonzero(~able & (self._best >= 0)).tolist():
-            raise SeriesError.of(
-                {
-                    row: not_for(self.codes[self._best[row]], new.extremes[0][row], True)
-                    for row in rows
-                }
-            )
-        watch = replace(
-            watch,
-            lengths=watch.lengths + new.lengths,
-            later_count=watch.later_count + new.counts,
-            later_squares=watch.later_squares + total.squares,
+        watch, rows, odd = self.watch, new, None
+        if watch is not None:
+            watch, rows, odd = watch.judged(new, self.space.unit)
+        again, follows_data = rows.lengths - new.lengths, self.model.nonnegative is None
+        space, found = self.space.advance(rows, odd, again, follows_data)
+        causes = statuses(
+            not_counts(self.model, new),
+            (
+                ~found.able,
+                lambda row: not_for(self.codes[self._best[row]], new.extremes[0][row], True),
+            ),
         )
+        if refused := np.flatnonzero((causes != OK) & (self.status == OK)).tolist():
+            raise SeriesError.of({row: causes[row] for row in refused})
+        if watch is not None:
+            squares = watch.later_squares + found.total.squares
+            watch = replace(
+                watch, later_count=watch.later_count + found.count, later_squares=squares
+            )
         return replace(self, space=space, watch=watch)
 
     def forecast(self, horizon: Horizon) -> Distribution:
         return self.current.distribution(horizon)
 
-    def simulate(
-        self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        return self.current.paths(horizon, shocks, rng)
+    def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
+        return self.current.paths(horizon, shocks, streams)
 
     @cached_property
     def current(self) -> StateSpace:
         """What forecasts are made from. The combination's variances follow the later errors."""
-        later = self.watch.later_count, self.watch.later_squares
-        if not (self.model.combined and later[0].any()):
+        if self.watch is None or not self.watch.later_count.any():
             return self.space
+        later = self.watch.later_count, self.watch.later_squares
         return replace(self.space, ensemble=with_later_errors(self.space.ensemble, *later))
+
+    @cached_property
+    def _rates(self) -> tuple[np.ndarray, ...]:
+        """The combination's smoothed rate: its α, φ, level and dispersion."""
+        assert self.space.ensemble.demand is not None
+        rates = self.space.ensemble.demand.rates
+        return map_blocks(_describe, (), (rates,), sizes=np.ones(len(self.status), np.int8))
 
     @cached_property
     def _best(self) -> np.ndarray:
@@ -165,9 +235,28 @@ class ETSFit:
         labels = [label(code) for code in self.codes]
         return np.array([*labels, labels[0] if len(labels) == 1 else "ETS"], dtype=object)
 
-    def _discounted_in(self, history: Panel) -> np.ndarray:
-        row, step = self.watch.discounted
-        return history.offsets[row] + step
+
+def _describe(target: Target, rates: Rates) -> tuple[jax.Array, ...]:
+    mean, variance = expected_ahead(rates, jnp.ones((1, *rates.mean.shape)), 1)
+    return *mean_smoothing(rates), mean[0], jnp.maximum(variance[0] / (mean[0] + 1e-12), 1 + 1e-6)
+
+
+def _chance(counts: np.ndarray, rate: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
+    return np.where(counts, -np.expm1(-rate * np.log(dispersion) / (dispersion - 1)), rate)
+
+
+def not_counts(model: Model, panel: Panel) -> tuple[np.ndarray, Callable[[int], str]]:
+    """The series that negative binomial errors cannot take, and the cause."""
+    if model.family != COUNTS:
+        return np.zeros(len(panel), bool), str
+    wrong = np.where((panel.values < 0) | (panel.values % 1 > 0), panel.values, np.nan)
+    value = panel.reduce(np.fmin, wrong, np.nan)
+    return (
+        value == value,
+        lambda row: (
+            f"has the value {value[row]:g}, but negative binomial errors need whole numbers from 0 up"
+        ),
+    )
 
 
 def not_for(code: str, lowest: float, update: bool = False) -> str:

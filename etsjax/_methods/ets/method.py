@@ -1,25 +1,23 @@
 """The `ETS` method: its options, how a panel goes to `core`, and the words for what went wrong."""
 
+import copy
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache, partial
 from typing import Any, ClassVar
 
-import jax
 import numpy as np
 
-from etsjax._batch.blocks import map_blocks
-from etsjax._batch.hardware import Hardware
+from etsjax._batch.blocks import ByRow, map_blocks
 from etsjax._batch.panel import Panel
 from etsjax._batch.programs import Call, Target
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import statuses
-from etsjax._methods.ets import long_seasons, spikes
-from etsjax._methods.ets.fitted import ETSFit, not_for
+from etsjax._methods.ets.fitted import ETSFit, not_counts, not_for
 from etsjax._methods.ets.watch import Watch
 from etsjax._methods.protocol import OK, Horizon
-from etsjax._methods.searching import capacities, data_for, laid_out, plan_for, search_width
-from etsjax._methods.state_space import StateSpace, forms_for, unfitted
+from etsjax._methods.searching import capacities, laid_out, plan_for, search_width, unit_for
+from etsjax._methods.state_space import StateSpace, data_of, forms_for, unfitted
 from etsjax._statistics.least_squares import collinearity, least_squares
 from etsjax.core._combine.candidates import Status
 from etsjax.core._combine.fit import Choice, Chosen, fit_choice
@@ -29,8 +27,16 @@ from etsjax.core._estimate.data import Data
 from etsjax.core._estimate.fit import Plan
 from etsjax.core._estimate.problem import Recipe
 from etsjax.core._model.bounds import Bounds, Limit, codes_with, free_parameters, make_bounds
-from etsjax.core._model.names import Model, by_group, codes_of, forms_of, is_seasonal, label
-from etsjax.core._model.types import Form, Smoothing
+from etsjax.core._model.names import (
+    Model,
+    by_group,
+    check_family,
+    codes_of,
+    forms_of,
+    is_seasonal,
+    label,
+)
+from etsjax.core._model.types import NORMAL, Form, Smoothing
 from etsjax.core._settings import COMBINED_TOLERANCE, TABLE_TOLERANCE
 from etsjax.core.losses import Loss, as_loss
 
@@ -47,6 +53,7 @@ class ETS:
         loss: What to minimise: "likelihood", "squared", "absolute", "huber", "multistep", one
             from `etsjax.core.losses`, or a JAX function of `(y, fitted)`.
         optimizer: An optax optimiser to use in place of the built-in BFGS.
+        family: The errors of any model but "combined": "normal", "student" or "negative-binomial".
         criterion: What chooses or weights the models: "aicc", "aic" or "bic".
     """
 
@@ -58,66 +65,72 @@ class ETS:
     phi: Limit = None
     loss: str | Loss = "likelihood"
     optimizer: Any = None
+    family: str = NORMAL
     criterion: str = "aicc"
+    nonnegative: bool | None = field(default=None, init=False, repr=False)
+    ceiling: float | None = field(default=None, init=False, repr=False)
 
     name: ClassVar[str] = "ETS"
     takes_regressors: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_criterion(self.criterion)
-        Recipe(as_loss(self.loss), self.optimizer)  # which checks them
+        Recipe(
+            as_loss(self.loss), self.optimizer, normal=self.family == NORMAL
+        )  # which checks them
+        check_family(self.model, self.family)
         codes_with(codes_of(self.model), self._limits)
         make_bounds(self._limits)
 
+    def within(self, nonnegative: bool | None, ceiling: float | None) -> "ETS":
+        """The combination with a call's limits, which are part of its model."""
+        method = copy.copy(self)
+        vars(method).update(nonnegative=nonnegative, ceiling=ceiling)
+        return method
+
     def fit(self, panel: Panel, runtime: Runtime) -> ETSFit:
         codes = codes_with(codes_of(self.model), self._limits)
+        model_of = partial(
+            Model,
+            self.model,
+            family=self.family,
+            nonnegative=self.nonnegative,
+            ceiling=self.ceiling,
+        )
         if panel.period == 1 and is_seasonal(codes[0]):
             cause = f"{label(codes[0])} is seasonal, but the period is 1: give period="
             status = statuses((panel.counts == 0, _NO_VALUES), (panel.counts > 0, cause))
-            return ETSFit.none(Model(self.model, 2), codes, panel, status)
-        model, set_aside = Model(self.model, panel.period), np.zeros(0, np.int64)
+            return ETSFit.none(model_of(2), codes, panel, status)
+        model = model_of(panel.period)
         codes = tuple(code for code in codes if code in model.codes)
-        if model.combined:
-            set_aside = spikes.zeros_before_launch(panel)
-            set_aside = np.append(
-                set_aside, spikes.find(panel.without(set_aside), Hardware.of(runtime))
-            )
-        kept = panel.without(set_aside)
-        first, stop = np.minimum(kept.first_observed, kept.last_observed), kept.last_observed
-        if (stop - first < kept.lengths).any():
-            kept = kept.windows(np.arange(len(kept)), first, stop)
-        chosen = self._choose(model, codes, kept, runtime)
-        status = _statuses(model, codes, kept, chosen)
-        ok = status == OK
-        space = StateSpace(
-            Kind.of(model),
-            chosen.ensemble,
-            kept.units,
-            first,
-            panel.lengths - stop,
-            (*panel.regressors,),
-        )
-        rescaling = kept.counts * np.log(kept.units)
-        row = np.searchsorted(panel.offsets, set_aside, side="right") - 1
-        free = free_parameters(
-            forms_of(codes), np.array([*map(is_seasonal, codes)]), make_bounds(self._limits)
-        )
+        kept, stop = panel, panel.last_observed
+        first = np.minimum(panel.first_observed, stop)
+        if (stop - first < panel.lengths).any():
+            kept = panel.windows(np.arange(len(panel)), first, stop)
+        unit = unit_for(model, kept)
+        chosen = self._choose(model, codes, kept, unit, runtime)
+        gap = panel.lengths - first - chosen.reached
+        space = StateSpace(Kind.of(model), chosen.ensemble, unit, first, gap, (*panel.regressors,))
+        status = _statuses(model, codes, kept, chosen, space.counts)
+        tried = (status == OK) | (chosen.status != Status.OK)
+        odd = np.zeros(0, np.int64) if chosen.odd is None else np.flatnonzero(chosen.odd)
+        row = np.searchsorted(kept.offsets, odd, side="right") - 1
+        discounted = np.stack([row, first[row] + odd - kept.offsets[row]])
+        seasonal = np.array([*map(is_seasonal, codes)])
+        free = free_parameters(forms_of(codes), seasonal, make_bounds(self._limits))
         return ETSFit(
             status=status,
             model=model,
             codes=codes,
-            space=space.with_weights(space.weights * ok),
+            space=space.only(status == OK),
             estimated=np.sum(np.broadcast_arrays(*free), axis=0),
-            count=kept.counts,
+            count=chosen.count,
             loglik=np.where(
-                ok | (chosen.status != Status.OK), -chosen.tried.deviance / 2 - rescaling, np.nan
+                tried, -chosen.tried.deviance / 2 - chosen.count * np.log(unit), np.nan
             ),
-            parameters=np.rint(chosen.tried.parameters).astype(np.int32)
-            * (ok | (chosen.status != Status.OK)),
+            parameters=np.rint(chosen.tried.parameters).astype(np.int32) * tried,
             converged=chosen.tried.converged,
-            watch=Watch.after_fit(
-                panel, kept, np.stack([row, set_aside - panel.offsets[row]]), len(codes)
-            ),
+            watch=Watch.after_fit(panel, discounted, len(codes)) if model.combined else None,
         )
 
     @property
@@ -125,31 +138,23 @@ class ETS:
         return Smoothing(self.alpha, self.beta, self.gamma, self.phi)
 
     def _choose(
-        self, model: Model, codes: tuple[str, ...], panel: Panel, runtime: Runtime
+        self, model: Model, codes: tuple[str, ...], panel: Panel, unit: np.ndarray, runtime: Runtime
     ) -> Chosen:
         tolerance = COMBINED_TOLERANCE if model.combined else TABLE_TOLERANCE
         plan = plan_for(self.loss, self.optimizer, tolerance, runtime)
-
-        def fit_to(panel: Panel, far_ahead: bool) -> Chosen:
-            choice = Choice.of(model, codes, replace(plan, far_ahead=far_ahead), self.criterion)
-            lanes = max(map(len, by_group(codes))) * len(choice.plan.starts)
-            forms = [forms_for(alike, len(panel)) for alike in by_group(codes)]
-            return map_blocks(
-                _fit_block,
-                (choice, partial(_compile_forecast, model, codes, (*panel.regressors,))),
-                (forms, make_bounds(self._limits), data_for(plan, panel, panel.units)),
-                sizes=capacities(panel.lengths),
-                width=partial(search_width, lanes),
-                runtime=runtime,
-                staged=True,
-            )
-
-        far = long_seasons.suited(panel) if model.combined else np.zeros(len(panel), bool)
-        if far.all() or not far.any():
-            return fit_to(panel, bool(far.any()))
-        parts = [fit_to(panel.take(np.flatnonzero(far == kind)), kind) for kind in (False, True)]
-        order = np.argsort(np.argsort(far, kind="stable"))
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=-1)[..., order], *parts)
+        choice, data = Choice.of(model, codes, plan, self.criterion), data_of(panel, unit)
+        if callable(plan.recipe.loss) or model.ceiling is not None:  # they are in the user's units
+            data = data._replace(unit=unit)
+        forms = [forms_for(alike, len(panel), model.family) for alike in by_group(codes)]
+        return map_blocks(
+            _fit_block,
+            (choice, partial(_compile_forecast, model, codes, (*panel.regressors,))),
+            (forms, make_bounds(self._limits), data),
+            sizes=capacities(panel.lengths),
+            width=partial(search_width, max(map(len, by_group(codes))) * len(choice.plan.starts)),
+            runtime=runtime,
+            staged=True,
+        )
 
 
 _NO_VALUES = "has no observed values"
@@ -163,12 +168,15 @@ def _fit_block(
     bounds: Bounds,
     data: Data,
 ) -> Chosen:
-    def compiled(calls: Sequence[Call]) -> list[Any]:
+    def compiled(calls: Sequence[Call], needed: Any = True) -> list[Any] | None:
+        if not np.any(np.asarray(needed)):
+            return None
         searches = isinstance(calls[0][1][0], Plan)
         staged = [(_stage, (function, *static), args) for function, static, args in calls]
         return run(staged, [next_programs] * searches)
 
-    return fit_choice(choice, forms, bounds, data, run=compiled)
+    chosen = fit_choice(choice, forms, bounds, data, run=compiled)
+    return chosen._replace(odd=None if chosen.odd is None else ByRow(chosen.odd))
 
 
 def _stage(target: Target, function: Callable[..., Any], *args: Any) -> Any:
@@ -181,16 +189,23 @@ def _stage(target: Target, function: Callable[..., Any], *args: Any) -> Any:
 def _compile_forecast(model: Model, codes: tuple[str, ...], columns: tuple[str, ...]) -> None:
     """Compiling is most of a first call's time, so the next programs share it with the fit's."""
     if Kind.of(model) is not Kind.SIMULATED:
-        none, ensemble = np.zeros(1, np.int64), unfitted(codes, model.period, 1, len(columns))
+        none, ensemble = np.zeros(1, np.int64), unfitted(model, codes, 1, len(columns))
         space = StateSpace(Kind.of(model), ensemble, np.ones(1), none, none, columns)
         space.distribution(Horizon(1, dict.fromkeys(columns, np.zeros((1, 1))))).quantile(0.5)
 
 
-def _statuses(model: Model, codes: tuple[str, ...], panel: Panel, chosen: Chosen) -> np.ndarray:
-    name, found, collinear = label(codes[0]), chosen.status, _collinear(panel)
+def _statuses(
+    model: Model, codes: tuple[str, ...], panel: Panel, chosen: Chosen, counts: np.ndarray
+) -> np.ndarray:
+    name, found, collinear = (
+        label(codes[0]),
+        np.where(counts, Status.OK, chosen.status),
+        _collinear(panel),
+    )
     with_period = f" with period {panel.period}" * is_seasonal(codes[0])
     return statuses(
         (found == Status.NO_VALUES, _NO_VALUES),
+        not_counts(model, panel),
         (found == Status.NOT_POSITIVE, lambda row: not_for(codes[0], panel.extremes[0][row])),
         (
             found == Status.TOO_SHORT,

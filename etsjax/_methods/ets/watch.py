@@ -1,82 +1,71 @@
-"""What the combination sets aside in an update: lone values that are far from the forecast."""
+"""What the combination keeps in order to judge new values as it judged the fitted ones."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
-from etsjax._batch.blocks import ByRow
-from etsjax._batch.panel import Panel
+from etsjax._batch.blocks import ByRow, map_blocks, rounded_up
+from etsjax._batch.panel import Panel, join
 from etsjax._batch.programs import Target
-from etsjax._methods.ets import spikes
-from etsjax._methods.state_space import StateSpace
-from etsjax.core._combine.ensemble import Ensemble, leader
-from etsjax.core._combine.predict import Kind
-from etsjax.core._combine.regressors import bounded, effects
+from etsjax._methods.state_space import data_of
+from etsjax.core._combine.outliers import odd_values
 from etsjax.core._estimate.data import Data
-from etsjax.core._model.recursion import Step, predict, scan, step
-from etsjax.core._model.types import State
-from etsjax.core._settings import SURPRISE
+from etsjax.core._settings import ODD_WINDOW
 
 
 @dataclass(frozen=True)
 class Watch:
+    recent: Panel  # each series' last rows
     discounted: np.ndarray  # (2, points) the series and step of each value set aside
     lengths: np.ndarray  # (series,) rows seen
-    ordinary: np.ndarray  # (series,) an error up to this, at unit size, is never a spike
-    surprised: np.ndarray  # (series,) whether the last value was far from its forecast
-    later_count: np.ndarray  # (series,) the values that updates have taken in
+    later_count: np.ndarray  # (series,) the amounts that updates have taken in
     later_squares: np.ndarray  # (candidates, series) the sum of their squared innovations
 
     @classmethod
-    def after_fit(
-        cls, whole: Panel, kept: Panel, discounted: np.ndarray, candidates: int
-    ) -> "Watch":
-        surprised, (row, step) = np.zeros(len(whole), bool), discounted
-        surprised[row[step == whole.last_observed[row] - 1]] = True
-        later = np.zeros(len(whole), np.int64), np.zeros((candidates, len(whole)))
-        return cls(discounted, whole.lengths, spikes.ordinary_errors(kept), surprised, *later)
+    def after_fit(cls, history: Panel, discounted: np.ndarray, candidates: int) -> "Watch":
+        later = np.zeros(len(history), np.int64), np.zeros((candidates, len(history)))
+        return cls(last_rows(history), discounted, history.lengths, *later)
 
-    def screened(self, space: StateSpace, new: Panel) -> tuple[Panel, "Watch"]:
-        """Set aside each new value that is far from its forecast, unless the one before was too."""
-        panel, _ = space.resumed(new)
-        restarted = space.ensemble.each(lambda group: group._replace(initial=group.final))
-        memory = 1.0 * self.later_count, self.ordinary, self.surprised
-        lone, surprised = space.over(_screen, restarted, panel, *memory)
-        row = panel.rows[lone]
-        step = panel.positions[lone] - space.gap[row]
-        discounted = np.hstack([self.discounted, np.stack([row, self.lengths[row] + step])])
-        return new.without(new.offsets[row] + step), replace(
-            self, discounted=discounted, surprised=surprised
+    def odd_in(self, history: Panel) -> np.ndarray:
+        odd = np.zeros(len(history.values), bool)
+        odd[history.offsets[self.discounted[0]] + self.discounted[1]] = True
+        return odd
+
+    def judged(self, new: Panel, unit: np.ndarray) -> tuple["Watch", Panel, np.ndarray]:
+        """The watch after these rows; the rows for the model to take, which end where the new ones
+        do; and which of them are odd.
+
+        An odd last value is judged again, and is among those rows, since it may have been a shift.
+        """
+        window, earlier = join([self.recent, new]), self.recent.lengths
+        sizes = rounded_up(window.lengths, 2 * ODD_WINDOW, 4)
+        odd = map_blocks(_odd, (new.period,), (data_of(window, unit),), sizes=sizes)
+        last, (row, step) = self.recent.last_observed - 1, self.discounted
+        again = (
+            (step == (self.lengths - earlier + last)[row])
+            & (last >= 0)[row]
+            & (new.counts > 0)[row]
         )
-
-
-def _screen(
-    target: Target,
-    kind: Kind,
-    ensemble: Ensemble,
-    data: Data,
-    later: Any,
-    ordinary: Any,
-    surprised: Any,
-) -> Any:
-    regressors, ensemble = bounded(ensemble, data.regressors), leader(ensemble)
-    form, smoothing, state, _, sigma2, _, weight, dof = ensemble.groups[0]
-
-    def advance(state: State, memory: Any, inputs: Any) -> tuple[Step, Any, Any]:
-        (y, seen), (sigma2, dof, surprised) = inputs, memory
-        mean = predict(form, smoothing.phi, state)[2]
-        deviation = jnp.sqrt(sigma2) * jnp.where(form.relative_error, jnp.abs(mean), 1)
-        far = (
-            seen & (weight > 0) & (jnp.abs(y - mean) > jnp.maximum(SURPRISE * deviation, ordinary))
+        starts = earlier.copy()
+        starts[row[again]] = last[row[again]]
+        taken = window.positions >= starts[window.rows]
+        found = window.rows[odd & taken], window.positions[odd & taken]
+        found = np.stack([found[0], found[1] + (self.lengths - earlier)[found[0]]])
+        watch = replace(
+            self,
+            recent=last_rows(window),
+            discounted=np.hstack([self.discounted[:, ~again], found]),
+            lengths=self.lengths + new.lengths,
         )
-        lone, surprised = far & ~surprised, jnp.where(seen, far, surprised)
-        taken = seen & ~lone
-        after, dof = step(form, smoothing, state, y, taken), dof + taken
-        sigma2 += taken * (after.innovation**2 - sigma2) / dof
-        return after, (sigma2, dof, surprised), (lone, surprised)
+        return watch, window.windows(np.arange(len(new)), starts, window.lengths), odd[taken]
 
-    y = data.y[:, None] - effects(ensemble, regressors)
-    lone, surprised = scan(advance, state, (y, y == y), (sigma2, dof + later, surprised[None]))[1]
-    return ByRow(lone[:, 0]), surprised[-1, 0]
+
+def last_rows(panel: Panel) -> Panel:
+    rows = max(ODD_WINDOW, 3 * panel.period)
+    if panel.lengths.max(initial=0) <= rows:
+        return panel
+    return panel.windows(np.arange(len(panel)), (panel.lengths - rows).clip(0), panel.lengths)
+
+
+def _odd(target: Target, period: int, data: Data) -> ByRow:
+    return ByRow(odd_values(data.y, data.regressors, period))

@@ -10,6 +10,7 @@ from etsjax._methods.base import Details, SingleModel
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace
+from etsjax._methods.streams import Streams
 from etsjax._statistics.decomposition import not_positive
 from etsjax.core._model.names import parameters_of
 from etsjax.core._model.types import Group, Smoothing
@@ -82,10 +83,8 @@ class HoltWintersFit(SingleModel):
         variance = np.where(known, found.forecast.variance, np.nan)
         return replace(found, forecast=replace(found.forecast, variance=variance))
 
-    def simulate(
-        self, horizon: Horizon, shocks: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        paths = self.space.paths(horizon, shocks, rng)
+    def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
+        paths = self.space.paths(horizon, shocks, streams)
         paths[:, ~self._has_variance] = np.nan
         return paths
 

@@ -12,7 +12,7 @@ from etsjax.core._combine.ensemble import Ensemble
 from etsjax.core._model.arrays import Array
 from etsjax.core._model.errors import parameter_count
 from etsjax.core._model.names import Model, form_of, parameters_of
-from etsjax.core._model.types import Params, Smoothing, State
+from etsjax.core._model.types import COUNTS, STUDENT, Params, Smoothing, State
 
 MAX_HORIZON = 1_000_000
 
@@ -91,7 +91,12 @@ def check_values(model: Model, y: Array, length: Array, weights: Array) -> None:
     used = np.arange(len(y)) < (len(y) if length is None else np.asarray(length))
     if np.isinf(y[used]).any():
         raise ValueError("y has an infinite value; NaN marks a missing one")
-    if all("M" in code for code in model.codes) and (y[used] <= 0).any():
+    if model.family == COUNTS and ((y[used] < 0) | (y[used] % 1 > 0)).any():
+        raise ValueError("negative binomial errors need counts: whole numbers from 0 up")
+    if (
+        all(form_of(code, model.family).needs_positive for code in model.codes)
+        and (y[used] <= 0).any()
+    ):
         raise ValueError(f"{model} needs positive values, and y has {np.nanmin(y[used]):g}")
     if weights is not None and not (np.asarray(weights)[used & (y == y)] >= 0).all():
         raise ValueError("weights must be 0 or more")
@@ -146,6 +151,11 @@ def public_state(code: str, state: State) -> State:
 
 def variance_of(model: Model, params: Params, dtype: jnp.dtype) -> Array:
     return _part(model, params, "sigma2", True, 0.0, [()], dtype)
+
+
+def tail_of(model: Model, params: Params, dtype: jnp.dtype) -> Array:
+    dof = _part(model, params, "dof", model.family == STUDENT, 0.0, [()], dtype)
+    return dof if model.family == STUDENT else None
 
 
 def _part(

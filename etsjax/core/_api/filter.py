@@ -12,7 +12,7 @@ from etsjax.core._api.mixture import Mixture, by_code, codes_in
 from etsjax.core._api.rows import filtered, rows_of
 from etsjax.core._model.admissibility import is_admissible
 from etsjax.core._model.arrays import Array, take_lanes
-from etsjax.core._model.errors import log_density, sums
+from etsjax.core._model.errors import log_densities
 from etsjax.core._model.names import Model
 from etsjax.core._model.recursion import state_after
 from etsjax.core._model.types import Params, State
@@ -67,18 +67,20 @@ def _filter(
 ) -> Filtered:
     rows, codes = rows_of(model, y, length, regressors), codes_in(model, params)
     past = filtered(model, params, rows)
-    fitted, *errors = take_lanes((*past.one_step(rows.data.y), past.seen), 0)
+    fitted, *errors = take_lanes((past.fitted, past.errors, past.innovations, past.seen), 0)
 
     def public(states: list[State]) -> Any:
         each = {c: checks.public_state(c, state) for c, state in by_code(codes, states).items()}
         return each if model.chooses else each[model.code]
 
-    after = public([State(steps.level, steps.slope, steps.season) for steps in past.steps])
+    after = public(past.in_place([State(*steps[:3]) for steps in past.steps]))
     if model.skip_leading:  # the rows before the first value repeat its forecast and states
         places = (jnp.arange(len(y)) - rows.skipped).clip(0)
         fitted, after = jax.tree.map(lambda part: part[places], (fitted, after))
         errors = [jnp.roll(part, rows.skipped) for part in errors]
-    final = public([state_after(states, rows.length) for states in past.states])
+    demand = past.ensemble.demand
+    taken = rows.length - (0 if demand is None else demand.delay.astype(jnp.int32))
+    final = public([state_after(states, taken) for states in past.states])
     return Filtered(fitted, *errors, after, final)
 
 
@@ -87,7 +89,7 @@ def log_likelihood(
 ) -> Array:
     """The log density of y's observed values, with innovations of variance `params.sigma2`.
 
-    That is −(n log 2πσ² + Σε²/σ²)/2, less Σ log |μ| if the error is multiplicative.
+    With normal errors that is −(n log 2πσ² + Σε²/σ²)/2, less Σ log |μ| if the error is multiplicative.
 
     Args:
         model: A single model.
@@ -110,8 +112,9 @@ def _log_likelihood(
     model: Model, params: Params, y: Array, length: Array, regressors: Array
 ) -> Array:
     past = filtered(model, params, rows_of(model, y, length, regressors))
-    count, sigma2 = past.seen.sum().astype(y.dtype), checks.variance_of(model, params, y.dtype)
-    return log_density(sums(past.steps[0]), count, sigma2)[0, 0]
+    spread = checks.variance_of(model, params, y.dtype), checks.tail_of(model, params, y.dtype)
+    terms = log_densities(model.form, past.steps[0], jnp.nan_to_num(past.effect), *spread, 1.0)
+    return jnp.sum(jnp.where(past.seen, terms[:, 0], 0))
 
 
 def update(
@@ -133,6 +136,8 @@ def update(
     y, codes = checks.floating(y, "y"), codes_in(model, params)
     if y.ndim:
         raise ValueError(f"update takes one observation, not shape {y.shape}; `filter` takes many")
+    if model.combined:
+        raise ValueError("the combination judges each value by those around it: use `filter`")
     if isinstance(params, Mixture):
         moved = {code: params.candidates[code].replace(initial=state[code]) for code in codes}
         params = params.replace(candidates=moved)

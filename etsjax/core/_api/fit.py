@@ -14,9 +14,9 @@ import optax
 from etsjax.core._api import checks
 from etsjax.core._api.mixture import Mixture, codes_in, ensemble_of, public_params
 from etsjax.core._api.rows import rows_of
-from etsjax.core._combine.candidates import Status
 from etsjax.core._combine.ensemble import Ensemble
 from etsjax.core._combine.fit import Choice, fit_choice
+from etsjax.core._combine.predict import has_model
 from etsjax.core._combine.weights import all_converged
 from etsjax.core._estimate import uncertainty
 from etsjax.core._estimate.data import Data, at_unit_size, suits
@@ -148,9 +148,10 @@ def _fit(static: tuple[Model, tuple[str, ...], Choice, bool], given: _Given) -> 
         warm = warm.each(lambda group: group._replace(sigma2=group.dof))  # it is not needed
     if not model.chooses:
         return _fit_single(model, choice.plan, bounds, data, warm, with_errors)
-    forms = [with_lane_axis(forms_of(alike)) for alike in by_group(codes)]
-    ensemble, tried, status, _ = fit_choice(choice, forms, bounds, data, warm)
-    converged = (status == Status.OK) & all_converged(ensemble.weights, tried.converged)
+    forms = [with_lane_axis(forms_of(alike, model.family)) for alike in by_group(codes)]
+    chosen = fit_choice(choice, forms, bounds, data, warm)
+    ensemble, tried = chosen.ensemble, chosen.tried
+    converged = has_model(ensemble) & all_converged(ensemble.weights, tried.converged)
     return Fit(public_params(model, codes, ensemble), converged[0], tried.evaluations.sum())
 
 

@@ -13,7 +13,7 @@ from etsjax.core._api.rows import filtered, rows_of
 from etsjax.core._combine import predict
 from etsjax.core._combine.ensemble import Ensemble
 from etsjax.core._combine.predict import Kind
-from etsjax.core._model.arrays import Array, last_observed, take_lanes
+from etsjax.core._model.arrays import Array, take_lanes
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import Params
 from etsjax.core._predict.distributions import Forecast
@@ -73,7 +73,7 @@ def forecast(
 def _forecast(model: Model, h: int, given: _Given, key: Array) -> Forecast:
     origin = Kind.of(model), *_origin(model, h, given)
     found = replace(predict.forecast(*origin, key), point=predict.point_forecast(*origin))
-    return take_lanes(found, 0)
+    return take_lanes(found if model.combined else found.within(*_limits(model)), 0)
 
 
 def simulate(
@@ -114,7 +114,12 @@ def simulate(
 def _simulate(model: Model, h: int, n: int, given: _Given, key: Array) -> Array:
     shocks = normal_draws(key, jnp.arange(h, dtype=jnp.int32), n, given.y.dtype)
     draws = Draws(shocks[..., None], jax.random.fold_in(key, checks.MAX_HORIZON)[None])
-    return predict.sample(Kind.of(model), *_origin(model, h, given), draws)[..., 0].T
+    paths = predict.sample(Kind.of(model), *_origin(model, h, given), draws)[..., 0].T
+    return paths if model.combined else paths.clip(*_limits(model))
+
+
+def _limits(model: Model) -> tuple[float | None, float | None]:
+    return 0.0 if model.nonnegative else None, model.ceiling
 
 
 def _origin(model: Model, h: int, given: _Given) -> tuple[Ensemble, Ahead, Array]:
@@ -126,5 +131,5 @@ def _origin(model: Model, h: int, given: _Given) -> tuple[Ensemble, Ahead, Array
     if future is not None:
         future = checks.regressors_of(future, h, given.y.dtype, "future_regressors")[..., None]
     checks.check_columns(past.ensemble, future, "future_regressors")
-    last = last_observed(past.seen)
+    last = past.reached
     return past.ensemble, Ahead(h, rows.length - last, len(given.y), last[0]), future

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from etsjax.core._api import checks
+from etsjax.core._combine.demand import Demand
 from etsjax.core._combine.ensemble import Ensemble, Regressors
 from etsjax.core._model.arrays import Array, Tree, take_lanes, with_lane_axis
-from etsjax.core._model.names import Model, by_group, forms_of, parameters_of
+from etsjax.core._model.names import Model, by_group, codes_of, forms_of, parameters_of
 from etsjax.core._model.types import Group, Params, Smoothing
 
 
@@ -26,6 +27,7 @@ class Mixture:
     weights: dict[str, Array]  # they add up to 1
     dof: dict[str, Array]  # n − k + 1, the values behind each `sigma2`
     regressors: Regressors | None = None  # each column's range and standard error
+    demand: Demand | None = None  # the combination's zeros, counts and limits
 
     def replace(self, **changes: Any) -> "Mixture":
         return replace(self, **changes)
@@ -42,9 +44,10 @@ def codes_in(model: Model, params: Params | Mixture) -> tuple[str, ...]:
             f"{model} is a choice of models, so params must be a core.Mixture, such as "
             f"fit(...).params, not a {type(params).__name__}"
         )
-    if strangers := sorted(params.candidates.keys() - set(model.codes)):
+    known = tuple(dict.fromkeys(codes_of("auto") + model.codes)) if model.combined else model.codes
+    if strangers := sorted(params.candidates.keys() - set(known)):
         raise ValueError(f"params has the candidate {strangers[0]!r}, but {model} does not")
-    return tuple(code for code in model.codes if code in params.candidates)
+    return tuple(code for code in known if code in params.candidates)
 
 
 def ensemble_of(
@@ -60,17 +63,27 @@ def ensemble_of(
         for alike in by_group(codes):
             parts = params.candidates, params.weights, params.dof
             members = [
-                _group(Model(code, model.period), own, dtype, None, weight, dof)
+                _group(_single(model, code), own, dtype, None, weight, dof)
                 for code in alike
                 for own, weight, dof in [[part[code] for part in parts]]
             ]
             stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves, axis=-1), *members)
-            groups.append(stacked._replace(form=forms_of(alike)))
+            groups.append(stacked._replace(form=forms_of(alike, model.family)))
     if first.coefficients is not None:
         centres = checks.centres_of(first, dtype)
         seen = Regressors(centres) if seen is None else seen._replace(centres=centres)
         seen = jax.tree.map(lambda part: jnp.asarray(part, dtype), seen)
-    return with_lane_axis(Ensemble(tuple(groups), seen))
+    demand = None
+    if isinstance(params, Mixture) and model.combined:
+        if params.demand is None:
+            raise ValueError(f"{model} needs the Mixture that its own fit gives, with `demand`")
+        demand = jax.tree.map(lambda part: jnp.asarray(part, dtype), params.demand)
+    return with_lane_axis(Ensemble(tuple(groups), seen, demand))
+
+
+def _single(model: Model, code: str) -> Model:
+    """One with the same parameters as this candidate."""
+    return Model(code.replace("L", "A"), model.period, family=model.family)
 
 
 def _group(
@@ -81,7 +94,16 @@ def _group(
     sigma2 = None if params.sigma2 is None else checks.variance_of(model, params, dtype)
     coefficients = None if params.coefficients is None else jnp.asarray(params.coefficients, dtype)
     sizes = (jnp.asarray(size, dtype) for size in (weight, dof))
-    return Group(None, smoothing, initial, None, sigma2, coefficients, *sizes)
+    return Group(
+        None,
+        smoothing,
+        initial,
+        None,
+        sigma2,
+        coefficients,
+        *sizes,
+        checks.tail_of(model, params, dtype),
+    )
 
 
 def by_code(codes: Sequence[str], parts: Sequence[Tree]) -> dict[str, Tree]:
@@ -103,6 +125,7 @@ def public_params(model: Model, codes: Sequence[str], ensemble: Ensemble) -> Par
             **{name: value for name, value, has in parts if has},
             initial=checks.public_state(code, own.initial),
             sigma2=own.sigma2,
+            dof=own.tail,
             coefficients=own.coefficients,
             centres=seen and seen.centres,
         )
@@ -113,4 +136,5 @@ def public_params(model: Model, codes: Sequence[str], ensemble: Ensemble) -> Par
         weights={code: own.weight for code, own in members.items()},
         dof={code: own.dof for code, own in members.items()},
         regressors=seen and seen._replace(centres=None),
+        demand=take_lanes(ensemble.demand, 0),
     )

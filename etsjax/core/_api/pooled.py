@@ -29,7 +29,7 @@ from etsjax.core._model.arrays import Array, take_lanes
 from etsjax.core._model.bounds import Bounds, Limit, codes_with, free_parameters, make_bounds
 from etsjax.core._model.errors import parameter_count, residual_dof
 from etsjax.core._model.names import Model
-from etsjax.core._model.types import Params, Smoothing
+from etsjax.core._model.types import NORMAL, Params, Smoothing
 from etsjax.core._settings import STARTS
 from etsjax.core._solve.implicit import arrow_step, at_optimum, undifferentiated
 from etsjax.core._solve.optimisers import Search, bfgs
@@ -73,6 +73,8 @@ def fit_pooled(
         (2,)
     """
     checks.check_single(model, "fit_pooled")
+    if model.family != NORMAL:
+        raise ValueError(f"fit_pooled needs normal errors, not family={model.family!r}")
     limits, y = Smoothing(alpha, beta, gamma, phi), checks.floating(y, "y")
     codes_with(model.codes, limits)
     if y.ndim != 2 or y.size == 0:

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 
 from etsjax.core._api import checks
 from etsjax.core._api.mixture import Mixture, ensemble_of
+from etsjax.core._combine.demand import restarted
 from etsjax.core._combine.ensemble import able_to_take
+from etsjax.core._combine.outliers import odd_values
 from etsjax.core._combine.predict import Kind, Pass, run_over
 from etsjax.core._estimate.data import Data
 from etsjax.core._model.arrays import Array, with_lane_axis
@@ -44,6 +46,10 @@ def filtered(model: Model, params: Params | Mixture, rows: Rows, ahead: int = 0)
     y, regressors = rows.data.y, rows.data.regressors
     ensemble = ensemble_of(model, params, y.dtype, len(y) + ahead)
     checks.check_columns(ensemble, regressors, "regressors")
+    odd: Array = False
+    if (demand := ensemble.demand) is not None:
+        odd = odd_values(y, regressors, model.period)
+        ensemble = ensemble._replace(demand=restarted(demand))
     if model.chooses:
-        ensemble = able_to_take(ensemble, y)[0]
-    return run_over(Kind.of(model), ensemble, y, regressors)
+        ensemble = able_to_take(ensemble, jnp.where(odd, jnp.nan, y), model.nonnegative is None)[0]
+    return run_over(Kind.of(model), ensemble, y, regressors, odd)

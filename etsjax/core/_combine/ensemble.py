@@ -8,22 +8,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from etsjax.core._model.arrays import Array
-from etsjax.core._model.types import Group, State
+from etsjax.core._combine.demand import Demand, amounts_of
+from etsjax.core._model.arrays import Array, choose
+from etsjax.core._model.types import Group, State, rescaled_group
 
 
 class Regressors(NamedTuple):
     """What a fit saw of each regressor, as (columns, series)."""
 
     centres: Array  # where its effect is zero
-    errors: Array = None  # the standard error of the best candidate's coefficient
+    errors: Array = None  # the standard error of the best candidate's effect, in the units of y
     lowest: Array = None  # its range
     highest: Array = None
+    size: Array = None  # (series,) the usual y, by which an effect on its log is measured so
 
 
 class Ensemble(NamedTuple):
     groups: tuple[Group, ...]
     regressors: Regressors | None = None
+    demand: Demand | None = None  # of the combination
 
     @property
     def weights(self) -> Array:
@@ -31,7 +34,9 @@ class Ensemble(NamedTuple):
         return self.joined(lambda group: group.weight)
 
     def joined(self, part: Callable[[Group], Array]) -> Array:
-        return jnp.concatenate([part(group) for group in self.groups], axis=-2)
+        parts = [part(group) for group in self.groups]
+        on_host = all(isinstance(each, np.ndarray) for each in parts)
+        return (np if on_host else jnp).concatenate(parts, axis=-2)
 
     def each(self, change: Callable[[Group], Group]) -> "Ensemble":
         return self._replace(groups=tuple(map(change, self.groups)))
@@ -53,7 +58,17 @@ class Ensemble(NamedTuple):
     def average(self, values: Array) -> Array:
         """The weighted mean over the axis of candidates. One without weight may hold anything."""
         weights = self.weights
-        return jnp.sum(weights * jnp.where(weights > 0, values, 0), axis=-2)
+        return (weights * choose(weights > 0, values, 0)).sum(axis=-2)
+
+
+def rescaled_ensemble(ensemble: Ensemble, factor: Array) -> Ensemble:
+    """The same for series that are multiplied by `factor`. A count's must be 1."""
+    seen, demand = ensemble.regressors, ensemble.demand
+    if seen is not None and seen.errors is not None:
+        seen = seen._replace(errors=seen.errors * factor, size=seen.size * factor)
+    if demand is not None:
+        demand = demand._replace(ceiling=demand.ceiling * factor, surprise=demand.surprise * factor)
+    return Ensemble(tuple(rescaled_group(group, factor) for group in ensemble.groups), seen, demand)
 
 
 def merged(ensemble: Ensemble) -> Group:
@@ -67,7 +82,8 @@ def merged(ensemble: Ensemble) -> Group:
 
     first = plain[0]
     # Settled flags are the same in both groups, but for the one that only a season has.
-    form = first.form._replace(relative_season=jnp.zeros(first.weight.shape, bool))
+    none = last.form.relative_season is not False and jnp.zeros(first.weight.shape, bool)
+    form = first.form._replace(relative_season=none)
     initial, final = with_season(first.initial, last.initial), with_season(first.final, last.final)
     first = first._replace(form=form, initial=initial, final=final)
     return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-2), first, last)
@@ -87,15 +103,23 @@ def leader(ensemble: Ensemble) -> Ensemble:
     return ensemble._replace(groups=(group._replace(weight=weight),))
 
 
-def able_to_take(ensemble: Ensemble, y: Array) -> tuple[Ensemble, Array]:
+def able_to_take(ensemble: Ensemble, y: Array, follows_data: bool) -> tuple[Ensemble, Array]:
     """A value at or below zero ends a series' multiplicative candidates. Where that would leave it
-    none they stay, and the second result is False."""
+    none they stay, and the second result is False. A negative one also shows that the series may
+    be so, if the model `follows_data`."""
+    if (demand := ensemble.demand) is not None:
+        if follows_data:
+            signed = jnp.any(y < 0, axis=0) & (demand.rates.counts == 0)
+            ensemble = ensemble._replace(
+                demand=demand._replace(nonnegative=demand.nonnegative * ~signed)
+            )
+        y = amounts_of(demand, y)
     needs_positive = ensemble.joined(lambda g: g.form.needs_positive & (g.weight > 0))
     weights = jnp.where(needs_positive & jnp.any(y <= 0, axis=0), 0, ensemble.weights)
     total = weights.sum(axis=0)
     changed = (total > 0) & jnp.any(weights != ensemble.weights, axis=0)
     weights = jnp.where(changed, weights / jnp.where(changed, total, 1), ensemble.weights)
-    return ensemble.with_parts(weight=weights), total > 0
+    return ensemble.with_parts(weight=weights), (total > 0) | ~ensemble.weights.any(axis=0)
 
 
 def with_later_errors(ensemble: Ensemble, count: Array, squares: Array) -> Ensemble:
@@ -103,8 +127,9 @@ def with_later_errors(ensemble: Ensemble, count: Array, squares: Array) -> Ensem
 
     `squares` is each candidate's sum of squared innovations over `count` later values.
     """
-    groups = tuple(
-        g._replace(sigma2=g.sigma2 + (later - count * g.sigma2) / (g.dof + count).clip(1))
-        for g, later in zip(ensemble.groups, ensemble.split(squares), strict=True)
-    )
-    return ensemble._replace(groups=groups)
+    assert ensemble.demand is not None
+    sigma2, dof = ensemble.joined(lambda g: g.sigma2), ensemble.joined(lambda g: g.dof)
+    ratios = 1 + (squares / sigma2 - count) / (dof + count).clip(1)
+    weights = ensemble.weights
+    inflation = choose(weights.any(axis=0), ensemble.average(ratios), 1)
+    return ensemble._replace(demand=ensemble.demand._replace(inflation=inflation))

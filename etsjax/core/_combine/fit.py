@@ -10,18 +10,36 @@ import jax.numpy as jnp
 import numpy as np
 
 from etsjax.core._combine.candidates import eligible, status_of, values_needed
+from etsjax.core._combine.demand import (
+    Demand,
+    advanced,
+    amounts_of,
+    kind_of,
+    places_from,
+    plain_demand,
+)
 from etsjax.core._combine.ensemble import Ensemble, Regressors
+from etsjax.core._combine.outliers import odd_values
+from etsjax.core._combine.predict import Kind, run_over
+from etsjax.core._combine.rates import fit_rates
 from etsjax.core._combine.weights import Evidence, best_alone, check_criterion, spread
 from etsjax.core._estimate.data import Data, Scaled, at_unit_size, extremes, suits
 from etsjax.core._estimate.fit import Optima, Plan, Task, best_optima, group_of
-from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series
+from etsjax.core._estimate.problem import (
+    Estimate,
+    Problem,
+    Recipe,
+    Series,
+    series_of_lanes,
+    with_logs,
+)
 from etsjax.core._estimate.uncertainty import Neighbourhood, coefficient_errors
-from etsjax.core._model.arrays import Array, Tree, gradient_only_where, take_lanes
+from etsjax.core._model.arrays import Array, Tree, gradient_only_where, last_observed, take_lanes
 from etsjax.core._model.bounds import Bounds
 from etsjax.core._model.errors import deviance, residual_dof, resolution
 from etsjax.core._model.names import Model, by_group, is_seasonal
-from etsjax.core._model.types import Form, Group, Smoothing, rescaled_group
-from etsjax.core._settings import ALPHA_CAPS, COMBINED_STARTS, FAR_START, LONE_VALUE_SPREAD
+from etsjax.core._model.types import COUNTS, NORMAL, Form, Group, Smoothing, rescaled_group
+from etsjax.core._settings import COMBINED_STARTS, CREDIT, LOG_PENALTY, LONE_VALUE_SPREAD, STARTS
 from etsjax.core._solve.implicit import undifferentiated
 from etsjax.core._solve.xla import each_lane
 
@@ -31,20 +49,17 @@ class Choice:
     """How the candidates are fitted and weighted. It is static under `jit`."""
 
     plan: Plan
+    model: Model
     periods: tuple[int, ...]  # of each group
-    combined: bool
     criterion: str = "aicc"
 
     @classmethod
     def of(cls, model: Model, codes: Sequence[str], plan: Plan, criterion: str) -> "Choice":
         check_criterion(criterion)
-        if model.combined:
-            recipe, starts = replace(plan.recipe, weak_priors=True), COMBINED_STARTS
-            if plan.far_ahead:
-                starts = tuple((*FAR_START, cap) for cap in ALPHA_CAPS)
-            plan = replace(plan, recipe=recipe, starts=starts)
+        recipe = replace(plan.recipe, weak_priors=model.combined, normal=model.family == NORMAL)
+        plan = replace(plan, recipe=recipe, starts=COMBINED_STARTS if model.combined else STARTS)
         periods = tuple(model.period if is_seasonal(group[0]) else 1 for group in by_group(codes))
-        return cls(plan, periods, model.combined, criterion)
+        return cls(plan, model, periods, criterion)
 
 
 class Tried(NamedTuple):
@@ -61,15 +76,17 @@ class Chosen(NamedTuple):
     tried: Tried
     status: Array  # (series,) a `Status`
     needed: Array  # (series,) the values that the simplest candidate needs
+    count: Array  # (series,) the values that the candidates were fitted to
+    reached: Array  # (series,) the rows up to the final states
+    odd: Array = None  # (time, series) the values that the combination set aside
 
 
 # Runs calls of `function(*static, *args)`, which a table compiles as programs of their own
-Stages = Callable[
-    [Sequence[tuple[Callable[..., Any], tuple[Any, ...], tuple[Any, ...]]]], list[Any]
-]
+# Told which series need them, it may skip them if none does, and give None.
+Stages = Callable[..., Any]
 
 
-def inline(calls: Any) -> list[Any]:
+def inline(calls: Any, needed: Array = None) -> list[Any]:
     return [function(*static, *args) for function, static, args in calls]
 
 
@@ -82,6 +99,9 @@ def fit_choice(
     run: Stages = inline,
 ) -> Chosen:
     """`forms` has each group's flags, as (candidates, series)."""
+    model, parts = choice.model, None
+    if model.combined:
+        ((data, parts),) = run([(taken_apart, (model,), (data,))])
     ((scaled, admitted),) = run([(_admit, (choice.periods,), (forms, bounds, data))])
     starts = warm.groups if warm else [None] * len(forms)
     fitted = run(
@@ -92,8 +112,16 @@ def fit_choice(
             )
         ]
     )
-    weighing = choice.combined, choice.criterion, choice.plan.far_ahead
-    return run([(_weigh, weighing, (fitted, scaled, admitted))])[0]
+    (chosen,) = run([(_weigh, (model.combined, choice.criterion), (fitted, scaled, admitted))])
+    if parts is None:
+        return chosen
+    # Most series have no zero and no odd last value, and a table then skips the rest.
+    ensemble, demand = chosen.ensemble, parts.demand
+    rest = run([(with_demand, (model.period,), (ensemble, parts))], parts.needs_rates)
+    demand = demand if rest is None else rest[0]
+    return chosen._replace(
+        ensemble=ensemble._replace(demand=demand), reached=parts.reached, odd=parts.odd
+    )
 
 
 class _Admitted(NamedTuple):
@@ -111,11 +139,16 @@ def _admit(
     series, pairs = scaled.series, zip(forms, periods, strict=True)
     seen, able = series.y == series.y, jnp.concatenate([suits(form, series) for form in forms])
     to_fit, to_compare = _joined([values_needed(*pair, bounds, series) for pair in pairs])
-    wanted = eligible(able, seen.sum(axis=0), to_fit, to_compare)
+    # With no trend and no regressor, a log would add nothing to a multiplicative model.
+    idle = jnp.concatenate(
+        [form.logarithmic & ~form.trended & (series.columns == 0) for form in forms]
+    )
+    wanted = eligible(able & ~idle, seen.sum(axis=0), to_fit, to_compare)
     wanted = jnp.split(wanted, np.cumsum([len(form.trended) for form in forms])[:-1])
     ranges = None
     if data.regressors is not None:
         ranges = extremes(jnp.where(seen[:, None], data.regressors, jnp.nan))
+        ranges = jnp.minimum(*ranges), jnp.maximum(*ranges)  # without end, if it has no amount
     return scaled, _Admitted(wanted, able, seen.sum(axis=0), to_fit[0], ranges)
 
 
@@ -130,10 +163,11 @@ def _fit_group(plan: Plan, period: int, task: Task, scaled: Scaled) -> _Fitted:
     series, size, centres = scaled
     plan = replace(plan, recipe=plan.recipe.around(take_lanes(centres, 0)))
     task = task._replace(warm=task.warm and rescaled_group(task.warm, 1 / size))
-    optima = best_optima(plan, period, task, series)
-    group, evidence, tried = _assess(plan, optima, series)
+    scales = series if task.form.logarithmic is False else with_logs(series)
+    optima = best_optima(plan, period, task, scales)
+    group, evidence, tried = _assess(plan, optima, scales, len(size))
     tried = tried._replace(
-        deviance=tried.deviance + 2 * series.count * jnp.log(size),
+        deviance=tried.deviance + 2 * series.count * jnp.log(size) * (task.form.family != COUNTS),
         parameters=jnp.where(task.wanted, tried.parameters, 0),
     )
     errors = None
@@ -142,14 +176,20 @@ def _fit_group(plan: Plan, period: int, task: Task, scaled: Scaled) -> _Fitted:
             jnp.nan_to_num(evidence.score + 2 * evidence.parameters, nan=jnp.inf), axis=0
         )
         best = take_lanes(optima, best * len(size) + np.arange(len(size)))
-        errors = _coefficient_errors(plan.recipe, best, series) * size
+        errors = (
+            _coefficient_errors(
+                plan.recipe,
+                best,
+                take_lanes(scales, series_of_lanes(best.problem.space.form, len(size), scales)),
+            )
+            * size
+        )
     return _Fitted(rescaled_group(group, size), evidence, tried, errors)
 
 
 def _weigh(
     combined: bool,
     criterion: str,
-    far_ahead: bool,
     fitted: Sequence[_Fitted],
     scaled: Scaled,
     admitted: _Admitted,
@@ -157,28 +197,39 @@ def _weigh(
     groups, evidence, tried, errors = zip(*fitted, strict=True)
     evidence, tried, count = _joined(evidence), _joined(tried), scaled.series.count
     if combined:
-        weights = spread(evidence, count, criterion, far_ahead)
+        weights = spread(evidence, count, criterion)
     else:
         weights = best_alone(evidence, count, criterion)
     ensemble = Ensemble(groups).with_parts(weight=weights)
     if scaled.centres is not None:
         first_leads = jnp.argmax(weights, axis=0) < len(groups[0].weight)
         error = jnp.where(first_leads, errors[0], errors[-1])
-        ensemble = ensemble._replace(regressors=Regressors(scaled.centres, error, *admitted.ranges))
+        ensemble = ensemble._replace(
+            regressors=Regressors(scaled.centres, error, *admitted.ranges, scaled.size)
+        )
     wanted, found = jnp.concatenate(admitted.wanted), jnp.isfinite(tried.deviance)
     status = status_of(admitted.count, admitted.able, wanted, found, weights)
-    return Chosen(ensemble, tried, status, admitted.needed)
+    return Chosen(
+        ensemble,
+        tried,
+        status,
+        admitted.needed,
+        admitted.count,
+        last_observed(scaled.series.y == scaled.series.y),
+    )
 
 
 def _joined(parts: Sequence[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
 
 
-def _assess(plan: Plan, optima: Optima, series: Series) -> tuple[Group, Evidence, Tried]:
+def _assess(plan: Plan, optima: Optima, series: Series, size: int) -> tuple[Group, Evidence, Tried]:
     """One group's optima as models, and the evidence for them, by (candidates, series)."""
     problem, optimum, k, overshoot = optima
-    size, form, estimate = len(series.unit), problem.space.form, optimum.estimate
+    form, estimate = problem.space.form, optimum.estimate
     found, which = overshoot < jnp.inf, np.arange(len(k)) % size
+    if form.logarithmic is not False:
+        which = 2 * which + form.logarithmic
     if plan.layout is None:
         inputs = gradient_only_where(found, (problem, take_lanes(series, which)))
         estimate = each_lane(partial(_differentiable, plan.recipe), *inputs, optimum.x)
@@ -193,10 +244,18 @@ def _assess(plan: Plan, optima: Optima, series: Series) -> tuple[Group, Evidence
     sigma2 = jnp.where(problem.count == 1, LONE_VALUE_SPREAD**2, group.sigma2)
     group = group._replace(sigma2=sigma2, dof=group.dof * found)
     count = jnp.where(found, count, 1)
-    fitness = jnp.where(found, deviance(total, count), jnp.nan)
+    if form.logarithmic is not False:  # the density of y is that of its log, over y
+        logs = jnp.where(series.y == series.y, series.y, 0)
+        logs = jnp.sum(logs if series.weights is None else logs * series.weights, axis=0)[which]
+        total = total._replace(log_spread=total.log_spread + form.logarithmic * logs)
+    fitness = deviance(total, count) if estimate.family is None else estimate.family.deviance
+    fitness = jnp.where(found, fitness, jnp.nan)
     evenness = (total.absolutes / count + floor) ** 2 / (total.squares / count + floor**2)
-    score = optimum.value if plan.far_ahead else fitness
-    evidence = Evidence(score, k, evenness, overshoot, ~form.needs_positive)
+    penalty = LOG_PENALTY * form.logarithmic * (series.columns[which] == 0)
+    penalty = (penalty - CREDIT * form.relative_error - CREDIT * form.trended).astype(k.dtype)
+    evidence = Evidence(
+        fitness, k, evenness, overshoot, found & (form.needs_positive ^ True), penalty
+    )
     tried = Tried(fitness, k, optimum.converged & found, optimum.evaluations * found)
     return jax.tree.map(lambda a: a.reshape(*a.shape[:-1], -1, size), (group, evidence, tried))
 
@@ -216,3 +275,53 @@ def _coefficient_errors(recipe: Recipe, best: Optima, series: Series) -> Array:
         return errors * jnp.sqrt(series.count / residual_dof(series.count, best.parameters))
 
     return undifferentiated(find)
+
+
+class Parts(NamedTuple):
+    """What the combination sets apart from the amounts."""
+
+    demand: Demand
+    data: Data  # as it was given
+    odd: Array
+    reached: Array  # the rows up to the last value that the candidates, or a count's rate, see
+    needs_rates: Array  # whether `demand` is not complete
+
+
+def taken_apart(model: Model, data: Data) -> tuple[Data, Parts]:
+    """The amounts, from the first one on, and the rest."""
+    y, dtype = data.y, data.y.dtype
+    odd = odd_values(y, data.regressors, model.period)
+    y = jnp.where(odd, jnp.nan, y)
+    nonnegative, whole, counts = (
+        flag.astype(dtype) for flag in kind_of(y, model.period, model.nonnegative)
+    )
+    columns = 0 if data.regressors is None else data.regressors.shape[1]
+    demand = plain_demand(nonnegative, model.period, columns)
+    demand = demand._replace(rates=demand.rates._replace(counts=counts), whole=whole)
+    if model.ceiling is not None:
+        ceiling = jnp.full_like(whole, model.ceiling) / (1 if data.unit is None else data.unit)
+        demand = demand._replace(ceiling=ceiling)
+    amounts = amounts_of(demand, y)
+    delay = jnp.argmax(amounts == amounts, axis=0)
+    reached = last_observed(jnp.where(counts > 0, y == y, amounts == amounts))
+    demand = demand._replace(delay=delay.astype(dtype), phase=reached.astype(dtype))
+    unusual = (
+        (counts > 0)
+        | jnp.any(data.y == 0, axis=0)
+        | (last_observed(odd) >= last_observed(y == y).clip(1))
+    )
+    moved = Data(*advanced((amounts, data.regressors, data.weights), delay), data.unit)
+    return moved, Parts(demand, data, odd, reached, unusual)
+
+
+def with_demand(period: int, ensemble: Ensemble, parts: Parts) -> Demand:
+    """With the rates fitted and run, and the size of an odd last value."""
+    demand, (y, regressors, *_), odd = parts.demand, parts.data, parts.odd
+    places = places_from(demand.rates, 0 * demand.phase, len(y))
+    positions = [(each, period) for each in places]
+    kept = jnp.where(odd, jnp.nan, y)
+    rates = fit_rates(kept, demand.rates.counts, positions, regressors)
+    ensemble = ensemble._replace(demand=demand._replace(rates=rates, phase=0 * demand.phase))
+    found = run_over(Kind.COMBINED, ensemble, y, regressors, odd).ensemble.demand
+    # The other series get the same whether or not this runs.
+    return jax.tree.map(partial(jnp.where, parts.needs_rates), found, demand)

@@ -7,7 +7,7 @@ price would multiply that noise many times.
 import jax.numpy as jnp
 
 from etsjax.core._combine.ensemble import Ensemble
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import Array, choose
 from etsjax.core._settings import EVIDENT_EFFECT
 
 
@@ -16,9 +16,9 @@ def effects(ensemble: Ensemble, regressors: Array | None) -> Array:
     if regressors is None:
         return 0.0
     known = regressors == regressors
-    centred = jnp.where(known, regressors - ensemble.regressors.centres, 0)
+    columns = jnp.where(known, regressors - ensemble.regressors.centres, 0)
     coefficients = ensemble.joined(lambda group: group.coefficients)
-    effect = jnp.sum(centred[:, :, None] * coefficients, axis=1)
+    effect = jnp.sum(columns[:, :, None] * coefficients, axis=1)
     return jnp.where(known.all(axis=1, keepdims=True), effect, jnp.nan)
 
 
@@ -27,7 +27,8 @@ def bounded(ensemble: Ensemble, regressors: Array | None) -> Array | None:
     seen = ensemble.regressors
     if regressors is None or seen.errors is None:
         return regressors
-    coefficients = ensemble.average(ensemble.joined(lambda group: group.coefficients))
+    in_units = ensemble.joined(lambda g: g.coefficients * choose(g.form.logarithmic, seen.size, 1))
+    coefficients = ensemble.average(in_units)
     evident = jnp.abs(coefficients) > EVIDENT_EFFECT * seen.errors
     margin = seen.highest - seen.lowest
     return jnp.where(

@@ -7,24 +7,18 @@ from jax import lax
 
 from etsjax.core._model.arrays import Array, time_axis
 from etsjax.core._model.errors import criteria
-from etsjax.core._settings import (
-    FAR_TEMPERATURE,
-    HOPELESS,
-    NEGLIGIBLE_WEIGHT,
-    SAMPLE_CREDIT,
-    TEMPERATURE,
-    UNEVEN,
-)
+from etsjax.core._settings import HOPELESS, NEGLIGIBLE_WEIGHT, SAMPLE_CREDIT, TEMPERATURE, UNEVEN
 
 
 class Evidence(NamedTuple):
     """What the candidates are compared by, as (candidates, series)."""
 
-    score: Array  # the deviance, or its analogue many steps ahead
+    score: Array  # the deviance
     parameters: Array  # k
     evenness: Array  # (mean |ε|)² / mean ε², which is low where a few errors dominate
     overshoot: Array
     additive: Array
+    penalty: Array  # on the scale of the deviance
 
 
 def check_criterion(criterion: str) -> None:
@@ -45,16 +39,16 @@ def best_alone(evidence: Evidence, count: Array, criterion: str) -> Array:
     return (best & usable(evidence)).astype(excess.dtype)
 
 
-def spread(evidence: Evidence, count: Array, criterion: str, far_ahead: bool) -> Array:
+def spread(evidence: Evidence, count: Array, criterion: str) -> Array:
     kept = usable(evidence)
     score = _criterion(evidence, count + SAMPLE_CREDIT * (criterion == "aicc"), criterion)
-    if not far_ahead:
-        # Where one error dominates, as at a shift in level, squares reward any season or trend
-        # that spreads it out. Absolute errors (a Laplace likelihood) do not.
-        evenness = jnp.where(kept, evidence.evenness, 1)
-        score += count * jnp.log(jnp.where(evenness.min(axis=0) < UNEVEN, evenness, 1))
-    weights = jnp.exp(-_excess(score, kept) / (FAR_TEMPERATURE if far_ahead else TEMPERATURE))
-    # One additive model is always kept, to carry on if an update brings a zero.
+    score += evidence.penalty
+    # Where one error dominates, as at a shift in level, squares reward any season or trend that
+    # spreads it out. Absolute errors (a Laplace likelihood) do not.
+    evenness = jnp.where(kept, evidence.evenness, 1)
+    score += count * jnp.log(jnp.where(evenness.min(axis=0) < UNEVEN, evenness, 1))
+    weights = jnp.exp(-_excess(score, kept) * count.clip(1) ** 0.25 / TEMPERATURE)
+    # One additive model is always kept, to carry on if an update brings a negative value.
     reserve = _excess(score, kept & evidence.additive) == 0
     trace = jnp.finfo(weights.dtype).tiny ** 0.5
     weights = jnp.where(

@@ -13,10 +13,12 @@ import jax.numpy as jnp
 from etsjax.core._estimate.initial import Guess
 from etsjax.core._model.arrays import Array, choose, time_axis
 from etsjax.core._model.bounds import Bounds, free_parameters, from_shares, to_shares
-from etsjax.core._model.types import Form, Group, Smoothing, State
+from etsjax.core._model.errors import DISPERSIONS, guess_dispersion
+from etsjax.core._model.types import NORMAL, Form, Group, Smoothing, State
 from etsjax.core._settings import MAX_FREE_SEASON
 
-# The first axes. The season's follow, unless it is long, and then the coefficients'.
+# The first axes. The season's follow, unless it is long, then the errors' dispersion
+# unless they are normal, and then the coefficients'.
 SMOOTHING, LEVEL, SLOPE = slice(0, 4), 4, 5
 
 _STRIDE = 0.25  # the longest move of a phase in one step
@@ -39,8 +41,12 @@ class Space(NamedTuple):
         return slice(SLOPE + 1, SLOPE + 1 + self.period * (1 < self.period <= MAX_FREE_SEASON))
 
     @property
+    def dispersion_axes(self) -> slice:
+        return slice(self.season_axes.stop, self.season_axes.stop + DISPERSIONS[self.form.family])
+
+    @property
     def coefficient_axes(self) -> slice:
-        return slice(self.season_axes.stop, None)
+        return slice(self.dispersion_axes.stop, None)
 
 
 class Point(NamedTuple):
@@ -51,6 +57,7 @@ class Point(NamedTuple):
     coefficients: Array  # (regressors, lanes), or None
     shares: Smoothing
     excess: Array  # how far beta is beyond the admissible region
+    dispersion: Array  # (axes, lanes), as `errors.family_deviance` takes it
 
 
 def share_at(phase: Array) -> Array:
@@ -112,6 +119,10 @@ def make_space(
     if 1 < period <= MAX_FREE_SEASON:
         parts[0].append(jnp.zeros_like(season))
         parts[1].append(jnp.broadcast_to(season_scale, season.shape))
+    if form.family != NORMAL:
+        guessed = jnp.stack(guess_dispersion(form, guess.noise, level))
+        parts[0].append(guessed)
+        parts[1].append(jnp.ones_like(guessed) * jnp.sqrt(2 / count))
     if regression is not None:
         parts[0].append(regression[0])
         parts[1].append(regression[1] * guess.noise)
@@ -122,7 +133,7 @@ def make_space(
 def _trend(form: Form, guess: Guess, trusted: Array) -> tuple[Array, Array]:
     """The guessed line, or a flat one where it would start a multiplicative model below zero."""
     lowest = guess.level + choose(form.relative_trend, jnp.minimum(guess.slope, 0), guess.slope)
-    sloped = form.trended & trusted & ~(form.needs_positive & (lowest <= 0.05 * guess.flat_level))
+    sloped = form.trended & trusted & ~(form.multiplicative & (lowest <= 0.05 * guess.flat_level))
     level = jnp.where(sloped, guess.level, guess.flat_level)
     slope = jnp.where(sloped, guess.slope, 0)
     growth = 1 + slope / jnp.where(form.relative_trend, jnp.maximum(level, guess.flat_level), 1)
@@ -160,7 +171,14 @@ def point_at(space: Space, x: Array) -> Point:
     smoothing, excess = from_shares(space.form, space.period, space.bounds, shares)
     coefficients = values[space.coefficient_axes]
     initial = State(values[LEVEL], values[SLOPE], season)
-    return Point(smoothing, initial, coefficients if len(coefficients) else None, shares, excess)
+    return Point(
+        smoothing,
+        initial,
+        coefficients if len(coefficients) else None,
+        shares,
+        excess,
+        values[space.dispersion_axes],
+    )
 
 
 def inverse_strides(space: Space) -> Array:

@@ -7,7 +7,7 @@ from jax import lax
 
 from etsjax.core._estimate.problem import Series
 from etsjax.core._model.arrays import Array
-from etsjax.core._model.types import Form
+from etsjax.core._model.types import COUNTS, Form
 
 
 class Data(NamedTuple):
@@ -31,7 +31,7 @@ def at_unit_size(data: Data) -> Scaled:
     seen = y == y
     if regressors is not None:
         seen &= (regressors == regressors).all(axis=1)
-        regressors, centres = _centred(regressors, seen[:, None])
+        regressors, centres = centred_columns(regressors, seen[:, None])
     if weights is not None:
         weights = jnp.where(seen, weights, 0)
     y, count = jnp.where(seen, y, 0), seen.sum(axis=0).clip(1).astype(y.dtype)
@@ -43,7 +43,7 @@ def at_unit_size(data: Data) -> Scaled:
     )
 
 
-def _centred(regressors: Array, seen: Array) -> tuple[Array, Array]:
+def centred_columns(regressors: Array, seen: Array) -> tuple[Array, Array]:
     """Columns less their means, so that the level stays the level of y.
 
     They are first measured from one of their own rows. A column that then holds only rounding says
@@ -66,6 +66,8 @@ def extremes(y: Array) -> tuple[Array, Array]:
 def suits(form: Form, series: Series) -> Array:
     """Whether a model can take these values, however many they are."""
     able = jnp.isfinite(series.unit) & ~(form.needs_positive & jnp.any(series.y <= 0, axis=0))
+    if form.family == COUNTS:
+        able &= ~jnp.any(series.y < 0, axis=0)
     if series.weights is None:
         return able
     return able & jnp.all(series.weights >= 0, axis=0) & jnp.any(series.weights > 0, axis=0)

@@ -67,10 +67,10 @@ def _season(
     inside = (_shifted(rank, half) > 0) & (_shifted(rank, 1 - half, rank[-1]) < rank[-1])
     # Where the window runs off an end it is biased, so it counts only where nothing else does.
     weights = _in_cycles(seen * jnp.where(inside, 1, 1e-15).astype(y.dtype), period)
-    coverage = _window_sums(seen.astype(y.dtype), period)
+    coverage = window_sums(seen.astype(y.dtype), period)
 
     def average(values: Array) -> Array:
-        return _window_sums(jnp.where(seen, values, 0), period) / jnp.maximum(coverage, 0.5)
+        return window_sums(jnp.where(seen, values, 0), period) / jnp.maximum(coverage, 0.5)
 
     def departures_from(trend: Array) -> Array:
         return _in_cycles((y - trend) / jnp.where(relative & (trend > 0), trend, 1), period)
@@ -101,7 +101,7 @@ def _drift(y: Array, seen: Array, period: int) -> Array:
     def nearby(values: Array) -> Array:
         before = min(period // 2, len(y))  # each pair stands midway between its two values
         padding = [(before, len(y) - len(values) - before)] + [(0, 0)] * (y.ndim - 1)
-        return _window_sums(jnp.pad(values, padding), 2 * period)
+        return window_sums(jnp.pad(values, padding), 2 * period)
 
     # One pair's worth of the overall slope serves where a gap leaves none nearby.
     slope = (nearby(slopes) + _mean(slopes, pairs)) / (nearby(pairs.astype(y.dtype)) + 1)
@@ -124,7 +124,7 @@ def _shrunk(departures: Array, seen: Array) -> tuple[Array, Array]:
     scatter = jnp.fft.rfft(jnp.where(seen, departures - effect, 0), axis=1)
     cycles = jnp.maximum(counts.mean(axis=0), 1.5)
     noise = jnp.sum(scatter.real**2 + scatter.imag**2, axis=0) / (cycles * (cycles - 1))
-    noise = _window_sums(noise, 5) / _window_sums(jnp.ones_like(noise), 5)
+    noise = window_sums(noise, 5) / window_sums(jnp.ones_like(noise), 5)
     harmonics = jnp.fft.rfft(effect, axis=0)
     power = harmonics.real**2 + harmonics.imag**2 + resolution(effect.dtype) ** 2
     kept = jnp.maximum(1 - HARMONIC_NOISE * noise / power, 0)
@@ -134,8 +134,8 @@ def _shrunk(departures: Array, seen: Array) -> tuple[Array, Array]:
 
 def _filled(effect: Array, known: Array) -> Array:
     """A position that was never observed takes the mean of those near it."""
-    near = _window_sums(jnp.where(known, effect, 0), 5)
-    return jnp.where(known, effect, near / jnp.maximum(_window_sums(known * 1.0, 5), 1))
+    near = window_sums(jnp.where(known, effect, 0), 5)
+    return jnp.where(known, effect, near / jnp.maximum(window_sums(known * 1.0, 5), 1))
 
 
 def _in_cycles(values: Array, period: int) -> Array:
@@ -151,7 +151,7 @@ def _shifted(values: Array, lag: int, last: Array = 0) -> Array:
     return jnp.where(index < 0, 0, jnp.where(index >= len(values), last, inside))
 
 
-def _window_sums(values: Array, width: int) -> Array:
+def window_sums(values: Array, width: int) -> Array:
     """Centred sums of `width` values. An even window takes half of one more at each end."""
     totals = jnp.cumsum(values, axis=0)
 

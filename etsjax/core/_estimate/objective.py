@@ -6,12 +6,36 @@ import jax.numpy as jnp
 from jax import lax
 
 from etsjax.core._estimate.coordinates import Point, point_at
-from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series, estimate_at, penalty
-from etsjax.core._model.arrays import Array, choose
-from etsjax.core._model.errors import deviance, innovation_variance, resolution, sums
+from etsjax.core._estimate.problem import (
+    Estimate,
+    Family,
+    Problem,
+    Recipe,
+    Series,
+    estimate_at,
+    penalty,
+)
+from etsjax.core._model.arrays import Array
+from etsjax.core._model.errors import (
+    deviance,
+    dispersion_at,
+    innovation_variance,
+    log_densities,
+    resolution,
+    sums,
+)
 from etsjax.core._model.positivity import lowest_counted, make_barrier
 from etsjax.core._model.recursion import history, predict, run
-from etsjax.core._model.types import Form, Params, Smoothing, State, rescaled
+from etsjax.core._model.types import (
+    COUNTS,
+    NORMAL,
+    Form,
+    Params,
+    Smoothing,
+    State,
+    rescaled,
+    variance_factor,
+)
 from etsjax.core.losses import ErrorLoss, Likelihood
 
 
@@ -38,7 +62,7 @@ def misfit(
     if recipe.log_prior is not None:
         params = params_of(form, estimate, series.unit, weights.sum())
         loss -= (2 if likelihood else 1) * _prior_term(recipe.log_prior, params)
-    if form.relative_error is not False:
+    if form.relative_error is not False and form.family != COUNTS:
         spread = jnp.where(counted, spread, 1)
         if not likelihood:
             typical = _typical_loss(recipe.loss, series, problem.noise, counted)
@@ -59,7 +83,12 @@ def _bare_loss(
     weights = jnp.where(seen, 1 if series.weights is None else series.weights, 0).astype(y.dtype)
     states = history(point.initial, steps)
     estimate = estimate_at(problem, point, states, sums(steps, weights))
-    if isinstance(recipe.loss, Likelihood):
+    if form.family != NORMAL:
+        dispersion = dispersion_at(form, point.dispersion, series.unit)
+        terms = log_densities(form, steps, series.y - y, *dispersion, series.unit)
+        loss = -2 * jnp.sum(weights * terms)
+        estimate = estimate._replace(family=Family(loss, *dispersion))
+    elif isinstance(recipe.loss, Likelihood):
         loss = deviance(estimate.total, weights.sum())
     elif isinstance(recipe.loss, ErrorLoss):
         loss = error_loss(recipe.loss, form, point.smoothing, states, y, weights, problem.noise)
@@ -143,6 +172,14 @@ def error_loss(
     return weights.sum(axis=0) * means.sum(axis=0) / jnp.maximum(scored.sum(axis=0), 1)
 
 
+def variance_of_estimate(estimate: Estimate, dof: Array) -> Array:
+    return (
+        innovation_variance(estimate.total, dof)
+        if estimate.family is None
+        else estimate.family.sigma2
+    )
+
+
 def params_of(form: Form, estimate: Estimate, unit: Array, dof: Array) -> Params:
     """One lane's estimate as the public parameters, in the series' own units.
 
@@ -156,6 +193,7 @@ def params_of(form: Form, estimate: Estimate, unit: Array, dof: Array) -> Params
         gamma=None if known and initial.season is None else gamma,
         phi=None if form.damped is False else phi,
         initial=initial.replace(slope=None) if form.trended is False else initial,
-        sigma2=innovation_variance(estimate.total, dof) * choose(form.relative_error, 1, unit**2),
+        sigma2=variance_of_estimate(estimate, dof) * variance_factor(form, unit),
+        dof=estimate.family and estimate.family.dof,
         coefficients=None if estimate.coefficients is None else estimate.coefficients * unit,
     )

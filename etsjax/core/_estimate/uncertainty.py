@@ -80,7 +80,10 @@ class Neighbourhood(NamedTuple):
         smoothing = Smoothing(*(jnp.stack(found.smoothing) + (space.scale * move)[SMOOTHING]))
         moved = point_at(space, self.optimum + move)
         return found._replace(
-            smoothing=smoothing, initial=moved.initial, coefficients=moved.coefficients
+            smoothing=smoothing,
+            initial=moved.initial,
+            coefficients=moved.coefficients,
+            dispersion=moved.dispersion,
         )
 
     def shortcut(self) -> Partial | None:
@@ -172,7 +175,7 @@ def standard_errors(
         return jnp.where(moves, jnp.sqrt(jnp.where(moves, variance, 1)), 0)
 
     def estimated(move: Array) -> Params:
-        return params_of(near.estimate(move)).replace(sigma2=None, centres=None)
+        return params_of(near.estimate(move)).replace(sigma2=None, dof=None, centres=None)
 
     return jax.tree.map(deviation, jax.jacfwd(estimated)(move))
 

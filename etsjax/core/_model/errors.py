@@ -1,13 +1,20 @@
-"""The likelihood, from the sums that the recursion gives, and the information criteria."""
+"""The error families' likelihoods, and the information criteria.
+
+A normal variance has a closed form. The other families have axes of the search for their dispersion.
+"""
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import gammaln
 
 from etsjax.core._model.arrays import Array, choose
 from etsjax.core._model.recursion import Step
-from etsjax.core._model.types import Form, Smoothing
+from etsjax.core._model.types import COUNTS, NORMAL, STUDENT, Form, Smoothing
+
+DISPERSIONS = {NORMAL: 0, STUDENT: 2, COUNTS: 1}
 
 
 class Sums(NamedTuple):
@@ -42,13 +49,60 @@ def deviance(total: Sums, count: Array) -> Array:
     )
 
 
-def log_density(total: Sums, count: Array, sigma2: Array) -> Array:
-    return -(count * jnp.log(2 * jnp.pi * sigma2) + total.squares / sigma2) / 2 - total.log_spread
+def guess_dispersion(form: Form, noise: Array, level: Array) -> list[Array]:
+    """For a series of unit size."""
+    if form.family == COUNTS:
+        return [jnp.log(noise**2 / 2)]
+    return [
+        2 * jnp.log(noise / choose(form.relative_error, jnp.abs(level), 1)),
+        jnp.zeros_like(noise),
+    ]
+
+
+def dispersion_at(form: Form, axes: Array, unit: Array) -> tuple[Array, Array | None]:
+    """`sigma2` at unit size, and Student's degrees of freedom, from any real numbers.
+
+    A count is never less dispersed than a Poisson one, and t has from 2.5 to 100 degrees.
+    """
+    if form.family == COUNTS:
+        return jnp.exp(axes[0]) + (1 + 1e-3) / unit, None
+    dof = 1 / (0.01 + 0.39 * jax.nn.sigmoid(axes[1]))
+    return (jnp.exp(axes[0]) + resolution(axes.dtype) ** 2) * dof / (dof - 2), dof
+
+
+def log_densities(
+    form: Form, steps: Step, effect: Array, sigma2: Array, dof: Array, unit: Array
+) -> Array:
+    """Of each step's value, for a series that was divided by `unit`. A count's is a probability."""
+    if form.family == COUNTS:
+        mean, dispersion = (steps.mean + effect) * unit, sigma2 * unit
+        y = jnp.maximum(mean + steps.error * unit, 0)
+        size = positive_mean(mean) / (dispersion - 1)
+        ways = gammaln(y + size) - gammaln(size) - gammaln(y + 1)
+        return ways - size * jnp.log(dispersion) + y * jnp.log1p(-1 / dispersion)
+    spread = jnp.log(jnp.abs(steps.spread))
+    if form.family == NORMAL:
+        return -(jnp.log(2 * jnp.pi * sigma2) + steps.innovation**2 / sigma2) / 2 - spread
+    width = sigma2 * (dof - 2)
+    height = gammaln((dof + 1) / 2) - gammaln(dof / 2) - jnp.log(jnp.pi * width) / 2
+    return height - (dof + 1) / 2 * jnp.log1p(steps.innovation**2 / width) - spread
+
+
+def positive_mean(mean: Array) -> Array:
+    """A count's mean, which a trend or a season may take to zero or below."""
+    return (mean + jnp.sqrt(mean**2 + 1e-6)) / 2
 
 
 def parameter_count(form: Form, free: Smoothing, season_dof: Array, regressors: Array) -> Array:
     """k: the free smoothing parameters, initial states and coefficients, and the variance."""
-    return sum(1 * each for each in free) + 1 + 1 * form.trended + season_dof + regressors + 1
+    return (
+        sum(1 * each for each in free)
+        + 1
+        + 1 * form.trended
+        + season_dof
+        + regressors
+        + max(DISPERSIONS[form.family], 1)
+    )
 
 
 def innovation_variance(total: Sums, dof: Array) -> Array:

@@ -1,14 +1,17 @@
 """A model's name, and the candidates that it stands for."""
 
+import math
 import operator
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import product
+from numbers import Real
 
 import numpy as np
 
-from etsjax.core._model.types import Form, Smoothing
+from etsjax.core._model.types import FAMILIES, NORMAL, Form, Smoothing
+from etsjax.core._settings import COMBINED_CODES
 
 MAX_PERIOD = 100_000
 
@@ -25,6 +28,10 @@ class Model:
             the lowest AICc, or an error (A, M), a trend (N, A, Ad, M, Md) and a season (N, A, M),
             as in "MAdM". A Z in any place chooses that part.
         period: The steps in a season.
+        family: The errors of any model but "combined": "normal", "student" or "negative-binomial".
+        nonnegative: Whether no mean, quantile or path may be negative. By default the combination
+            follows the data, and other models take False.
+        ceiling: A value that no mean, quantile or path is above.
         skip_leading: Whether the model starts at the first observed value, as it does in a table,
             or at the first row. By default a choice of models skips, and a single one does not.
 
@@ -36,10 +43,15 @@ class Model:
     code: str
     period: int = 1
     _: KW_ONLY
+    family: str = NORMAL
+    nonnegative: bool | None = None
+    ceiling: float | None = None
     skip_leading: bool | None = None
 
     def __post_init__(self) -> None:
         codes = codes_of(self.code)
+        check_family(self.code, self.family)
+        check_limits(self.nonnegative, self.ceiling)
         if not hasattr(self.period, "__index__") or not 1 <= self.period <= MAX_PERIOD:
             raise ValueError(
                 f"period must be a whole number from 1 to {MAX_PERIOD:,}, not {self.period!r}"
@@ -69,7 +81,7 @@ class Model:
 
     @property
     def form(self) -> Form:
-        return form_of(self.code)
+        return form_of(self.code, self.family)
 
     @property
     def seasonal(self) -> bool:
@@ -83,7 +95,9 @@ class Model:
 
 def codes_of(name: str) -> tuple[str, ...]:
     """The models that a name stands for, simplest first, and so with the seasonal ones last."""
-    pattern = "ZZZ" if isinstance(name, str) and name in ("combined", "auto") else name
+    if isinstance(name, str) and name == "combined":
+        return COMBINED_CODES
+    pattern = "ZZZ" if isinstance(name, str) and name == "auto" else name
     if not isinstance(pattern, str) or not (parts := _CODE.fullmatch(pattern)):
         raise ValueError(
             f"unknown model {name!r}: give 'combined', 'auto', or an error (A, M), a trend "
@@ -103,6 +117,8 @@ def codes_of(name: str) -> tuple[str, ...]:
 
 
 def label(code: str) -> str:
+    if code[0] == "L":
+        return f"{label('A' + code[1:])} of log y"
     return f"ETS({code[0]},{code[1:-1]},{code[-1]})"
 
 
@@ -121,17 +137,41 @@ def parameters_of(code: str) -> Smoothing:
     return Smoothing(True, code[1] != "N", is_seasonal(code), "d" in code)
 
 
-def form_of(code: str) -> Form:
-    return Form(code[0] == "M", code[1] != "N", "d" in code, code[1] == "M", code[-1] == "M")
+def form_of(code: str, family: str = NORMAL) -> Form:
+    flags = code[0] == "M", code[1] != "N", "d" in code, code[1] == "M", code[-1] == "M"
+    return Form(*flags, logarithmic=code[0] == "L", family=family)
 
 
-def forms_of(codes: Sequence[str]) -> Form:
+def forms_of(codes: Sequence[str], family: str = NORMAL) -> Form:
     """Several models as data, so that one program serves any. Flags have shape (codes,).
 
-    A costly part that none of them can have is settled, so that it is not compiled.
+    A costly part that none of them has is settled, so that it is not compiled.
     """
-    form = Form(*np.array([form_of(code)[:5] for code in codes]).T)
+    form = Form(*np.array([form_of(code)[:5] for code in codes]).T, family=family)
+    logs = np.array([code[0] == "L" for code in codes])
+    linear = bool(logs.any() and not form.multiplicative.any())
     return form._replace(
+        relative_error=not linear and form.relative_error,
         relative_trend=bool(form.relative_trend.any()) and form.relative_trend,
-        relative_season=any(map(is_seasonal, codes)) and form.relative_season,
+        relative_season=any(map(is_seasonal, codes)) and not linear and form.relative_season,
+        logarithmic=bool(logs.any()) and logs,
     )
+
+
+def check_family(name: str, family: str) -> None:
+    if family not in FAMILIES:
+        raise ValueError(f"family must be one of {', '.join(map(repr, FAMILIES))}, not {family!r}")
+    if family != NORMAL and name == "combined":
+        raise ValueError("the combination chooses its own error family; name a model, as in 'MNM'")
+    if family != NORMAL and any(code[1] == "M" for code in codes_of(name)):
+        raise ValueError(f"a multiplicative trend needs normal errors, not family={family!r}")
+
+
+def check_limits(nonnegative: bool | None, ceiling: float | None) -> None:
+    if not isinstance(nonnegative, bool | np.bool_ | None):
+        raise ValueError(f"nonnegative must be True, False or None, not {nonnegative!r}")
+    number = isinstance(ceiling, Real) and not isinstance(ceiling, bool)
+    if ceiling is not None and not (number and math.isfinite(ceiling)):
+        raise ValueError(f"ceiling must be a finite number, not {ceiling!r}")
+    if nonnegative and ceiling is not None and ceiling < 0:
+        raise ValueError(f"no forecast is both non-negative and under ceiling={ceiling!r}")

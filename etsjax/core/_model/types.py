@@ -7,6 +7,8 @@ import jax
 
 from etsjax.core._model.arrays import Array, Flag, choose
 
+FAMILIES = NORMAL, STUDENT, COUNTS = "normal", "student", "negative-binomial"
+
 
 class Form(NamedTuple):
     """A model as flags. A plain boolean is static under `jit`; an array makes the model data."""
@@ -18,18 +20,24 @@ class Form(NamedTuple):
     relative_season: Flag
     # Holt-Winters' variant: bounds are on β* and γ*, and a relative season divides by the new level
     classical: bool = False
+    logarithmic: Flag = False  # the model is of log y
+    family: str = "normal"  # of the errors
+
+    @property
+    def multiplicative(self) -> Flag:
+        return self.relative_error | self.relative_trend | self.relative_season
 
     @property
     def needs_positive(self) -> Flag:
-        return self.relative_error | self.relative_trend | self.relative_season
+        return self.logarithmic | (self.multiplicative & (self.family != COUNTS))
 
 
-def _flatten_form(form: Form) -> tuple[list[Any], tuple[bool | None, ...]]:
-    static = tuple(flag if isinstance(flag, bool) else None for flag in form)
-    return [flag for flag in form if not isinstance(flag, bool)], static
+def _flatten_form(form: Form) -> tuple[list[Any], tuple[bool | str | None, ...]]:
+    static = tuple(flag if isinstance(flag, bool | str) else None for flag in form)
+    return [flag for flag in form if not isinstance(flag, bool | str)], static
 
 
-def _unflatten_form(static: tuple[bool | None, ...], leaves: list[Any]) -> Form:
+def _unflatten_form(static: tuple[bool | str | None, ...], leaves: list[Any]) -> Form:
     rest = iter(leaves)
     return Form._make(next(rest) if flag is None else flag for flag in static)
 
@@ -63,7 +71,8 @@ class Params:
     gamma: Array = None
     phi: Array = None
     initial: State
-    sigma2: Array = None  # the variance of the innovations
+    sigma2: Array = None  # the variance of the innovations; for counts, over the mean
+    dof: Array = None  # of Student errors
     coefficients: Array = None  # one for each regressor
     centres: Array = None  # what each regressor is measured from; None is 0
 
@@ -91,24 +100,33 @@ class Group(NamedTuple):
     coefficients: Array  # (regressors, candidates, series), or None
     weight: Array  # in the series' forecast
     dof: Array  # n − k + 1, the values behind `sigma2`; 0 for a model that was not fitted
+    tail: Array = None  # the degrees of freedom of Student errors
 
 
 def rescaled(form: Form, state: State, factor: Array) -> State:
     """The same state for a series that is multiplied by `factor`."""
-    slope = state.slope * choose(form.relative_trend, 1, factor)
-    if state.season is None:
-        return State(state.level * factor, slope)
-    return State(
-        state.level * factor, slope, state.season * choose(form.relative_season, 1, factor)
-    )
+    level, season = state.level * factor, state.season
+    if form.logarithmic is not False:
+        level = choose(
+            form.logarithmic, state.level + factor.__array_namespace__().log(factor), level
+        )
+        factor = choose(form.logarithmic, 1, factor)
+    season = None if season is None else season * choose(form.relative_season, 1, factor)
+    return State(level, state.slope * choose(form.relative_trend, 1, factor), season)
+
+
+def variance_factor(form: Form, factor: Array) -> Array:
+    """What a change of units does to `sigma2`, which for a count is its variance over its mean."""
+    return factor if form.family == COUNTS else choose(form.relative_error, 1, factor**2)
 
 
 def rescaled_group(group: Group, factor: Array) -> Group:
     """The same models for series that are multiplied by `factor`."""
     initial, final = (s and rescaled(group.form, s, factor) for s in (group.initial, group.final))
+    factor = choose(group.form.logarithmic, 1, factor)
     return group._replace(
         initial=initial,
         final=final,
-        sigma2=group.sigma2 * choose(group.form.relative_error, 1, factor**2),
+        sigma2=group.sigma2 * variance_factor(group.form, factor),
         coefficients=None if group.coefficients is None else group.coefficients * factor,
     )

@@ -1,15 +1,15 @@
 """The distribution of a forecast: its moments, and its value at any probability."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import erfc, ndtri
+from jax.scipy.special import ndtri
 
 from etsjax.core._model.arrays import Array
+from etsjax.core._predict.shapes import Shape
 
 SCORES = np.linspace(-3.5, 3.5, 71)  # the normal scores at which simulated quantiles are kept
 
@@ -19,15 +19,16 @@ SCORES = np.linspace(-3.5, 3.5, 71)  # the normal scores at which simulated quan
 class Forecast:
     """The distribution of each future step. It unpacks as `mean, variance, point`.
 
-    It is normal, unless one of the last three fields says otherwise.
+    It is normal, unless `shape`, `skewness` or `simulated` says otherwise.
     """
 
     mean: Array
     variance: Array
     point: Array = None  # the path without errors, which is the mean of a linear model
-    dof: Array = None  # of Student's t
+    shape: Shape | None = None  # the default's, and that of the other error families
     skewness: Array = None  # of a shifted lognormal
     simulated: tuple[Array, ...] | None = None  # the quantile at each of `SCORES`
+    limits: tuple[Array, ...] | None = None  # where a single model is cut off, and its uncut mean
 
     def __iter__(self) -> Iterator[Array]:
         return iter((self.mean, self.variance, self.point))
@@ -50,11 +51,23 @@ class Forecast:
         score = ndtri(jnp.asarray(q, self.mean.dtype))
         return self.at_score(score.reshape(*score.shape, *[1] * self.mean.ndim))
 
+    def within(self, low: float | None, high: float | None) -> "Forecast":
+        """With the mean, the point and the quantiles cut off at these limits."""
+        if low is None and high is None:
+            return self
+        ends = (-jnp.inf if low is None else low, jnp.inf if high is None else high)
+        limits = tuple(jnp.full_like(self.mean, end) for end in ends)
+        mean, point = (jnp.clip(part, low, high) for part in (self.mean, self.point))
+        return replace(self, mean=mean, point=point, limits=(*limits, self.mean))
+
     def at_score(self, score: Array) -> Array:
         """The quantile that a standard normal has at `score`."""
+        if self.limits is not None:
+            low, high, mean = self.limits
+            return replace(self, mean=mean, limits=None).at_score(score).clip(low, high)
+        if self.shape is not None:
+            return self.shape.at_score(score)
         scale = jnp.sqrt(self.variance)
-        if self.dof is not None:
-            return self.mean + scale * jnp.sqrt(1 - 2 / self.dof) * student(score, self.dof)
         if self.skewness is not None:
             return self.mean + scale * _skewed(score, self.skewness)
         if self.simulated is None:
@@ -68,33 +81,6 @@ class Forecast:
         low, high = jnp.moveaxis(jnp.take_along_axis(grid, pair, axis=-1), -1, 0)
         # Past the paths, it goes on as a normal tail does.
         return low + (place - below) * (high - low) + scale * (score - inside)
-
-
-def student(score: Array, dof: Array) -> Array:
-    """Student's t at the probability of a normal score, for more than 2 degrees of freedom.
-
-    These are the two expansions of Hill (1970), Algorithm 396, for the centre and for the tail.
-    They are right to five digits or more, and have derivatives in both arguments.
-    """
-    a = 1 / (dof - 0.5)
-    b = 48 / a**2
-    c = ((20700 * a / b - 98) * a - 16) * a + 96.36
-    d = ((94.5 / (b + c) - 3) / b + 1) * jnp.sqrt(a * math.pi / 2) * dof
-    x, square = -jnp.abs(score), score**2
-    tails = jnp.maximum(erfc(-x / math.sqrt(2)), jnp.finfo(score.dtype).tiny)
-    y = jnp.exp(2 / dof * jnp.log(d * tails))
-    central = y > 0.05 + a
-
-    c = c + jnp.where(dof < 5, 0.3 * (dof - 4.5) * (x + 0.6), 0)
-    c = (((0.05 * d * x - 5) * x - 7) * x - 2) * x + b + c
-    factor = ((((0.4 * square + 6.3) * square + 36) * square + 94.5) / c - square - 3) / b + 1
-    exponent = jnp.where(central, a * factor**2 * square, 1) + 1e-12
-    centre = score * factor * jnp.sqrt(a * jnp.expm1(exponent) / exponent)
-
-    y = jnp.where(central, 0.05, y)
-    far = 1 / (((dof + 6) / (dof * y) - 0.089 * d - 0.822) * (dof + 2) * 3) + 0.5 / (dof + 4)
-    tail = jnp.sqrt(jnp.abs((far * y - 1) * (dof + 1) / (dof + 2) + 1 / y))
-    return jnp.sqrt(dof) * jnp.where(central, centre, jnp.sign(score) * tail)
 
 
 def _skewed(score: Array, skewness: Array) -> Array:

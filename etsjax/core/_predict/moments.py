@@ -17,8 +17,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from etsjax.core._model.arrays import Array, choose, time_axis
+from etsjax.core._model.errors import positive_mean
 from etsjax.core._model.recursion import varying
-from etsjax.core._model.types import Form, Smoothing, State
+from etsjax.core._model.types import COUNTS, Form, Smoothing, State
 
 _Row = tuple[Array, Array]  # a linear function of (level, slope)
 
@@ -69,6 +70,9 @@ def track_step(
     position = time_axis(len(track.level), track.level.ndim)
     trend = (1, phi)
     now = Track(*(lax.dynamic_index_in_dim(part, due, keepdims=False) for part in track))
+    if form.family == COUNTS:  # the variance is in proportion to the mean
+        sigma2 *= positive_mean(now.mean(trend))
+        sigma2 /= choose(form.relative_error, now.product(trend, trend) + 1e-12, 1)
     noise = sigma2 * choose(form.relative_error, now.product(trend, trend), 1)
     own = jnp.where(position == due, gamma, 0)
     # z' = Mz + (Nz)ε + q·(noise uncorrelated with both), by rows: the level, then the slope

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from etsjax.core._model.arrays import Array, choose
-from etsjax.core._model.types import Form, Group, State
+from etsjax.core._model.types import COUNTS, Form, Group, State
 from etsjax.core._predict.moments import moments_from, tracks_of
 from etsjax.core._settings import RUNAWAY_LEADS, RUNAWAY_PACE
 
@@ -19,7 +19,7 @@ def overshoot(group: Group, lowest: Array, highest: Array, count: Array) -> Arra
     series may have only begun to move. A linear model with additive errors cannot run away.
     """
     form, state, leads = group.form, group.final, np.array(RUNAWAY_LEADS)
-    if form.needs_positive is False:
+    if form.multiplicative is False or form.family == COUNTS:
         return jnp.zeros_like(state.level)
     peak = _at_peak(group)
     tracks = tracks_of(peak.form, peak.final)
@@ -31,7 +31,7 @@ def overshoot(group: Group, lowest: Array, highest: Array, count: Array) -> Arra
         allowed = (highest - lowest + 1e-4) * (1 + pace * lead)
         result = jnp.maximum(result, jnp.maximum(moved, jnp.sqrt(variance) / 2) / allowed)
     largest = jnp.finfo(result.dtype).max  # what overflows has run away
-    result = jnp.where(form.needs_positive, jnp.nan_to_num(result, nan=largest), 0)
+    result = jnp.where(form.multiplicative, jnp.nan_to_num(result, nan=largest), 0)
     if state.season is None:
         return result
     # A multiplicative error needs a positive mean, at the season's low point too.

@@ -78,10 +78,11 @@ def test_an_update_is_the_same_recursion(series, model):
     assert fit.forecast(1).mean[0] == pytest.approx(trace[-8], rel=1e-10)
 
 
-def test_a_zero_ends_the_multiplicative_candidates_or_is_refused(series):
-    moved = etsjax.fit(series[0], period=12).update([0.0, 0.0])
-    weighted = moved.candidates().query("weight > 0")
-    assert not weighted["model"].str.contains("M").any()
+def test_a_negative_value_ends_the_multiplicative_candidates_or_is_refused(series):
+    fit = etsjax.fit(series[0], period=12)
+    assert fit.update([0.0, 0.0]).candidates().equals(fit.candidates())
+    weighted = fit.update([-1.0, -1.0]).candidates().query("weight > 0")
+    assert not weighted["model"].str.contains("M|log").any()
     assert weighted["weight"].sum() == pytest.approx(1)
     with pytest.raises(ValueError, match="needs positive values"):
         etsjax.fit(series[0], "MAdM", 12).update([0.0])
@@ -91,10 +92,12 @@ def test_the_combination_weights_its_candidates(series):
     fit = etsjax.fit(series[0], period=12)
     tried = fit.candidates()
     kept = tried.query("weight > 0")
-    assert len(tried) == 15
+    assert len(tried) == 12
     k, n = kept["aic"] / 2 + kept["loglik"], np.isfinite(series[0]).sum() + 16
     score = kept["aic"] + 2 * k * (k + 1) / (n - k - 1)
-    expected = np.exp((score.min() - score) / 8)
+    name = kept["model"].str
+    score += 34 * name.contains("log") - 1.5 * name.contains(r"\(M") - 1.5 * name.contains(",Ad?,")
+    expected = np.exp((score.min() - score) * (n - 16) ** 0.25 / 17)
     np.testing.assert_allclose(kept["weight"], expected / expected.sum())
     best = fit.best()
     assert best.candidates()["model"].tolist() == [kept["model"].iloc[0]]

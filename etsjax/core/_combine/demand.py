@@ -1,0 +1,156 @@
+"""What kind of values a series has: never negative, with zeros, small counts.
+
+The default takes y to be (whether there was a sale) × (how much). The ETS candidates see the
+amounts alone, and a smoothed rate gives the chance of a sale. Small counts are instead negative
+binomial about such a rate.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from etsjax.core._combine.rates import Expected, Rates, RateState, mean_smoothing
+from etsjax.core._model.arrays import Array, Tree, time_axis
+from etsjax.core._predict.distributions import Forecast
+from etsjax.core._predict.future import Draws
+from etsjax.core._predict.shapes import Shape, softly_positive
+from etsjax.core._settings import (
+    COUNT_SCATTER,
+    LARGEST_SHIFT,
+    LEAST_DISPERSION,
+    POWER,
+    SALE_SETS,
+    SMALL_COUNT,
+    SMALL_WHOLE,
+    WIDEST,
+)
+
+_FIRST_SALE = 1 << 20  # among a path's other draws
+
+
+class Demand(NamedTuple):
+    """For each series. Flags are 0 or 1, so that the whole is a pytree of floats."""
+
+    rates: Rates
+    nonnegative: Array
+    zeros_apart: Array  # whether zeros are left to the rates
+    whole: Array  # whether forecasts are rounded to whole numbers
+    ceiling: Array  # infinite if there is none
+    delay: Array  # the rows before the first amount, where the candidates start
+    phase: Array  # the rows from the first one to the candidates' final states
+    surprise: Array  # the error of the last value if it was odd, and else 0
+    inflation: Array  # of the variance, by the errors since the fit
+
+
+def kind_of(y: Array, period: int, nonnegative: bool | None) -> tuple[Array, Array, Array]:
+    """Whether each series is non-negative, has small whole values, and is a count."""
+    y = lax.stop_gradient(y)
+    seen = y == y
+    values, positive = jnp.where(seen, y, 0), ~jnp.any(y < 0, axis=0)
+    sales = jnp.sum(values > 0, axis=0).clip(1).astype(y.dtype)
+    size, mean = values.sum(axis=0) / sales, values.sum(axis=0) / seen.sum(axis=0).clip(1)
+    whole = jnp.all(values == jnp.round(values), axis=0) & positive & (nonnegative is not False)
+
+    def scatter(lag: int) -> Array:
+        changes = y[lag:] - y[: max(len(y) - lag, 0)]
+        known = changes == changes
+        count, changes = known.sum(axis=0), jnp.where(known, changes, 0)
+        about = jnp.where(known, changes - changes.sum(axis=0) / count.clip(1), 0)
+        return jnp.where(count > 2, jnp.sum(about**2, axis=0) / (2 * count.clip(1)), jnp.inf)
+
+    # Whole numbers that follow a line or a season far more closely than counts can are not counts.
+    least = jnp.minimum(scatter(1), scatter(period)) if period > 1 else scatter(1)
+    random = (least >= COUNT_SCATTER * mean) & ((least < jnp.inf) | jnp.any(y == 0, axis=0))
+    counts = whole & (size < SMALL_COUNT) & random & seen.any(axis=0)
+    chosen = positive if nonnegative is None else jnp.full_like(positive, nonnegative)
+    return chosen, whole & (size < SMALL_WHOLE), counts
+
+
+def amounts_of(demand: Demand, y: Array) -> Array:
+    """What the ETS candidates see: nothing of a count, and no zeros where those are apart."""
+    hidden = (demand.rates.counts > 0) | ((demand.zeros_apart > 0) & (y == 0))
+    return jnp.where(hidden, jnp.nan, y)
+
+
+def plain_demand(nonnegative: Array, period: int, columns: int) -> Demand:
+    """That of series with no zero, no count and no limit. It works on NumPy arrays too."""
+    xp, one = nonnegative.__array_namespace__(), 0 * nonnegative + 1
+
+    def full(value: float, rows: int) -> Array:
+        return xp.zeros((rows, len(one)), one.dtype) + value
+
+    priors = xp.asarray(SALE_SETS, dtype=one.dtype)[:, 3:]
+    state = RateState(*(full(value, len(priors)) for value in (1, 1, priors, 0, 0)))
+    seasons, coefficients = (full(1, period),) * (period > 1), full(0, columns) if columns else None
+    rates = Rates(state, 0 * one, one, LEAST_DISPERSION * one, seasons, coefficients, coefficients)
+    return Demand(rates, nonnegative, nonnegative, 0 * one, np.inf * one, *[0 * one] * 3, one)
+
+
+def restarted(demand: Demand) -> Demand:
+    """As it is before the first row."""
+    return demand._replace(rates=demand.rates._replace(state=None), phase=0 * demand.phase)
+
+
+def advanced(rows: Tree, by: Array) -> Tree:
+    """Each series' rows moved `by` places earlier, with the first ones going round to the end."""
+
+    def moved(values: Array) -> Array:
+        places = (time_axis(len(values), values.ndim) + by.astype(jnp.int32)) % len(values)
+        return jnp.take_along_axis(values, places, axis=0)
+
+    return jax.tree.map(moved, rows)
+
+
+def places_from(rates: Rates, first: Array, rows: int) -> list[Array]:
+    """Each season's place in these rows, counted in steps."""
+    steps = time_axis(rows, 2) + first.astype(jnp.int32)
+    return [steps % len(season) for season in rates.seasons]
+
+
+def demand_forecast(
+    demand: Demand, mean: Array, variance: Array, dof: Array, rate: Expected
+) -> Forecast:
+    """The whole distribution, from the amount's moments and the rate."""
+    positive, counts, deviation = (
+        demand.nonnegative > 0,
+        demand.rates.counts > 0,
+        jnp.sqrt(variance),
+    )
+    mean = jnp.where(positive, softly_positive(mean, 0 * mean), mean)
+    size = jnp.where(positive, mean, 1)
+    spread = jnp.minimum(deviation, WIDEST * size) / size
+    # A shift is a share of the level if that is positive, and else a distance.
+    reach = LARGEST_SHIFT * jnp.abs(mean[0]) + jnp.where(positive, 0, 100 * deviation[0])
+    shift = jnp.clip(demand.surprise, -reach, reach) / size[0]
+    shape = Shape.of(
+        mean,
+        scale=jnp.where(positive, spread, deviation),
+        dof=dof,
+        power=(positive & ~counts) * POWER,
+        chance=jnp.where(counts | (demand.zeros_apart == 0) | (rate.mean > 1 - 1e-6), 1, rate.mean),
+        dispersion=counts * jnp.maximum(rate.variance / (rate.mean + 1e-12), 1),
+        shift=jnp.where(positive, shift.clip(-1), shift),
+        ceiling=demand.ceiling,
+        whole=demand.whole,
+    )
+    mean = jnp.where(counts, rate.mean, mean)
+    shape = shape.with_mean(mean)
+    return Forecast(*shape.moments(mean), shape=shape)
+
+
+def rate_scores(demand: Demand, draws: Draws) -> Array:
+    """Normal scores for the sales or counts of some paths, correlated as the rate's errors are."""
+    alpha, phi = mean_smoothing(demand.rates)
+    # A count has no amount, so it takes the given shocks, which may be its own errors resampled.
+    own = draws.others(_FIRST_SALE + jnp.arange(len(draws.shocks), dtype=jnp.int32))
+    shocks = jnp.where(demand.rates.counts > 0, draws.shocks, own)
+
+    def advance(carry: tuple[Array, Array], shock: Array) -> tuple[tuple[Array, Array], Array]:
+        level, variance = carry
+        score = (level + shock) / jnp.sqrt(1 + variance)
+        return (phi * (level + alpha * shock), phi**2 * (variance + alpha**2)), score
+
+    return lax.scan(advance, (jnp.zeros_like(shocks[0]), jnp.zeros_like(alpha)), shocks)[1]

@@ -1,0 +1,110 @@
+"""The one rule for odd values, which a fit and an update both set aside as if they were missing.
+
+A value is odd if it stands far from the values before and after it, in the same direction, by more
+than its place in the nearby cycles does. Far is measured against the series' usual changes and its
+other such bumps, so that what recurs stays in. Zeros are not judged: they have their own process.
+"""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from etsjax.core._estimate.initial import guess_coefficients
+from etsjax.core._model.arrays import Array
+from etsjax.core._model.errors import resolution
+from etsjax.core._settings import BURST, ODD, ODD_IN_CONSTANT, ODD_MEMORY
+
+_FEWEST_VALUES = 5  # for each row of reach
+
+
+def odd_values(y: Array, regressors: Array | None, period: int) -> Array:
+    """A `(time, series)` mask."""
+    y = lax.stop_gradient(y)
+    signed = jnp.any(y < 0, axis=0)
+    seen = (y == y) & (signed | (y != 0))
+    y = jnp.where(seen, y, 0)
+    y /= jnp.abs(y).max(axis=0).clip(jnp.finfo(y.dtype).tiny)
+    # Noise often grows with the level, and a square root evens much of that out.
+    z = jnp.where(signed, y, jnp.sqrt(jnp.abs(y)))
+    if regressors is None:
+        return _odd(z, seen, period)
+    columns = lax.stop_gradient(jnp.where(seen[:, None], regressors, 0))
+    odd = jnp.zeros_like(seen)
+    for _ in range(2):  # an odd value misleads the first regression
+        coefficients = guess_coefficients(z, seen & ~odd, columns)[0]
+        odd = _odd(z - jnp.sum(columns * coefficients, axis=1), seen, period)
+    return odd
+
+
+def _odd(z: Array, seen: Array, period: int) -> Array:
+    """Compare each value with its neighbours, and then with those past a short burst."""
+    count, reaches = seen.sum(axis=0).astype(z.dtype), np.array([1, BURST])
+    before, after = _neighbours(z, seen, reverse=False), _neighbours(z, seen, reverse=True)
+    value = jnp.where(seen, z, jnp.nan)[:, None]
+    rise, fall = value - before, value - after  # (time, reaches, series)
+    noise = _noise(rise[:, 0], period)
+    # The last value has nothing after it. One from a cycle or more before stands in, so that a
+    # return to the usual is not odd.
+    earlier = value - _lagged(before[:, :1], period * -(-ODD_MEMORY // period) - 1)
+    last = (seen & jnp.isnan(after[:, 0]))[:, None] & (reaches == 1)[:, None]
+    first = (seen & jnp.isnan(before[:, 0]))[:, None] & (reaches == 1)[:, None]
+    fall = jnp.where(last, jnp.where(earlier == earlier, earlier, rise), _unusual(fall, period))
+    rise = jnp.where(first, fall, _unusual(rise, period))
+    bump = jnp.nan_to_num(jnp.clip(rise, jnp.minimum(fall, 0), jnp.maximum(fall, 0)))
+
+    squares = bump**2
+    own = sum(jnp.nan_to_num(_lagged(squares, lag)) for lag in range(1 - BURST, BURST))
+    others = (squares.sum(axis=0) - own).clip(0) / count.clip(1)
+    # Where the series has begun to move faster, so has its noise.
+    lately = jnp.nan_to_num(jnp.abs(before[:, :1] - before[:, 1:]) / (BURST - 1))
+    lately = jnp.where(last, jnp.minimum(lately, jnp.abs(jnp.nan_to_num(_lagged(rise, 1)))), 0)
+    scale = jnp.sqrt(others + jnp.maximum(noise, lately) ** 2)
+    # A scale from few values may be far too small by chance. With no noise to go by, as in a
+    # price, a bump must be a good share of the usual value.
+    scale *= 1 + (2 * _FEWEST_VALUES * reaches[:, None] / count.clip(1)) ** 2
+    usual = jnp.sum(jnp.abs(z) * seen, axis=0) / count.clip(1)
+    limit = jnp.where(scale > resolution(z.dtype) * 100, ODD * scale, ODD_IN_CONSTANT * usual)
+    return jnp.any((jnp.abs(bump) > limit) & (count >= _FEWEST_VALUES * reaches[:, None]), axis=1)
+
+
+def _neighbours(z: Array, seen: Array, reverse: bool) -> Array:
+    """The observed values 1 and `BURST` places away, as (time, 2, series). NaN past the end."""
+
+    def advance(kept: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        moved = jnp.where(now[1], jnp.concatenate([now[0][None], kept[:-1]]), kept)
+        return moved, kept[:: BURST - 1]
+
+    none = jnp.full((BURST, *z.shape[1:]), jnp.nan, z.dtype)
+    return lax.scan(advance, none, (z, seen), reverse=reverse)[1]
+
+
+def _unusual(change: Array, period: int) -> Array:
+    """The part of each change that no change at its place in the nearest four cycles matches."""
+    if period == 1:
+        return change
+    others = [_lagged(change, cycles * period) for cycles in (-2, -1, 1, 2)]
+    # One other cycle does not show a season, so then no change at all is usual too.
+    low = high = jnp.where(sum(1 * (other == other) for other in others) > 1, jnp.nan, 0 * change)
+    for other in others:
+        low, high = jnp.fmin(low, other), jnp.fmax(high, other)
+    return change - jnp.clip(change, low, high)
+
+
+def _noise(changes: Array, period: int) -> Array:
+    """The usual size of a change, less any season's part in it. A few large ones hardly count."""
+    views = [changes] + [(changes - _lagged(changes, period)) / math.sqrt(2)] * (period > 1)
+    sizes = jnp.abs(jnp.stack(views, axis=1))
+    known = sizes == sizes
+    sizes, count, mean = jnp.where(known, sizes, 0), known.sum(axis=0), jnp.inf
+    for _ in range(5):
+        mean = jnp.minimum(sizes, 3 * mean).sum(axis=0) / count.clip(1).astype(sizes.dtype)
+    return jnp.where(count >= jnp.minimum(count[0], _FEWEST_VALUES), mean, jnp.inf).min(axis=0)
+
+
+def _lagged(values: Array, lag: int) -> Array:
+    """`values[t - lag]`, and NaN beyond the ends."""
+    lag = max(-len(values), min(lag, len(values)))
+    padding = [(lag, -lag, 0)] + [(0, 0, 0)] * (values.ndim - 1)
+    return lax.pad(values, jnp.array(jnp.nan, values.dtype), padding)

@@ -1,0 +1,225 @@
+"""A smoothed rate: the mean of a small count, or the chance that there is a sale at all.
+
+    mean  = level × season × effect of the regressors
+    usual += u (y − usual)
+    level  = usual + φ (level + α (y − mean) − usual)
+
+A few sets of (α, φ, u) run side by side. Each is weighted by its recent likelihood, negative
+binomial for a count and Bernoulli for a sale, so the weights move on with every new value.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from etsjax.core._estimate.data import centred_columns
+from etsjax.core._estimate.initial import window_sums
+from etsjax.core._model.arrays import Array, time_axis
+from etsjax.core._model.errors import resolution
+from etsjax.core._settings import (
+    COUNT_SETS,
+    DISPERSION_CREDIT,
+    EFFECT_PRIOR,
+    FADING,
+    LARGEST_STEP,
+    LEAST_CHANCE,
+    LEAST_DISPERSION,
+    LEVEL_DOUBT,
+    LOCAL_ROWS,
+    LONG_FADING,
+    MOST_LOG_EFFECT,
+    SALE_SETS,
+    SEASON_NOISE,
+    SETBACK,
+)
+from etsjax.core._solve.linalg import inverse
+
+
+class RateState(NamedTuple):
+    """Of each set of smoothing parameters, as (sets, series)."""
+
+    level: Array
+    usual: Array
+    evidence: Array  # the log likelihood, fading with age
+    squares: Array  # of the errors, fading likewise
+    total: Array  # of the means, fading likewise
+
+
+class Rates(NamedTuple):
+    state: RateState | None  # after the last row; None before the first
+    counts: Array  # (series,) 1 for the mean of a count, and 0 for the chance of a sale
+    mean: Array  # over the fitted values
+    dispersion: Array  # a first guess at a count's variance over its mean
+    seasons: tuple[Array, ...]  # each (period, series) factors
+    coefficients: Array  # (columns, series) of the log of a count's mean, or None
+    centres: Array  # what the regressors are measured from
+
+
+class Expected(NamedTuple):
+    mean: Array
+    variance: Array  # of a count
+
+
+def fit_rates(
+    y: Array, counts: Array, positions: Sequence[tuple[Array, int]], regressors: Array | None
+) -> Rates:
+    """`positions` has each season's `(time, series)` places and its period."""
+    y, seen = _outcomes(y, counts)
+    age = seen.sum(axis=0) - jnp.cumsum(seen, axis=0)
+    say = seen * jnp.exp(math.log(LONG_FADING) * age.astype(y.dtype))
+    mean = jnp.sum(say * y, axis=0) / say.sum(axis=0).clip(1)
+    expected, seasons = mean * seen, []
+    for places, period in positions:
+        seasons.append(_season(y, expected, say, places, period))
+        expected *= jnp.take_along_axis(seasons[-1], places, axis=0)
+    errors, pairs = y - expected, say[1:] * seen[:-1]
+    changes = jnp.sum(pairs * jnp.diff(errors, axis=0) ** 2, axis=0) / (
+        2 * pairs.sum(axis=0) + 1e-9
+    )
+    dispersion = jnp.maximum(changes.astype(y.dtype) / (mean + _tiny(y)), LEAST_DISPERSION)
+    rates = Rates(None, counts, mean, dispersion, tuple(seasons), None, None)
+    if regressors is not None:
+        columns, centres = centred_columns(regressors, seen[:, None])
+        coefficients = counts * _coefficients(y, expected, dispersion, columns)
+        rates = rates._replace(coefficients=coefficients, centres=centres)
+    factors = factors_of(rates, [places for places, _ in positions], regressors)
+    return rates._replace(
+        mean=jnp.sum(say * y, axis=0) / (jnp.sum(say * factors, axis=0) + _tiny(y))
+    )
+
+
+def factors_of(rates: Rates, places: Sequence[Array], regressors: Array | None) -> Array:
+    """What multiplies the level in each row."""
+    parts = [jnp.take_along_axis(*pair, axis=0) for pair in zip(rates.seasons, places, strict=True)]
+    if regressors is not None:
+        effect = jnp.sum(jnp.nan_to_num(regressors - rates.centres) * rates.coefficients, axis=1)
+        parts.append(jnp.exp(effect.clip(-MOST_LOG_EFFECT, MOST_LOG_EFFECT)))
+    return math.prod(parts, start=jnp.ones_like(rates.mean))
+
+
+def smooth(rates: Rates, y: Array, factors: Array) -> tuple[Rates, Array]:
+    """The rates after these rows, and each row's one-step mean."""
+    (alpha, phi, drift, prior), counts = _parameters(rates), rates.counts > 0
+    y, seen = _outcomes(y, rates.counts)
+    extra, tiny = rates.dispersion - 1, _tiny(y)
+
+    def advance(state: RateState, now: tuple[Array, ...]) -> tuple[RateState, Array]:
+        y, seen, factor = now
+        mean = jnp.where(counts, state.level * factor, jnp.minimum(state.level * factor, 1))
+        error, size = y - mean, (mean + tiny) / extra
+        chance = jnp.maximum(1 - jnp.abs(error), jnp.where(y > 0, *LEAST_CHANCE[::-1]))
+        term = jnp.log(jnp.where(counts, size / (y + size), chance))
+        rising = _log_gamma(y + size + 1) - _log_gamma(size + 1) - size * jnp.log(rates.dispersion)
+        # One large sale moves the level only so far.
+        step = jnp.minimum(error, LARGEST_STEP * jnp.sqrt(rates.dispersion * (mean + 1)))
+        usual = state.usual + drift * (y - state.usual)
+        level = (usual + phi * (state.level + alpha * step / jnp.maximum(factor, 1) - usual)).clip(
+            0
+        )
+        evidence = FADING * (state.evidence - prior) + prior + term + jnp.where(counts, rising, 0)
+        after = RateState(
+            level,
+            usual,
+            jnp.maximum(evidence - evidence.max(axis=0), -jnp.where(counts, *SETBACK[::-1])),
+            FADING * state.squares + error**2,
+            FADING * state.total + mean,
+        )
+        expected = jnp.sum(_weights(rates, state) * mean, axis=0)
+        return jax.tree.map(partial(jnp.where, seen), after, state), expected
+
+    state, means = lax.scan(advance, _state(rates), (y, seen, jnp.broadcast_to(factors, y.shape)))
+    return rates._replace(state=state), means
+
+
+def expected_ahead(rates: Rates, factors: Array, steps: int) -> Expected:
+    state, (alpha, phi, _, _) = _state(rates), _parameters(rates)
+    weights, leads = _weights(rates, state), time_axis(steps, 3).astype(phi.dtype)
+    decay = jnp.exp(leads * jnp.log(phi))
+    means = (state.usual + decay * (state.level - state.usual)) * factors[..., None, :]
+    means = jnp.where(rates.counts > 0, means, jnp.minimum(means, 1))
+    mean = jnp.sum(weights * means, axis=1)
+    prior = DISPERSION_CREDIT * rates.dispersion
+    dispersion = jnp.maximum((state.squares + prior) / (state.total + DISPERSION_CREDIT), 1)
+    reach = jnp.where(phi < 1, (1 - decay**2) / jnp.maximum(1 - phi**2, 1e-6), leads)
+    variances = dispersion * means * (1 + LEVEL_DOUBT * alpha**2 * reach)
+    return Expected(mean, jnp.sum(weights * (variances + (means - mean[:, None]) ** 2), axis=1))
+
+
+def mean_smoothing(rates: Rates) -> tuple[Array, Array]:
+    """The weighted α and φ."""
+    weights, (alpha, phi, _, _) = _weights(rates, _state(rates)), _parameters(rates)
+    return jnp.sum(weights * alpha, axis=0), jnp.sum(weights * phi, axis=0)
+
+
+def _outcomes(y: Array, counts: Array) -> tuple[Array, Array]:
+    seen = y == y
+    y = jnp.where(seen, y, 0)
+    return jnp.where(counts > 0, y.clip(0), (y != 0).astype(y.dtype)), seen
+
+
+def _parameters(rates: Rates) -> Array:
+    """α, φ, u and the log prior, each as (sets, series)."""
+    count, sale = (
+        jnp.array(sets, rates.mean.dtype).T[..., None] for sets in (COUNT_SETS, SALE_SETS)
+    )
+    return jnp.where(rates.counts > 0, count, sale)
+
+
+def _state(rates: Rates) -> RateState:
+    if rates.state is not None:
+        return rates.state
+    zero = jnp.zeros((len(COUNT_SETS), *rates.mean.shape), rates.mean.dtype)
+    return RateState(zero + rates.mean, zero + rates.mean, _parameters(rates)[3], zero, zero)
+
+
+def _weights(rates: Rates, state: RateState) -> Array:
+    return jax.nn.softmax(state.evidence, axis=0)
+
+
+def _season(y: Array, expected: Array, say: Array, places: Array, period: int) -> Array:
+    """Each place's total over what was expected there, shrunk by how much of it is noise."""
+    columns = jnp.arange(y.shape[1])
+
+    def by_place(values: Array) -> Array:
+        return jnp.zeros((period, y.shape[1]), y.dtype).at[places, columns].add(say * values)
+
+    exposure, tiny = by_place(expected), _tiny(y)
+    ratio = (by_place(y) + tiny) / (exposure + tiny)
+    used = (exposure > 0).sum(axis=0).astype(y.dtype)
+    spare = jnp.sum(say * (expected > 0), axis=0) - used
+    errors = y - expected * jnp.take_along_axis(ratio, places, axis=0)
+    within = jnp.sum(say * errors**2 / (expected + tiny) * (expected > 0), axis=0) / spare.clip(1)
+    between = jnp.sum(exposure * (ratio - 1) ** 2, axis=0) / (used - 1).clip(1)
+    kept = (1 - SEASON_NOISE * within / (between + tiny)).clip(0) * (spare > 0.9 * used)
+    return 1 + kept * (ratio - 1)
+
+
+def _coefficients(y: Array, expected: Array, dispersion: Array, x: Array) -> Array:
+    """A Poisson regression about the local level, with a weak prior on each effect."""
+    span = x.max(axis=0) - x.min(axis=0)
+    ridge = dispersion * (span / EFFECT_PRIOR) ** 2 + (span == 0)
+    diagonal = jnp.eye(x.shape[1], dtype=bool)[..., None]
+
+    def improve(_: Array, coefficients: Array) -> Array:
+        mean = expected * jnp.exp(jnp.sum(x * coefficients, axis=1).clip(-10, 10))
+        mean *= (window_sums(y, LOCAL_ROWS) + 1) / (window_sums(mean, LOCAL_ROWS) + 1)
+        score = jnp.sum(x * (y - mean)[:, None], axis=0) - ridge * coefficients
+        gram = jnp.einsum("tis,tjs->ijs", x * mean[:, None], x, precision="highest")
+        move = jnp.sum(inverse(gram + jnp.where(diagonal, ridge, 0)) * score, axis=1)
+        return coefficients + move / jnp.maximum(1, jnp.abs(move * span).max(axis=0))
+
+    return lax.fori_loop(0, 8, improve, jnp.zeros_like(span))
+
+
+def _log_gamma(x: Array) -> Array:
+    """Stirling's series less its constant, which from 1 up is near enough for a weight."""
+    return (x - 0.5) * jnp.log(x) - x + 1 / (12 * x)
+
+
+def _tiny(like: Array) -> float:
+    return resolution(like.dtype)

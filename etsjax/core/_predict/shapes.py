@@ -1,0 +1,177 @@
+"""The distribution of a value that may be zero, a count, skewed, capped, or about to shift."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.special import erfc, ndtri
+
+from etsjax.core._model.arrays import Array
+from etsjax.core._settings import SHIFT_CHANCE
+
+_NODES = np.linspace(-4.8, 4.8, 25)  # normal scores, for moments by the trapezoid rule
+_WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
+_FARTHEST = 15.0  # scales from the centre: past it, a power of t would have no mean
+_KNEE = 0.25  # of the centre, on the scale of the power: below it a tail bends to stay positive
+_LARGEST_EXACT = 60.0  # a count's mean, above which its quantiles are a gamma's
+
+
+class Shape(NamedTuple):
+    """Arrays of one shape, with a value for each step."""
+
+    centre: Array  # of an amount, or a count's mean
+    scale: Array  # a share of the centre if there is a power
+    dof: Array  # of Student's t
+    power: Array  # the amount to this power is t; 0 for one that is t itself
+    chance: Array  # that the value is not zero
+    dispersion: Array  # a count's variance over its mean; 0 for an amount
+    shift: Array  # where the series is if its last value was a shift: ± a distance or a share
+    ceiling: Array
+    whole: Array
+
+    @classmethod
+    def of(cls, centre: Array, **parts: Array) -> "Shape":
+        usual = {"scale": 0, "dof": 1e6, "power": 0, "chance": 1, "dispersion": 0, "shift": 0}
+        parts = usual | {"ceiling": jnp.inf, "whole": 0} | parts
+        return cls(centre, **{name: jnp.zeros_like(centre) + part for name, part in parts.items()})
+
+    def at_score(self, score: Array) -> Array:
+        """The quantile that a standard normal has at `score`."""
+        above = _upper_tail(score)
+        sure, share = self.chance >= 1, above / jnp.maximum(self.chance, 1e-30)
+        sold = sure | (share < 1)
+        within = jnp.where(sure, score, -ndtri(jnp.where(sure | ~sold, 0.5, share)))
+        value, shifted = self.amount(within), self.shifted()
+        value = jnp.where(
+            (self.shift > 0) & (above < SHIFT_CHANCE), jnp.maximum(value, shifted), value
+        )
+        low = (self.shift < 0) & (1 - above < SHIFT_CHANCE)
+        return self._finished(jnp.where(low, jnp.minimum(value, shifted), value) * sold, score)
+
+    def drawn(self, size: Array, rate: Array, shifts: Array) -> Array:
+        """Values from normal scores for the amount, for the sale or count, and for the shift."""
+        shifted = (self.shift != 0) & (_upper_tail(shifts) < SHIFT_CHANCE)
+        value = jnp.where(shifted, self.shifted(), self.amount(size))
+        return self._finished(
+            value * ((self.chance >= 1) | (_upper_tail(rate) < self.chance)), rate
+        )
+
+    def amount(self, score: Array) -> Array:
+        return self._from_t(student(score, self.dof))
+
+    def shifted(self) -> Array:
+        """The far side of the interval about a shifted level."""
+        edge = self._from_t(2 * jnp.sign(self.shift))
+        return jnp.where(self.power > 0, edge * (1 + self.shift), edge + self.shift)
+
+    def with_mean(self, mean: Array) -> "Shape":
+        """With the centre that gives an amount this mean."""
+        ones = self._replace(centre=jnp.ones_like(mean))
+        return self._replace(centre=mean / jnp.where(self.power > 0, _integral(ones._nodes()), 1))
+
+    def moments(self, mean: Array) -> tuple[Array, Array]:
+        """Of the whole distribution, given the amount's or the count's own mean."""
+        values, counted = self._nodes(), self.dispersion > 0
+        values = jnp.where(
+            counted, _gamma(self.centre, self.dispersion, _like(_NODES, mean)), values
+        )
+        capped = jnp.minimum(values, self.ceiling)
+        mean = jnp.minimum(mean - _integral(values - capped), self.ceiling)
+        variance = _integral((capped - _integral(capped)) ** 2)
+        plain = (self.power == 0) & (self.ceiling == jnp.inf)
+        variance = jnp.where(plain, self.scale**2 * self.dof / (self.dof - 2), variance)
+        variance = jnp.where(counted & plain, self.dispersion * self.centre, variance)
+        jump = jnp.where(self.shift != 0, jnp.minimum(self.shifted(), self.ceiling) - mean, 0)
+        mean, variance = mean + SHIFT_CHANCE * jump, variance + SHIFT_CHANCE * jump**2
+        return self.chance * mean, self.chance * (variance + (1 - self.chance) * mean**2)
+
+    def _nodes(self) -> Array:
+        # Steps share their degrees of freedom, and the t quantile is slow.
+        return self._from_t(student(_like(_NODES, self.centre), self.dof[:1]))
+
+    def _from_t(self, t: Array) -> Array:
+        skewed = self.power > 0
+        power, scale = jnp.where(skewed, self.power, 1), jnp.where(skewed, self.scale, 0)
+        base = 1 + power * scale * jnp.minimum(t, _FARTHEST)
+        log = jnp.log(jnp.maximum(base, _KNEE)) + jnp.minimum(base / _KNEE - 1, 0)
+        return jnp.where(skewed, self.centre * jnp.exp(log / power), self.centre + self.scale * t)
+
+    def _finished(self, value: Array, score: Array) -> Array:
+        counted = self.dispersion > 0
+        count = _count(*lax.stop_gradient((self.centre * counted, self.dispersion, score)))
+        value = jnp.where(counted, count, jnp.where(self.whole > 0, jnp.round(value), value))
+        return jnp.minimum(value, jnp.where(self.whole > 0, jnp.floor(self.ceiling), self.ceiling))
+
+
+def softly_positive(value: Array, knee: Array) -> Array:
+    """The value itself above the knee, and below it a smooth decay towards zero."""
+    knee = jnp.maximum(knee, jnp.finfo(value.dtype).tiny ** 0.25)
+    return jnp.where(value > knee, value, knee * jnp.exp(jnp.clip(value / knee - 1, -50, 0)))
+
+
+def _like(nodes: np.ndarray, array: Array) -> Array:
+    return jnp.asarray(nodes, array.dtype).reshape(-1, *[1] * array.ndim)
+
+
+def _integral(values: Array) -> Array:
+    return jnp.sum(_like(_WEIGHTS, values[0]) * values, axis=0)
+
+
+def _upper_tail(score: Array) -> Array:
+    return erfc(score / math.sqrt(2)) / 2
+
+
+def _gamma(mean: Array, dispersion: Array, score: Array) -> Array:
+    """Wilson and Hilferty's quantile of the gamma with a count's mean and variance."""
+    ninth = jnp.maximum(dispersion, 1) / (9 * jnp.maximum(mean, 1e-9))
+    return mean * jnp.maximum(1 - ninth + score * jnp.sqrt(ninth), 0) ** 3
+
+
+def _count(mean: Array, dispersion: Array, score: Array) -> Array:
+    """A negative binomial's quantile, by adding up its probabilities from zero."""
+    large, extra = mean > _LARGEST_EXACT, jnp.maximum(dispersion - 1, 1e-4)
+    size, odds = jnp.where(large, 0, jnp.nan_to_num(mean)) / extra, extra / (1 + extra)
+    wanted = jnp.minimum(_upper_tail(-score), 1 - 100 * jnp.finfo(mean.dtype).eps)
+
+    def going(carry: tuple[Array, ...]) -> Array:
+        k, mass, below, _ = carry
+        return jnp.any((below < wanted) & ((mass > 1e-15) | (k < mean)))
+
+    def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        k, mass, below, found = carry
+        more = mass * odds * (k + size) / (k + 1)
+        return k + 1, more, below + more, found + ((below < wanted) & ((mass > 1e-15) | (k < mean)))
+
+    zero = jnp.exp(-size * jnp.log1p(extra))
+    start = jnp.zeros((), mean.dtype), zero, zero, jnp.zeros_like(zero + wanted)
+    exact = lax.while_loop(going, advance, start)[-1]
+    return jnp.where(large, jnp.round(_gamma(mean, dispersion, score)), exact)
+
+
+def student(score: Array, dof: Array) -> Array:
+    """Student's t at the probability of a normal score, for more than 2 degrees of freedom.
+
+    These are the two expansions of Hill (1970), Algorithm 396, for the centre and for the tail.
+    They are right to five digits or more, and have derivatives in both arguments.
+    """
+    a = 1 / (dof - 0.5)
+    b = 48 / a**2
+    c = ((20700 * a / b - 98) * a - 16) * a + 96.36
+    d = ((94.5 / (b + c) - 3) / b + 1) * jnp.sqrt(a * math.pi / 2) * dof
+    x, square = -jnp.abs(score), score**2
+    tails = jnp.maximum(erfc(-x / math.sqrt(2)), jnp.finfo(score.dtype).tiny)
+    y = jnp.exp(2 / dof * jnp.log(d * tails))
+    central = y > 0.05 + a
+
+    c = c + jnp.where(dof < 5, 0.3 * (dof - 4.5) * (x + 0.6), 0)
+    c = (((0.05 * d * x - 5) * x - 7) * x - 2) * x + b + c
+    factor = ((((0.4 * square + 6.3) * square + 36) * square + 94.5) / c - square - 3) / b + 1
+    exponent = jnp.where(central, a * factor**2 * square, 1) + 1e-12
+    centre = score * factor * jnp.sqrt(a * jnp.expm1(exponent) / exponent)
+
+    y = jnp.where(central, 0.05, y)
+    far = 1 / (((dof + 6) / (dof * y) - 0.089 * d - 0.822) * (dof + 2) * 3) + 0.5 / (dof + 4)
+    tail = jnp.sqrt(jnp.abs((far * y - 1) * (dof + 1) / (dof + 2) + 1 / y))
+    return jnp.sqrt(dof) * jnp.where(central, centre, jnp.sign(score) * tail)

@@ -186,7 +186,8 @@ SCHEMAS = {
     "croston": plain(CrostonFit, "status variant alpha beta size pace waited moments"),
     "rows": plain(Panel, "values lengths period regressors"),
     "demand": plain(
-        Demand, "rates nonnegative zeros_apart whole ceiling delay phase surprise inflation"
+        Demand,
+        "rates nonnegative zeros_apart whole ceiling delay launched phase surprise inflation",
     ),
     "rates": plain(Rates, "state counts mean dispersion seasons coefficients centres"),
     "rate-state": plain(RateState, "level usual evidence squares total"),

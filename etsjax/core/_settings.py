@@ -77,6 +77,8 @@ LARGEST_SHIFT = 2.0  # a shift that is believed adds at most this many times the
 # Counts and zeros. Chosen by quantile loss on car parts, daily pasta sales and M5 items.
 
 SMALL_COUNT = 30.0  # whole numbers whose mean sale is below this may be counts
+LAUNCH = 8.0  # zeros at the start are before a launch if their log probability is below minus this
+RAMP_PENALTY, RAMP_VALUES = 16.0, 36  # a trend after a launch pays this AICc, less as values accrue
 SMALL_WHOLE = 100.0  # and below this, their quantiles and paths are whole numbers
 COUNT_SCATTER = 0.3  # a count's variance about its neighbours is at least this share of its mean
 # α, φ, the smoothing of the usual rate, and the log of the prior weight
@@ -89,7 +91,7 @@ COUNT_SETS = (
         (alpha, 0.93, 0.005, prior)
         for alpha, prior in ((0.03, -3.8), (0.06, -2.4), (0.12, -1.0), (0.24, -0.4))
     ),
-    (0.0, 1.0, 0.0, -3.0),
+    (0.0, 1.0, 0.0, -2.0),
     (0.1, 1.0, 0.0, -2.0),
     (0.3, 1.0, 0.0, -2.0),
     (0.7, 1.0, 0.0, -4.0),
@@ -106,7 +108,9 @@ SALE_SETS = (
         for alpha, prior in ((0.1, -2), (0.3, -3.5), (0.6, -5), (0.95, -6))
     ),
 )
-FADING = 0.996  # of a value's say in the weights and the dispersion, at each later value
+FADING = (
+    0.996  # of a value's say in the weights, the season and the dispersion, at each later value
+)
 LARGEST_STEP = 6.0  # deviations of a count that can move its level
 LEVEL_DOUBT = 0.25  # the share of a count's level's random walk that widens its forecast
 DISPERSION_CREDIT = 12.0  # the first guess at the dispersion is worth this total of sales
@@ -115,8 +119,8 @@ LEAST_CHANCE = 0.002, 0.02  # no zero, and no sale, counts as less likely than t
 # No set falls further behind the best in log likelihood, for a sale and for a count, so that
 # each can soon take over
 SETBACK = 8.0, 20.0
-LONG_FADING = 0.996  # the same as FADING, for a value's say in the usual rate
-SEASON_NOISE = 2.0  # a rate's season is shrunk to nothing if it is only this many times its noise
+LONG_FADING = 0.9985  # the same as FADING, for a value's say in the usual rate
+SEASON_NOISE = 1.7  # a rate's season is shrunk to nothing if it is only this many times its noise
 EFFECT_PRIOR = 1.0  # the deviation of a regressor's effect on a log count, over its whole range
 MOST_LOG_EFFECT = 4.0
 LOCAL_ROWS = 29  # a regressor's effect on a count is measured against the level of so many rows

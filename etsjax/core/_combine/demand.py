@@ -13,13 +13,14 @@ import numpy as np
 from jax import lax
 
 from etsjax.core._combine.rates import Expected, Rates, RateState, mean_smoothing
-from etsjax.core._model.arrays import Array, Tree, time_axis
+from etsjax.core._model.arrays import Array, Tree, last_observed, time_axis
 from etsjax.core._predict.distributions import Forecast
 from etsjax.core._predict.future import Draws
 from etsjax.core._predict.shapes import Shape, softly_positive
 from etsjax.core._settings import (
     COUNT_SCATTER,
     LARGEST_SHIFT,
+    LAUNCH,
     LEAST_DISPERSION,
     POWER,
     SALE_SETS,
@@ -39,7 +40,8 @@ class Demand(NamedTuple):
     zeros_apart: Array  # whether zeros are left to the rates
     whole: Array  # whether forecasts are rounded to whole numbers
     ceiling: Array  # infinite if there is none
-    delay: Array  # the rows before the first amount, where the candidates start
+    delay: Array  # the rows before the first sale, where the candidates start
+    launched: Array  # whether those rows are before a launch, and so say nothing of the rate
     phase: Array  # the rows from the first one to the candidates' final states
     surprise: Array  # the error of the last value if it was odd, and else 0
     inflation: Array  # of the variance, by the errors since the fit
@@ -69,6 +71,19 @@ def kind_of(y: Array, period: int, nonnegative: bool | None) -> tuple[Array, Arr
     return chosen, whole & (size < SMALL_WHOLE), counts
 
 
+def launch_of(y: Array) -> tuple[Array, Array]:
+    """The rows before the first sale, and whether they hold more zeros than the later ones explain."""
+    delay = jnp.argmax((y == y) & (y != 0), axis=0)
+    before, later = time_axis(len(y), 2) < delay, last_observed(y == y) - delay
+    zeros = jnp.sum(before & (y == 0), axis=0), jnp.sum(~before & (y == 0), axis=0)
+    chance = ((zeros[1] + 1) / (later + 2)).astype(y.dtype)
+    return delay, (later > 1) & (zeros[0] * jnp.log(chance) < -LAUNCH)
+
+
+def since_launch(demand: Demand, y: Array) -> Array:
+    return jnp.where(time_axis(len(y), 2) < demand.delay * demand.launched, jnp.nan, y)
+
+
 def amounts_of(demand: Demand, y: Array) -> Array:
     """What the ETS candidates see: nothing of a count, and no zeros where those are apart."""
     hidden = (demand.rates.counts > 0) | ((demand.zeros_apart > 0) & (y == 0))
@@ -86,7 +101,7 @@ def plain_demand(nonnegative: Array, period: int, columns: int) -> Demand:
     state = RateState(*(full(value, len(priors)) for value in (1, 1, priors, 0, 0)))
     seasons, coefficients = (full(1, period),) * (period > 1), full(0, columns) if columns else None
     rates = Rates(state, 0 * one, one, LEAST_DISPERSION * one, seasons, coefficients, coefficients)
-    return Demand(rates, nonnegative, nonnegative, 0 * one, np.inf * one, *[0 * one] * 3, one)
+    return Demand(rates, nonnegative, nonnegative, 0 * one, np.inf * one, *[0 * one] * 4, one)
 
 
 def restarted(demand: Demand) -> Demand:

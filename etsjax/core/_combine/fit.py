@@ -15,8 +15,10 @@ from etsjax.core._combine.demand import (
     advanced,
     amounts_of,
     kind_of,
+    launch_of,
     places_from,
     plain_demand,
+    since_launch,
 )
 from etsjax.core._combine.ensemble import Ensemble, Regressors
 from etsjax.core._combine.outliers import odd_values
@@ -39,7 +41,15 @@ from etsjax.core._model.bounds import Bounds
 from etsjax.core._model.errors import deviance, residual_dof, resolution
 from etsjax.core._model.names import Model, by_group, is_seasonal
 from etsjax.core._model.types import COUNTS, NORMAL, Form, Group, Smoothing, rescaled_group
-from etsjax.core._settings import COMBINED_STARTS, CREDIT, LOG_PENALTY, LONE_VALUE_SPREAD, STARTS
+from etsjax.core._settings import (
+    COMBINED_STARTS,
+    CREDIT,
+    LOG_PENALTY,
+    LONE_VALUE_SPREAD,
+    RAMP_PENALTY,
+    RAMP_VALUES,
+    STARTS,
+)
 from etsjax.core._solve.implicit import undifferentiated
 from etsjax.core._solve.xla import each_lane
 
@@ -112,7 +122,15 @@ def fit_choice(
             )
         ]
     )
-    (chosen,) = run([(_weigh, (model.combined, choice.criterion), (fitted, scaled, admitted))])
+    (chosen,) = run(
+        [
+            (
+                _weigh,
+                (model.combined, choice.criterion),
+                (fitted, scaled, admitted, parts and parts.demand.launched),
+            )
+        ]
+    )
     if parts is None:
         return chosen
     # Most series have no zero and no odd last value, and a table then skips the rest.
@@ -193,10 +211,15 @@ def _weigh(
     fitted: Sequence[_Fitted],
     scaled: Scaled,
     admitted: _Admitted,
+    launched: Array | None,
 ) -> Chosen:
     groups, evidence, tried, errors = zip(*fitted, strict=True)
     evidence, tried, count = _joined(evidence), _joined(tried), scaled.series.count
     if combined:
+        # The first growth after a launch is a ramp, which will level off.
+        ramp = launched * RAMP_PENALTY * (1 - count / RAMP_VALUES).clip(0)
+        trended = jnp.concatenate([group.form.trended for group in groups])
+        evidence = evidence._replace(penalty=evidence.penalty + ramp * trended)
         weights = spread(evidence, count, criterion)
     else:
         weights = best_alone(evidence, count, criterion)
@@ -302,9 +325,12 @@ def taken_apart(model: Model, data: Data) -> tuple[Data, Parts]:
         ceiling = jnp.full_like(whole, model.ceiling) / (1 if data.unit is None else data.unit)
         demand = demand._replace(ceiling=ceiling)
     amounts = amounts_of(demand, y)
-    delay = jnp.argmax(amounts == amounts, axis=0)
+    delay, launched = launch_of(y)
+    delay = jnp.where(nonnegative > 0, delay, jnp.argmax(y == y, axis=0))
     reached = last_observed(jnp.where(counts > 0, y == y, amounts == amounts))
-    demand = demand._replace(delay=delay.astype(dtype), phase=reached.astype(dtype))
+    demand = demand._replace(
+        delay=delay.astype(dtype), launched=launched * nonnegative, phase=reached.astype(dtype)
+    )
     unusual = (
         (counts > 0)
         | jnp.any(data.y == 0, axis=0)
@@ -319,7 +345,7 @@ def with_demand(period: int, ensemble: Ensemble, parts: Parts) -> Demand:
     demand, (y, regressors, *_), odd = parts.demand, parts.data, parts.odd
     places = places_from(demand.rates, 0 * demand.phase, len(y))
     positions = [(each, period) for each in places]
-    kept = jnp.where(odd, jnp.nan, y)
+    kept = since_launch(demand, jnp.where(odd, jnp.nan, y))
     rates = fit_rates(kept, demand.rates.counts, positions, regressors)
     ensemble = ensemble._replace(demand=demand._replace(rates=rates, phase=0 * demand.phase))
     found = run_over(Kind.COMBINED, ensemble, y, regressors, odd).ensemble.demand

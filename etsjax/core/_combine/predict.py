@@ -16,6 +16,7 @@ from etsjax.core._combine.demand import (
     demand_forecast,
     places_from,
     rate_scores,
+    since_launch,
 )
 from etsjax.core._combine.ensemble import Ensemble, leader, merged
 from etsjax.core._combine.rates import Expected, expected_ahead, factors_of, smooth
@@ -165,7 +166,9 @@ def _with_rates(
     demand = ensemble.demand
     assert demand is not None
     places = places_from(demand.rates, demand.phase, len(y))
-    rates, rate = smooth(demand.rates, kept, factors_of(demand.rates, places, regressors))
+    rates, rate = smooth(
+        demand.rates, since_launch(demand, kept), factors_of(demand.rates, places, regressors)
+    )
     counts = rates.counts > 0
     amount = jnp.where(demand.nonnegative > 0, amount.clip(0), amount)
     fitted = jnp.where(counts, rate, jnp.where(demand.zeros_apart > 0, rate, 1) * amount)

@@ -71,7 +71,7 @@ def fit_rates(
     """`positions` has each season's `(time, series)` places and its period."""
     y, seen = _outcomes(y, counts)
     age = seen.sum(axis=0) - jnp.cumsum(seen, axis=0)
-    say = seen * jnp.exp(math.log(LONG_FADING) * age.astype(y.dtype))
+    say = seen * jnp.exp(math.log(FADING) * age.astype(y.dtype))
     mean = jnp.sum(say * y, axis=0) / say.sum(axis=0).clip(1)
     expected, seasons = mean * seen, []
     for places, period in positions:
@@ -88,6 +88,7 @@ def fit_rates(
         coefficients = counts * _coefficients(y, expected, dispersion, columns)
         rates = rates._replace(coefficients=coefficients, centres=centres)
     factors = factors_of(rates, [places for places, _ in positions], regressors)
+    say = seen * jnp.exp(math.log(LONG_FADING) * age.astype(y.dtype))
     return rates._replace(
         mean=jnp.sum(say * y, axis=0) / (jnp.sum(say * factors, axis=0) + _tiny(y))
     )

@@ -1,7 +1,7 @@
 """Exponential smoothing (ETS) in JAX: fast, batched and differentiable."""
 
 from etsjax import core, explore, stats
-from etsjax._api import fit, forecast, from_core
+from etsjax._api import calendar, fit, forecast, from_core
 from etsjax._backtest import backtest
 from etsjax._methods import (
     Croston,
@@ -34,6 +34,7 @@ __all__ = [
     "Regression",
     "SeasonalNaive",
     "backtest",
+    "calendar",
     "core",
     "explore",
     "fit",

@@ -3,10 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+import pandas as pd
+
 from etsjax import core
-from etsjax._methods.ets.exchange import from_params
+from etsjax._batch.runtime import QUIET
+from etsjax._methods.ets.exchange import Given
 from etsjax._methods.ets.method import ETS
-from etsjax._methods.protocol import Fitted
+from etsjax._methods.local_time import fit_locally
 from etsjax._methods.transformed import limited
 from etsjax._options import Models, Options, refuse_unknown
 from etsjax._results.chunks import forecast_table
@@ -22,13 +26,15 @@ from etsjax.core._api.mixture import codes_in
 def fit(
     data: Any,
     model: Models = "combined",
-    period: int | None = None,
+    period: float | tuple[float, ...] | None = None,
     *,
     freq: str | int | None = None,
     id_col: str = "unique_id",
     time_col: str = "ds",
     target_col: str = "y",
     regressors: str | Sequence[str] | None = None,
+    holidays: Any = None,
+    absent: str | None = None,
     transform: str | float | None = None,
     nonnegative: bool | None = None,
     ceiling: float | None = None,
@@ -45,10 +51,14 @@ def fit(
         data: A long or wide pandas or Polars frame, a Series, an array, or a list of arrays.
         model: "combined", "auto", a code such as "MAdM", a method such as `Naive()`, or a dict
             of these to fit side by side.
-        period: The steps in a season. By default it follows from the dates, and is 1 without.
+        period: The steps in a season, which may be fractional, or a tuple of several. Without it,
+            the dates give the default model every season that they show.
         freq: The step between rows, such as "month" or "15min", where the dates do not tell it.
         id_col, time_col, target_col: The columns of a long frame.
         regressors: Further columns that explain the series.
+        holidays: A country such as "US" or "US-TX", or a table of `ds` and `name` (and ids).
+        absent: What an absent row means: "zero" or "missing". By default it is missing, unless its
+            time of the week never has a row, which is then closed.
         transform: "log", "boxcox", or a Box-Cox lambda.
         nonnegative: Keep forecasts, intervals and paths at or above zero. The default model does
             so unless told not to, for each series that has never been negative.
@@ -70,6 +80,8 @@ def fit(
         time_col=time_col,
         target_col=target_col,
         regressors=regressors,
+        holidays=holidays,
+        absent=absent,
         transform=transform,
         nonnegative=nonnegative,
         ceiling=ceiling,
@@ -130,11 +142,12 @@ def from_core(
     time_col: str = "ds",
     target_col: str = "y",
     regressors: str | Sequence[str] | None = None,
+    holidays: Any = None,
 ) -> Fit:
     """A `Fit`, with every verb, from parameters that were found or trained with `etsjax.core`.
 
     Args:
-        data, freq, id_col, time_col, target_col: As in `fit`.
+        data, freq, id_col, time_col, target_col, holidays: As in `fit`.
         model: The model, whose period is the fit's.
         params: Its parameters. For a panel, each array has a leading axis of series, in the order
             of `summary()`. Without `sigma2`, the variance is that of the errors on the data.
@@ -142,12 +155,39 @@ def from_core(
     """
     codes_in(model, params)  # which checks both
     names = {"id_col": id_col, "time_col": time_col, "target_col": target_col}
-    period = model.period if model.period > 1 or model.chooses else None
+    period = model.period if model.period != 1 and not model.dated else None
     dataset = (
-        Options(period=period, freq=freq, regressors=regressors, **names).read(data).detached()
+        Options(period=period, freq=freq, regressors=regressors, holidays=holidays, **names)
+        .read(data)
+        .detached()
     )
-    fitted: Fitted = from_params(model, params, dataset.history)
+    fitted = fit_locally(Given(model, params), dataset.history, QUIET)
     if not model.combined:
         fitted = limited(fitted, model.nonnegative, model.ceiling)
     report_failures(dataset, {ETS.name: fitted.status})
     return Fit(dataset, {ETS.name: FittedMethod(fitted, True)}, False)
+
+
+def calendar(
+    dates: Any, h: int = 0, *, holidays: Any = None, freq: str | None = None
+) -> core.Calendar:
+    """The `calendar=` of `etsjax.core`'s functions, for one series.
+
+    Args:
+        dates: The series' dates, in order and with none absent. A missing value is NaN in y.
+        h: The future steps to add, which are at least the horizon to forecast.
+        holidays, freq: As in `fit`.
+    """
+    h = limits.whole_number(h, "h", least=0, most=limits.MAX_HORIZON)
+    dataset = Options(freq=freq, holidays=holidays).read(pd.Series(0.0, index=pd.Index(dates)))
+    if (almanac := dataset.almanac) is None:
+        raise ValueError("a calendar needs dates, not numbers")
+    if dataset.lengths[0] != len(dates) or not pd.Index(dates).is_monotonic_increasing:
+        raise ValueError(
+            "the dates must be in order, with none absent: give a missing value as NaN"
+        )
+    series = np.zeros(1, np.int64)
+    steps = almanac.local_steps(series, np.arange(len(dates) + h))
+    days, named = almanac.days(series, steps)
+    named = None if named is None else named.T
+    return core.Calendar(steps, days, named, None, almanac.periods, almanac.days_per_step)

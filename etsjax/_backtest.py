@@ -41,7 +41,7 @@ class _Windows:
     ) -> Columns:
         """Columns of shape `(*stops.shape, steps)`."""
         tests = model.view(self.tests(stops))
-        horizon = model.horizon(self.steps, regressors_over(tests, self.steps))
+        horizon = model.horizon(self.steps, regressors_over(tests, self.steps), tests.dates)
         columns = forecast_columns(name, model.fitted.forecast(horizon), levels)
         for regressor in tests.regressors.values():  # a step that lacks one has no forecast
             lacking = np.isnan(tests.padded(np.arange(len(tests)), self.steps, regressor)).ravel()

@@ -24,7 +24,7 @@ from etsjax._results.models import FitWarning, failure_message
 from etsjax._tables import frames, limits, matching
 from etsjax._tables.calendar.clock import DAY, Clock
 from etsjax._tables.calendar.frequency import Frequency, parse_frequency, parse_span
-from etsjax._tables.calendar.steps import Calendar
+from etsjax._tables.calendar.steps import TimeGrid
 from etsjax._tables.calendar.survey import Survey, survey
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.rows import Names
@@ -122,7 +122,7 @@ def _check_calendar(job: Job, clock: Clock | None) -> None:
     limits.period(job.options.period)
     frequency = None if job.options.freq is None else parse_frequency(job.options.freq)
     if clock is not None and frequency is not None:
-        Calendar.starting(np.zeros(0, dtype=np.int64), clock, frequency)
+        TimeGrid.starting(np.zeros(0, dtype=np.int64), clock, frequency)
     elif clock is not None and not clock.dated:
         frequency = Frequency("index", 1)
     steps = job.h

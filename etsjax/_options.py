@@ -51,12 +51,14 @@ def refuse_unknown(function: Callable[..., Any], keywords: Iterable[str]) -> Non
 class Options:
     """See `etsjax.fit` for the meaning of each."""
 
-    period: int | None = None
+    period: float | tuple[float, ...] | None = None
     freq: str | int | Frequency | None = None
     id_col: str = "unique_id"
     time_col: str = "ds"
     target_col: str = "y"
     regressors: str | Sequence[str] | None = None
+    holidays: Any = None
+    absent: str | None = None
     transform: str | float | None = None
     nonnegative: bool | None = None
     ceiling: float | None = None
@@ -72,7 +74,14 @@ class Options:
         return Names(self.id_col, self.time_col, self.target_col, regressors)
 
     def read(self, data: Any) -> Dataset:
-        return read(data, self.names(), period=self.period, freq=self.freq)
+        return read(
+            data,
+            self.names(),
+            period=self.period,
+            freq=self.freq,
+            holidays=self.holidays,
+            absent=self.absent,
+        )
 
     def runtime(self) -> Runtime:
         workers = None if self.workers is None else limits.whole_number(self.workers, "workers")
@@ -97,6 +106,8 @@ class Options:
             raise ValueError(f"a model cannot have the name of the column {taken.pop()!r}")
         if names.regressors and not any(map(takes_regressors, methods.values())):
             raise ValueError(f"regressors were named, but none of {list(methods)} can use them")
+        if self.holidays is not None and not any(map(_is_default, methods.values())):
+            raise ValueError("holidays need the default model; give another its own as regressors")
         return methods
 
     def _method(self, model: Any) -> Method:
@@ -115,8 +126,16 @@ class Options:
         check_limits(self.nonnegative, self.ceiling)
         ceiling = None if self.ceiling is None else float(self.ceiling)
         nonnegative = None if self.nonnegative is None else bool(self.nonnegative)
-        if self.transform is None and isinstance(model, ETS) and model.model == "combined":
-            return model.within(nonnegative, ceiling)
+        if isinstance(model, ETS) and _is_default(model):
+            if self.transform is None:
+                return model.within(nonnegative, ceiling)
+            if self.transform in ("log", 0):  # on that scale, zero is a value like any other
+                model = model.within(False, None)
         if self.transform is None and not nonnegative and ceiling is None:
             return model
         return Transformed(model, self.transform, bool(nonnegative), ceiling)
+
+
+def _is_default(method: Method) -> bool:
+    method = method.method if isinstance(method, Transformed) else method
+    return isinstance(method, ETS) and method.model == "combined"

@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from etsjax._batch.dates import Dates
+
 
 class SeriesError(ValueError):
     """A fault in one series, raised by code that knows its row but not its id."""
@@ -36,6 +38,7 @@ class Panel:
     lengths: np.ndarray  # (series,) int64
     period: int
     regressors: dict[str, np.ndarray] = field(default_factory=dict)  # each (points,) float64
+    dates: Dates | None = None
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -118,6 +121,11 @@ class Panel:
         values[points] = np.nan
         return self.with_values(values)
 
+    @property
+    def later(self) -> Dates | None:
+        """The dates of the rows that follow."""
+        return self.dates and self.dates.moved(self.lengths)
+
     def take(self, rows: np.ndarray) -> "Panel":
         return self.windows(rows, np.zeros_like(rows), self.lengths[rows])
 
@@ -126,7 +134,13 @@ class Panel:
         lengths = stops - starts
         points = _places(self.offsets[rows] + starts, lengths)
         regressors = {name: column[points] for name, column in self.regressors.items()}
-        return Panel(self.values[points], lengths, self.period, regressors)
+        return Panel(
+            self.values[points],
+            lengths,
+            self.period,
+            regressors,
+            self.dates and self.dates.moved(starts, rows),
+        )
 
     def padded(
         self, rows: np.ndarray | slice, length: int, points: np.ndarray | None = None
@@ -159,7 +173,7 @@ def join(parts: Sequence[Panel]) -> Panel:
     }
     values = np.concatenate([part.values for part in parts])[order]
     lengths = np.sum([part.lengths for part in parts], axis=0)
-    return Panel(values, lengths, parts[0].period, regressors)
+    return Panel(values, lengths, parts[0].period, regressors, parts[0].dates)
 
 
 def _places(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray | slice:

@@ -37,6 +37,10 @@ def takes_regressors(method: Method) -> bool:
     return bool(getattr(method, "takes_regressors", False))
 
 
+def is_seasonal_method(method: Method) -> bool:
+    return bool(getattr(method, "seasonal", False))
+
+
 def check_method(method: object, wrapper: str) -> None:
     if not is_method(method):
         raise ValueError(f"{wrapper} needs a method, such as Mean() or ETS('AAN'), not {method!r}")

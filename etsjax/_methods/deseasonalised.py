@@ -25,6 +25,7 @@ class Deseasonalised:
     kind: str = "additive"
 
     name: ClassVar[str] = "Deseasonalised"
+    seasonal: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_method(self.method, self.name)
@@ -46,7 +47,7 @@ class Deseasonalised:
 
 
 def _adjust(panel: Panel, season: np.ndarray, multiplicative: bool) -> Panel:
-    return replace(panel, values=remove(panel.values, season, multiplicative), period=1)
+    return replace(panel, values=remove(panel.values, season, multiplicative), period=1, dates=None)
 
 
 def _restore(values: np.ndarray, season: np.ndarray, multiplicative: bool) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
+from etsjax._batch.dates import Dates
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.distributions import Distribution
@@ -23,6 +24,7 @@ class Horizon:
     steps: int
     regressors: Columns  # each (series, steps) and complete; empty if the fit has none
     workers: int | None = 1  # as in `Runtime`
+    dates: Dates | None = None  # from the first step
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace, alone, forms_for
 from etsjax._methods.streams import Streams
 from etsjax._statistics.series import check_seasons
-from etsjax.core._combine.predict import Kind
+from etsjax.core._combine.ensemble import Kind
 from etsjax.core._model.types import Group, Smoothing, State
 
 
@@ -39,6 +39,7 @@ class SeasonalNaive:
     """Forecast the last observed value of the same season. At period 1 this is `Naive`."""
 
     name: ClassVar[str] = "SeasonalNaive"
+    seasonal: ClassVar[bool] = True
 
     def fit(self, panel: Panel, runtime: Runtime) -> "RandomWalkFit":
         check_seasons(panel, panel.period)

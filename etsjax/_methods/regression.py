@@ -39,6 +39,10 @@ class Regression:
     name: ClassVar[str] = "Regression"
     takes_regressors: ClassVar[bool] = True
 
+    @property
+    def seasonal(self) -> bool:
+        return self.season
+
     def __post_init__(self) -> None:
         for option, value in (("trend", self.trend), ("season", self.season)):
             if not isinstance(value, bool):

@@ -5,7 +5,7 @@ Every method that runs on the ETS recursion keeps a `StateSpace`, which pads and
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,18 +15,26 @@ from scipy import special
 
 from etsjax import core
 from etsjax._batch.blocks import ByRow, Points, map_blocks, rounded_up, width_for
+from etsjax._batch.dates import Dates
 from etsjax._batch.panel import Panel, join
 from etsjax._batch.programs import Target
 from etsjax._batch.runtime import QUIET
 from etsjax._methods.protocol import Columns, Horizon
 from etsjax._methods.streams import Streams
 from etsjax.core._combine import predict
-from etsjax.core._combine.demand import Demand, amounts_of, places_from, plain_demand, restarted
-from etsjax.core._combine.ensemble import Ensemble, Regressors, able_to_take, leader
-from etsjax.core._combine.predict import Kind
-from etsjax.core._combine.rates import factors_of
+from etsjax.core._combine.components import components, season_names
+from etsjax.core._combine.demand import Demand, amounts_of, plain_demand
+from etsjax.core._combine.ensemble import (
+    Ensemble,
+    Kind,
+    Regressors,
+    able_to_take,
+    logarithmic,
+)
+from etsjax.core._combine.filter import restart, run_over
 from etsjax.core._estimate.data import Data
-from etsjax.core._model.arrays import choose, take_lanes, time_axis
+from etsjax.core._model.arrays import take_lanes
+from etsjax.core._model.dates import Timing
 from etsjax.core._model.errors import Sums, log_densities, sums
 from etsjax.core._model.names import Model, by_group, forms_of, is_seasonal
 from etsjax.core._model.types import (
@@ -36,7 +44,6 @@ from etsjax.core._model.types import (
     Group,
     Smoothing,
     State,
-    rescaled,
     rescaled_group,
 )
 from etsjax.core._predict.future import Ahead, Draws
@@ -69,6 +76,11 @@ class StateSpace:
         """Which series the combination takes for small counts, and so gives no ETS candidate."""
         demand = self.ensemble.demand
         return np.zeros(len(self.unit), bool) if demand is None else demand.rates.counts > 0
+
+    @property
+    def season_names(self) -> tuple[str, ...]:
+        """Of each part of a season that has several."""
+        return season_names(self.ensemble)
 
     def joined(self, part: Callable[[Group], Any]) -> np.ndarray:
         """Some part of every group, as (..., candidates, series)."""
@@ -162,7 +174,8 @@ class StateSpace:
         reached, rows = new.last_observed, np.arange(len(new))
         waited = np.where(reached > 0, self.gap - again, 0)
         missing = np.full(waited.sum(), np.nan)
-        before = Panel(missing, waited, new.period, dict.fromkeys(new.regressors, missing))
+        dates = new.dates and new.dates.moved(-waited)
+        before = Panel(missing, waited, new.period, dict.fromkeys(new.regressors, missing), dates)
         panel = join([before, new.windows(rows, np.zeros_like(rows), reached)])
         if odd is not None:
             flags = np.zeros(len(panel.values), bool)
@@ -176,8 +189,9 @@ class StateSpace:
         found = self.over(_advance, start, panel, odd, static=(follows_data,))
         pairs = zip(self.ensemble.groups, found.finals, strict=True)
         groups = tuple(group._replace(final=final) for group, final in pairs)
+        grid = self.ensemble.grid and replace(self.ensemble.grid, last_error=found.last_error)
         demand = demand and found.demand._replace(delay=demand.delay)
-        ensemble = self.ensemble._replace(groups=groups, demand=demand)
+        ensemble = self.ensemble._replace(groups=groups, demand=demand, grid=grid)
         moved = replace(self, ensemble=ensemble, gap=self.gap - again + new.lengths - found.reached)
         return moved.with_weights(found.weights), found
 
@@ -190,7 +204,10 @@ class StateSpace:
     def components(self, history: Panel, odd: np.ndarray | None = None) -> Columns:
         """The leader's states after each row, and its innovations."""
         parts = self._by_row(_components, history, odd)
-        return {name: parts[name] for name in ("level", "slope", "season", "remainder")}
+        return {
+            name: parts[name]
+            for name in ("level", "slope", "season", *self.season_names, "remainder")
+        }
 
     def over(
         self,
@@ -207,7 +224,7 @@ class StateSpace:
             (self.kind, *static),
             (
                 ensemble,
-                data_of(panel, self.unit),
+                data_of(panel, self.unit, self.ensemble.grid and self.ensemble.grid.model),
                 0.0 if odd is None else Points(panel, odd),
                 self.unit,
             ),
@@ -220,14 +237,14 @@ class StateSpace:
         first = np.where(self.weights.any(axis=0) | self.counts, self.first, history.lengths)
         first = np.minimum(first, history.lengths)
         panel = history.windows(np.arange(len(history)), first, history.lengths)
-        begun, demand = history.positions >= first[history.rows], self.ensemble.demand
+        begun = history.positions >= first[history.rows]
 
         def placed(values: np.ndarray) -> np.ndarray:
             column = np.full(len(begun), np.nan)
             column[begun] = values
             return column
 
-        ensemble = self.ensemble._replace(demand=demand and restarted(demand))
+        ensemble = restart(self.ensemble)
         return jax.tree.map(
             placed, self.over(function, ensemble, panel, None if odd is None else odd[begun])
         )
@@ -235,7 +252,7 @@ class StateSpace:
     @property
     def _period(self) -> int:
         season = self.ensemble.groups[-1].final.season
-        return 1 if season is None else len(season)
+        return sum(map(len, jax.tree.leaves(season))) or 1
 
     def _width(self, steps: int, paths: int) -> int:
         candidates = len(self.weights) if self.kind is Kind.COMBINED else 1
@@ -248,7 +265,20 @@ class StateSpace:
             for i, name in enumerate(self.columns):
                 future[: horizon.steps, i] = horizon.regressors[name].T
         ensemble = self.ensemble.each(lambda group: group._replace(initial=None))
-        return ensemble, self.gap.astype(np.int32), future
+        timing, dates, rows = None, horizon.dates, np.arange(len(self.unit))
+        if ensemble.demand is not None and dates is not None:
+            ahead = np.arange(steps)[:, None]
+            if ensemble.grid is not None:
+                timing = timing_of(ensemble.grid.model, dates, rows, ahead)
+                timing = timing._replace(
+                    holidays=None if timing.holidays is None else timing.holidays.swapaxes(0, 1)
+                )
+            closed = dates.almanac and dates.almanac.closed(dates.series, dates.starts + ahead)
+            if closed is not None:
+                timing = (timing or Timing(None))._replace(closed=closed)
+        elif ensemble.grid is not None:
+            timing = Timing(np.zeros((steps, len(rows))))
+        return ensemble, self.gap.astype(np.int32), future, timing
 
 
 @dataclass(frozen=True)
@@ -278,12 +308,22 @@ class Predicted:
             return values.reshape(len(self.unit), -1) * self.unit[:, None]
 
 
-def data_of(panel: Panel, unit: np.ndarray) -> Data:
+def data_of(panel: Panel, unit: np.ndarray, model: Model | None = None) -> Data:
     """For `map_blocks`. Near unit size, squares stay within even float32's range."""
-    y = Points(panel, panel.values / np.repeat(unit, panel.lengths))
-    return Data(
-        y, Points(panel, np.stack([*panel.regressors.values()])) if panel.regressors else None
-    )
+    y, timing = panel.values / np.repeat(unit, panel.lengths), None
+    regressors = np.stack([*panel.regressors.values()]) if panel.regressors else None
+    if model is not None and model.gridded:
+        dates = panel.dates or Dates(None, None, panel.lengths, 0 * panel.lengths)
+        timing = timing_of(model, dates, panel.rows, panel.positions)
+    return jax.tree.map(partial(Points, panel), Data(y, regressors, timing=timing))
+
+
+def timing_of(model: Model, dates: Dates, rows: np.ndarray, positions: np.ndarray) -> Timing:
+    steps = dates.starts[rows] + positions
+    if dates.almanac is None or not (model.dated or model.holidays):
+        return Timing(1.0 * steps)
+    days, holidays = dates.almanac.days(dates.series[rows], steps)
+    return Timing(1.0 * steps, 1.0 * days, holidays)
 
 
 def forms_for(codes: Sequence[str], series: int, family: str = NORMAL) -> Form:
@@ -301,7 +341,9 @@ def unfitted(model: Model, codes: Sequence[str], series: int, columns: int = 0) 
             return np.full((*leading, len(alike), series), value, float)
 
         def state() -> State:
-            return State(full(1), full(0), full(1, model.period) if is_seasonal(alike[0]) else None)
+            return State(
+                full(1), full(0), full(1, model.first_period) if is_seasonal(alike[0]) else None
+            )
 
         smoothing, coefficients = Smoothing(full(0), full(0), full(0), full(1)), full(0, columns)
         parts = state(), state(), full(1), coefficients if columns else None, full(0), full(0)
@@ -313,7 +355,7 @@ def unfitted(model: Model, codes: Sequence[str], series: int, columns: int = 0) 
         )
 
     regressors = Regressors(*np.zeros((4, columns, series)), np.ones(series)) if columns else None
-    demand = plain_demand(np.zeros(series), model.period, columns) if model.combined else None
+    demand = plain_demand(np.zeros(series), model, columns) if model.combined else None
     return Ensemble(tuple(map(group, by_group(codes))), regressors, demand)
 
 
@@ -331,9 +373,17 @@ def _gap_sizes(gaps: np.ndarray) -> np.ndarray:
 
 
 def _forecast(
-    target: Target, kind: Kind, steps: int, ensemble: Ensemble, gap: jax.Array, future: jax.Array
+    target: Target,
+    kind: Kind,
+    steps: int,
+    ensemble: Ensemble,
+    gap: jax.Array,
+    future: jax.Array,
+    timing: Timing | None,
 ) -> core.Forecast:
-    return predict.forecast(kind, ensemble, Ahead(steps, gap, target.size, 0, target.fused), future)
+    return predict.forecast(
+        kind, ensemble, Ahead(steps, gap, target.size, 0, target.fused, timing), future
+    )
 
 
 def _at_score(target: Target, forecast: core.Forecast, score: jax.Array) -> jax.Array:
@@ -346,10 +396,11 @@ def _paths(
     ensemble: Ensemble,
     gap: jax.Array,
     future: jax.Array,
+    timing: Timing | None,
     shocks: jax.Array,
     seeds: jax.Array,
 ) -> jax.Array:
-    ahead = Ahead(len(shocks), gap, target.size, 0, target.fused)
+    ahead = Ahead(len(shocks), gap, target.size, 0, target.fused, timing)
     return predict.sample(
         kind, ensemble, ahead, future, Draws(shocks, jax.vmap(jax.random.key)(seeds))
     )
@@ -359,6 +410,7 @@ class Advanced(NamedTuple):
     finals: list[State]
     weights: np.ndarray
     demand: Demand | None
+    last_error: np.ndarray | None
     reached: np.ndarray
     total: Sums  # each candidate's, over the new rows
     density: np.ndarray | None  # their log likelihood, if the errors are not normal
@@ -377,7 +429,7 @@ def _advance(
 ) -> Advanced:
     kept = jnp.where(odd > 0, jnp.nan, data.y)
     ensemble, able = able_to_take(ensemble, kept, follows_data)
-    past = predict.run_over(kind, ensemble, data.y, data.regressors, odd > 0)
+    past = run_over(kind, ensemble, data, odd > 0)
     total = jax.tree.map(lambda *parts: jnp.concatenate(parts), *map(sums, past.steps))
     finals, demand = [group.final for group in past.ensemble.groups], past.ensemble.demand
     kept = kept if demand is None else amounts_of(demand, kept)
@@ -389,7 +441,7 @@ def _advance(
             for g, steps, effect in zip(ensemble.groups, past.steps, effects, strict=True)
         ]
         density = jnp.where(past.seen[:, None], jnp.concatenate(terms, axis=1), 0).sum(axis=0)
-    if (logs := predict.logarithmic(ensemble)) is not False:
+    if (logs := logarithmic(ensemble)) is not False:
         total = total._replace(
             log_spread=total.log_spread + logs * jnp.log(jnp.where(kept > 0, kept, 1)).sum(axis=0)
         )
@@ -397,6 +449,7 @@ def _advance(
         finals,
         ensemble.weights,
         demand,
+        past.ensemble.grid and past.ensemble.grid.last_error,
         past.reached,
         total,
         density,
@@ -408,7 +461,7 @@ def _advance(
 def _one_step(
     target: Target, kind: Kind, ensemble: Ensemble, data: Data, odd: Any, unit: Any
 ) -> ByRow:
-    past = predict.run_over(kind, ensemble, data.y, data.regressors, odd > 0)
+    past = run_over(kind, ensemble, data, odd > 0)
     innovations = jnp.where(
         past.seen, past.innovations * jnp.where(past.relative, 1, unit), jnp.nan
     )
@@ -418,29 +471,4 @@ def _one_step(
 def _components(
     target: Target, kind: Kind, ensemble: Ensemble, data: Data, odd: Any, unit: Any
 ) -> ByRow:
-    """A model of log y has the parts of a multiplicative one, and a count a level and a season."""
-    past = predict.run_over(kind, leader(ensemble), data.y, data.regressors, odd > 0)
-    form, (steps,) = past.ensemble.groups[0].form, past.in_place(past.steps)
-    states = rescaled(form, State(*steps[:3]), unit)
-    states = jax.tree.map(lambda part: choose(form.logarithmic, jnp.exp(part), part), states)
-    nothing, relative = jnp.full_like(steps.level, jnp.nan), form.relative_error | form.logarithmic
-    parts = {
-        "level": states.level,
-        "slope": jnp.where(form.trended, states.slope, nothing),
-        "season": nothing if states.season is None else states.season,
-        "remainder": jnp.where(
-            past.seen[:, None], steps.innovation * jnp.where(relative, 1, unit), jnp.nan
-        ),
-    }
-    parts = {name: part[:, 0] for name, part in parts.items()}
-    if (demand := ensemble.demand) is not None:
-        begun, counts = time_axis(len(data.y), 2) >= demand.delay, demand.rates.counts > 0
-        season = factors_of(
-            demand.rates, places_from(demand.rates, demand.phase, len(data.y)), None
-        )
-        own = {"level": past.fitted / season, "slope": jnp.nan, "season": season}
-        own["remainder"] = jnp.where(past.seen, past.errors, jnp.nan)
-        parts = {
-            k: jnp.where(counts, own[k], jnp.where(begun, v, jnp.nan)) for k, v in parts.items()
-        }
-    return ByRow(parts)
+    return ByRow(components(kind, ensemble, data, odd > 0, unit))

@@ -11,7 +11,14 @@ from scipy import special
 
 from etsjax._batch.panel import Panel, SeriesError
 from etsjax._batch.runtime import Runtime
-from etsjax._methods.base import Details, Wrapper, check_method, statuses, takes_regressors
+from etsjax._methods.base import (
+    Details,
+    Wrapper,
+    check_method,
+    is_seasonal_method,
+    statuses,
+    takes_regressors,
+)
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method, Trace
 from etsjax._methods.streams import Streams
@@ -59,6 +66,10 @@ class Transformed:
     @property
     def name(self) -> str:
         return self.method.name
+
+    @property
+    def seasonal(self) -> bool:
+        return is_seasonal_method(self.method)
 
     @property
     def takes_regressors(self) -> bool:

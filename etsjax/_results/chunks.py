@@ -33,7 +33,9 @@ def forecast_table(
         for name, method in methods.items():
             model = FittedMethod.fit(method, panel, chunk_runtime)
             statuses[name][chunk] = model.fitted.status
-            distribution = model.fitted.forecast(model.horizon(steps, future, runtime.workers))
+            distribution = model.fitted.forecast(
+                model.horizon(steps, future, panel.later, runtime.workers)
+            )
             for header, values in forecast_columns(name, distribution, levels).items():
                 if header not in columns[name]:
                     columns[name][header] = np.empty(len(dataset) * steps)

@@ -11,6 +11,7 @@ from etsjax import core
 from etsjax._batch.panel import Panel
 from etsjax._methods.ets.exchange import to_params
 from etsjax._methods.ets.fitted import ETSFit
+from etsjax._methods.local_time import LocalTimeFit
 from etsjax._methods.protocol import OK, Columns
 from etsjax._methods.transformed import LimitedFit
 from etsjax._results import metrics, text
@@ -52,7 +53,7 @@ class Fit:
         if future is not None or self._uses_regressors:
             regressors = matching.future_regressors(self._dataset, future, steps)
         distributions = {
-            name: model.fitted.forecast(model.horizon(steps, regressors))
+            name: model.fitted.forecast(model.horizon(steps, regressors, self._dataset.later))
             for name, model in self._models.items()
         }
         return Forecast(self._dataset, self._models, distributions, steps, regressors)
@@ -129,7 +130,10 @@ class Fit:
         regressors = regressors_over(actual, steps)
         return self._by_series(
             lambda model: metrics.forecast_accuracy(
-                actual, model.fitted.forecast(model.horizon(steps, regressors)), history, level
+                actual,
+                model.fitted.forecast(model.horizon(steps, regressors, self._dataset.later)),
+                history,
+                level,
             )
         )
 
@@ -158,7 +162,7 @@ class Fit:
             return self
         dataset = matching.extended(self._dataset, new_data)
         with naming(dataset.ids):
-            models = {name: m.advance(dataset.stretches[-1]) for name, m in self._models.items()}
+            models = {name: m.advance(dataset.newest) for name, m in self._models.items()}
         return replace(self, _dataset=dataset, _models=models)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -175,8 +179,12 @@ class Fit:
         """
         model, row, _ = self._one_series(series, "takes")
         fitted, ends = model.fitted, {}
+        if isinstance(fitted, LocalTimeFit):
+            fitted = fitted.inner
         if isinstance(fitted, LimitedFit):
             ends = {"nonnegative": fitted.floor is not None or None, "ceiling": fitted.ceiling}
+            fitted = fitted.inner
+        if isinstance(fitted, LocalTimeFit):
             fitted = fitted.inner
         if not isinstance(fitted, ETSFit):
             raise ValueError(

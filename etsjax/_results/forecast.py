@@ -137,7 +137,7 @@ class Forecast:
             history = model.view(self._dataset.history)
             errors = standardised(history, model.fitted.trace(history).innovations)
         seed = limits.whole_number(seed, "seed", least=0, most=2**128)
-        horizon = model.horizon(self._steps, self._regressors)
+        horizon = model.horizon(self._steps, self._regressors, self._dataset.later)
         return Sampler(model.fitted, horizon, errors, keys_of(self._dataset.ids.values, seed))
 
 

@@ -7,9 +7,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from etsjax._batch.dates import Dates
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import takes_regressors
+from etsjax._methods.local_time import fit_locally
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method
 from etsjax._tables.dataset import Dataset
 
@@ -30,14 +32,18 @@ class FittedMethod:
     @classmethod
     def fit(cls, method: Method, panel: Panel, runtime: Runtime) -> "FittedMethod":
         takes = takes_regressors(method)
-        return cls(method.fit(panel if takes else replace(panel, regressors={}), runtime), takes)
+        return cls(
+            fit_locally(method, panel if takes else replace(panel, regressors={}), runtime), takes
+        )
 
     def view(self, panel: Panel) -> Panel:
         """The panel as this method sees it."""
         return panel if self.takes_regressors else replace(panel, regressors={})
 
-    def horizon(self, steps: int, regressors: Columns, workers: int | None = 1) -> Horizon:
-        return Horizon(steps, regressors if self.takes_regressors else {}, workers)
+    def horizon(
+        self, steps: int, regressors: Columns, dates: Dates | None, workers: int | None = 1
+    ) -> Horizon:
+        return Horizon(steps, regressors if self.takes_regressors else {}, workers, dates)
 
     def advance(self, new: Panel) -> "FittedMethod":
         return replace(self, fitted=self.fitted.advance(self.view(new)))

@@ -14,8 +14,7 @@ from etsjax._methods.state_space import unfitted
 from etsjax._storage.archive import Record, map_nodes
 from etsjax._storage.records import to_records
 from etsjax.core._combine.demand import plain_demand
-from etsjax.core._combine.ensemble import Regressors
-from etsjax.core._combine.predict import Kind
+from etsjax.core._combine.ensemble import Kind, Regressors
 from etsjax.core._model.errors import residual_dof
 from etsjax.core._model.names import Model, by_group
 
@@ -46,7 +45,7 @@ def completed(content: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(fitted, ETSFit) or fitted.watch is None:
             return fitted
         space, model = fitted.space, fitted.model
-        demand = plain_demand(1.0 * (history.extremes[0] >= 0), model.period, len(space.columns))
+        demand = plain_demand(1.0 * (history.extremes[0] >= 0), model, len(space.columns))
         # Its candidates were fitted to the zeros too.
         demand = demand._replace(zeros_apart=np.zeros(len(history)))
         space = replace(space, ensemble=space.ensemble._replace(demand=demand))
@@ -71,10 +70,17 @@ def _data(
     }
     series = {
         "values": panel["values"],
-        "periods": (panel["period"],),
+        "period": panel["period"],
         "regressors": panel["regressors"],
     }
-    return Record("data", keys | series | rest | {"calendar": Record("calendar", grid)})
+    return Record(
+        "data",
+        keys
+        | series
+        | rest
+        | dict.fromkeys(["seasons", "holidays", "closures", "absent"])
+        | {"calendar": Record("calendar", grid)},
+    )
 
 
 def _recursions(
@@ -108,7 +114,7 @@ def _recursions(
             blank = blank._replace(form=blank.form._replace(relative_error=True, classical=True))
         groups.append(to_records(blank))
     places = {name: old[name] for name in ("unit", "first", "gap")}
-    named = {"columns": (*old["centres"],), "regressors": None, "demand": None}
+    named = {"columns": (*old["centres"],), "regressors": None, "demand": None, "grid": None}
     return Record("recursions", {"kind": kind, "groups": tuple(groups), **places, **named})
 
 
@@ -122,7 +128,7 @@ def _ets(
 ) -> Record:
     lanes, loglik, parameters = recursions.fields, old["loglik"].T, old["parameters"].T
     row, shape = lanes["row"], loglik.shape
-    model = Model("combined" if combined else _name_of(codes), _period(lanes))
+    model = Model("combined" if combined else _name_of(codes), _period(lanes), searched=combined)
     dof = residual_dof(old["count"][row], parameters[code, row])
     space = _recursions(lanes, Kind.of(model).name.lower(), codes, code, model.period, dof)
     if lanes["centres"]:

@@ -7,6 +7,7 @@ change freely, as long as these functions still give and take the same records.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from etsjax._batch.panel import Panel
@@ -15,18 +16,22 @@ from etsjax._methods.croston import CrostonFit
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.ets.watch import Watch
 from etsjax._methods.holt_winters.fitted import HoltWintersFit
+from etsjax._methods.local_time import LocalTimeFit
 from etsjax._methods.state_space import StateSpace
 from etsjax._statistics.least_squares import LeastSquares
 from etsjax._storage.archive import NewerFormat, Record, map_nodes
 from etsjax._tables.calendar.clock import Clock
 from etsjax._tables.calendar.frequency import Frequency
-from etsjax._tables.calendar.steps import Calendar
+from etsjax._tables.calendar.holidays import Holidays
+from etsjax._tables.calendar.steps import TimeGrid
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Ids
 from etsjax._tables.rows import Names
+from etsjax.core._calendar.leads import Leads
+from etsjax.core._calendar.profiles import Profiles
 from etsjax.core._combine.demand import Demand
-from etsjax.core._combine.ensemble import Ensemble, Regressors
-from etsjax.core._combine.predict import Kind
+from etsjax.core._combine.ensemble import Ensemble, Kind, Regressors
+from etsjax.core._combine.grid import Grid
 from etsjax.core._combine.rates import Rates, RateState
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import Form, Group, Smoothing, State
@@ -48,7 +53,16 @@ def plain(kind: type, fields: str) -> Schema:
 def _write_data(data: Dataset) -> tuple[Any, ...]:
     names, panel = data.names, data.history
     columns = {names.id: data.ids}, names.time, names.target
-    series = panel.values, panel.lengths, (panel.period,), panel.regressors
+    series = (
+        panel.values,
+        panel.lengths,
+        panel.period,
+        panel.regressors,
+        data.seasons,
+        data.holidays,
+        data.closures,
+        data.absent,
+    )
     return *columns, data.single, data.timed, data.calendar, *series
 
 
@@ -58,23 +72,24 @@ def _read_data(
     target: str,
     single: bool,
     timed: bool,
-    calendar: Calendar,
+    calendar: TimeGrid,
     values: np.ndarray,
     lengths: np.ndarray,
-    periods: tuple[int],
+    period: int,
     regressors: dict[str, np.ndarray],
+    **reading: Any,
 ) -> Dataset:
-    ((key, ids),), (period,) = keys.items(), periods
+    ((key, ids),) = keys.items()
     if not len(ids) == len(lengths) == len(calendar.origins) or lengths.sum() != len(values):
         raise ValueError("its arrays do not agree in size")
     names, panel = (
         Names(key, time, target, (*regressors,)),
         Panel(values, lengths, period, regressors),
     )
-    return Dataset(names, ids, single, timed, calendar, (panel,), lengths)
+    return Dataset(names, ids, single, timed, calendar, (panel,), lengths, **reading)
 
 
-def _write_calendar(calendar: Calendar) -> tuple[Any, ...]:
+def _write_calendar(calendar: TimeGrid) -> tuple[Any, ...]:
     clock, step = calendar.clock, calendar.frequency
     grid = calendar.origins, calendar.time_of_day, calendar.anchors
     return clock.dtype, clock.zone, clock.periods, step.unit, step.count, *grid
@@ -82,8 +97,8 @@ def _write_calendar(calendar: Calendar) -> tuple[Any, ...]:
 
 def _read_calendar(
     dtype: str, zone: str | None, periods: str | None, unit: str, count: int, **grid: np.ndarray
-) -> Calendar:
-    return Calendar(Clock(dtype, zone, periods), Frequency(unit, count), **grid)
+) -> TimeGrid:
+    return TimeGrid(Clock(dtype, zone, periods), Frequency(unit, count), **grid)
 
 
 def _write_recursions(space: StateSpace) -> tuple[Any, ...]:
@@ -96,6 +111,7 @@ def _write_recursions(space: StateSpace) -> tuple[Any, ...]:
         space.columns,
         seen,
         space.ensemble.demand,
+        space.ensemble.grid,
     )
 
 
@@ -104,14 +120,15 @@ def _read_recursions(
     groups: tuple[Group, ...],
     regressors: Regressors | None,
     demand: Demand | None,
+    grid: Grid | None,
     **rest: Any,
 ) -> StateSpace:
-    return StateSpace(Kind[kind.upper()], Ensemble(groups, regressors, demand), **rest)
+    return StateSpace(Kind[kind.upper()], Ensemble(groups, regressors, demand, grid), **rest)
 
 
 def _write_group(group: Group) -> tuple[Any, ...]:
     parts = group.initial, group.final, group.sigma2, group.coefficients, group.weight, group.dof
-    return group.form, *group.smoothing, *parts, group.tail
+    return group.form, *group.smoothing, *parts, group.tail, group.gammas
 
 
 def _read_group(form: Form, alpha: Any, beta: Any, gamma: Any, phi: Any, **rest: Any) -> Group:
@@ -119,11 +136,13 @@ def _read_group(form: Form, alpha: Any, beta: Any, gamma: Any, phi: Any, **rest:
 
 
 def _write_state(state: State) -> tuple[Any, ...]:
-    return state.level, state.slope, () if state.season is None else (state.season,)
+    return state.level, state.slope, tuple(jax.tree.leaves(state.season)), state.elapsed
 
 
-def _read_state(level: np.ndarray, slope: np.ndarray, seasons: tuple[np.ndarray, ...]) -> State:
-    return State(level, slope, *seasons)
+def _read_state(level: Any, slope: Any, seasons: tuple[np.ndarray, ...], elapsed: Any) -> State:
+    return (
+        State(level, slope, *seasons) if elapsed is None else State(level, slope, seasons, elapsed)
+    )
 
 
 def _schema(kind: type, fields: str, write: Callable[..., Any], read: Callable[..., Any]) -> Schema:
@@ -133,36 +152,39 @@ def _schema(kind: type, fields: str, write: Callable[..., Any], read: Callable[.
 SCHEMAS = {
     "data": _schema(
         Dataset,
-        "keys time target single timed calendar values lengths periods regressors",
+        "keys time target single timed calendar values lengths period regressors seasons holidays closures absent",
         _write_data,
         _read_data,
     ),
     "key": plain(Ids, "values library dtype categories ordered"),
     "calendar": _schema(
-        Calendar,
+        TimeGrid,
         "dtype zone periods unit count origins time_of_day anchors",
         _write_calendar,
         _read_calendar,
     ),
     "recursions": _schema(
         StateSpace,
-        "kind groups unit first gap columns regressors demand",
+        "kind groups unit first gap columns regressors demand grid",
         _write_recursions,
         _read_recursions,
     ),
     "group": _schema(
         Group,
-        "form alpha beta gamma phi initial final sigma2 coefficients weight dof tail",
+        "form alpha beta gamma phi initial final sigma2 coefficients weight dof tail gammas",
         _write_group,
         _read_group,
     ),
     "form": plain(
         Form,
-        "relative_error trended damped relative_trend relative_season classical logarithmic family",
+        "relative_error trended damped relative_trend relative_season classical logarithmic family periods",
     ),
-    "state": _schema(State, "level slope seasons", _write_state, _read_state),
+    "state": _schema(State, "level slope seasons elapsed", _write_state, _read_state),
     "regressors": plain(Regressors, "centres errors lowest highest size"),
-    "model": plain(Model, "code period family nonnegative ceiling skip_leading"),
+    "model": plain(
+        Model,
+        "code period family nonnegative ceiling skip_leading days_per_step dated holidays searched",
+    ),
     "ets": plain(
         ETSFit, "status model codes space estimated count loglik parameters converged watch"
     ),
@@ -190,6 +212,11 @@ SCHEMAS = {
         "rates nonnegative zeros_apart whole ceiling delay launched phase surprise inflation",
     ),
     "rates": plain(Rates, "state counts mean dispersion seasons coefficients centres"),
+    "grid": plain(Grid, "profiles leads offset strengths last_error model"),
+    "profiles": plain(Profiles, "year month holidays fractional"),
+    "leads": plain(Leads, "weights carried scale dof spread lasting decay"),
+    "holidays": plain(Holidays, "names country days which series"),
+    "local-time": plain(LocalTimeFit, "status inner reached"),
     "rate-state": plain(RateState, "level usual evidence squares total"),
 }
 

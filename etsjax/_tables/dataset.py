@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from etsjax._batch.dates import Dates
 from etsjax._batch.panel import Panel, SeriesError, join
 from etsjax._tables import frames, limits
+from etsjax._tables.calendar.almanac import TableAlmanac
 from etsjax._tables.calendar.frequency import parse_span
-from etsjax._tables.calendar.steps import Calendar
+from etsjax._tables.calendar.holidays import Holidays
+from etsjax._tables.calendar.steps import TimeGrid
 from etsjax._tables.frames import Column, Frame, Ids
 from etsjax._tables.rows import BLOCK_ROWS, Names
 
@@ -24,16 +27,40 @@ class Dataset:
     ids: Ids
     single: bool  # one series, whose results have no axis of series
     timed: bool  # False for bare numbers, whose times are their positions
-    calendar: Calendar
+    calendar: TimeGrid
     stretches: tuple[Panel, ...]  # kept apart so that an update never copies the history
     lengths: np.ndarray  # (series,) over all the stretches
+    seasons: float | tuple[float, ...] | None = None  # the period, if the user gave one
+    holidays: Holidays | None = None
+    closures: np.ndarray | None = None  # as in `TableAlmanac`
+    absent: str | None = None  # what the user said that an absent row means
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @cached_property
     def history(self) -> Panel:
-        return join(self.stretches)
+        return replace(join(self.stretches), dates=self.dates(0))
+
+    @property
+    def newest(self) -> Panel:
+        """The rows of the last update."""
+        return replace(
+            self.stretches[-1], dates=self.dates(self.lengths - self.stretches[-1].lengths)
+        )
+
+    @property
+    def later(self) -> Dates:
+        """Those of the steps after the last row."""
+        return self.dates(self.lengths)
+
+    @cached_property
+    def almanac(self) -> TableAlmanac | None:
+        dated = self.calendar.clock.dated
+        return TableAlmanac(self.calendar, self.holidays, self.closures) if dated else None
+
+    def dates(self, starts: Any) -> Dates:
+        return Dates(self.seasons, self.almanac, np.arange(len(self)), 0 * self.lengths + starts)
 
     @property
     def period(self) -> int:

@@ -9,26 +9,48 @@ import numpy as np
 from etsjax._batch.panel import Panel, SeriesError, ranges
 from etsjax._tables import limits
 from etsjax._tables.calendar.frequency import Frequency, parse_frequency
-from etsjax._tables.calendar.steps import Calendar
+from etsjax._tables.calendar.holidays import Holidays
+from etsjax._tables.calendar.steps import TimeGrid
 from etsjax._tables.calendar.survey import survey
 from etsjax._tables.dataset import Dataset, naming
 from etsjax._tables.rows import Names, Rows
 from etsjax._tables.shapes import read_rows
 
 
-def read(data: Any, names: Names, *, period: object = None, freq: object = None) -> Dataset:
-    period = limits.period(period)
+def read(
+    data: Any,
+    names: Names,
+    *,
+    period: object = None,
+    freq: object = None,
+    holidays: Any = None,
+    absent: str | None = None,
+) -> Dataset:
+    seasons = limits.period(period)
+    if absent not in (None, "zero", "missing"):
+        raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}")
     frequency = None if freq is None else parse_frequency(freq)
     rows = read_rows(data, names)
     check_regressors(rows)
     frequency = frequency or survey(rows).settle()
-    period = period or frequency.period
+    period = frequency.period if seasons is None else round(min(np.atleast_1d(seasons).tolist()))
     if rows.shape == "wide":
         rows = _without_padding(rows)
     with naming(rows.ids):
-        calendar, panel = _on_grid(rows, frequency, period)
+        calendar, panel, present = _on_grid(rows, frequency, period, absent == "zero")
     single, timed = rows.shape == "single", rows.ticks is not None
-    return Dataset(names, rows.ids, single, timed, calendar, (panel,), panel.lengths)
+    dataset = Dataset(
+        names, rows.ids, single, timed, calendar, (panel,), panel.lengths, seasons, absent=absent
+    )
+    if (almanac := dataset.almanac) is None:
+        if holidays is not None:
+            raise ValueError("holidays need data with dates")
+        return dataset
+    if holidays is not None:
+        ends = almanac.days(np.arange(len(panel)), np.stack([0 * panel.lengths, panel.lengths]))[0]
+        holidays = Holidays.of(holidays, names, rows.ids, int(ends.min()), int(ends.max()))
+    closures = None if present is None or absent else almanac.closures_in(panel, present)
+    return replace(dataset, holidays=holidays, closures=closures)
 
 
 def check_regressors(rows: Rows) -> None:
@@ -73,34 +95,55 @@ def _without_padding(rows: Rows) -> Rows:
     )
 
 
-def _on_grid(rows: Rows, frequency: Frequency, period: int) -> tuple[Calendar, Panel]:
-    """Give every absent date a row of its own, with NaN."""
+def _on_grid(
+    rows: Rows, frequency: Frequency, period: int, zeros: bool
+) -> tuple[TimeGrid, Panel, np.ndarray | None]:
+    """Give every absent date a row of its own, with NaN or `zeros`, and say which rows were given."""
     series = np.arange(len(rows.counts))
     if rows.ticks is None:
-        calendar = Calendar.starting(np.zeros_like(series), rows.clock, frequency)
-        return calendar, Panel(rows.values, rows.counts, period)
-    calendar = Calendar.starting(rows.ticks[rows.offsets], rows.clock, frequency)
-    last, _ = calendar.locate(series, rows.ticks[rows.offsets + rows.counts - 1])
+        calendar = TimeGrid.starting(np.zeros_like(series), rows.clock, frequency)
+        return calendar, Panel(rows.values, rows.counts, period), None
+    calendar = TimeGrid.starting(rows.ticks[rows.offsets], rows.clock, frequency)
+    ends = rows.ticks[rows.offsets + rows.counts - 1]
+    last, _ = calendar.locate(series, np.full_like(ends, ends.max()) if zeros else ends)
     # A span too long for int64 wraps round to a negative one.
     lengths = np.maximum(np.where(last < 0, 2**62, np.minimum(last, 2**62) + 1), rows.counts)
     check_span(lengths, rows.counts)
     columns = [rows.values, *rows.regressors.values()]
     complete = np.array_equal(lengths, rows.counts)
     filled = columns if complete else [np.full(lengths.sum(), np.nan) for _ in columns]
+    present = None if complete else np.zeros(lengths.sum(), bool)
     offsets, anchors = np.cumsum(lengths) - lengths, np.empty_like(calendar.anchors)
     for block, span, steps, suited in _located(rows, rows.ticks, calendar):
         anchors[block] = suited
-        if not complete:
+        if present is not None:
             counts = rows.counts[block]
             places = np.repeat(offsets[block], counts) + np.resize(steps, counts.sum())
+            present[places] = True
             for source, target in zip(columns, filled, strict=True):
                 target[places] = source[span]
     regressors = dict(zip(rows.regressors, filled[1:], strict=True))
-    return replace(calendar, anchors=anchors), Panel(filled[0], lengths, period, regressors)
+    panel = Panel(filled[0], lengths, period, regressors)
+    return (
+        replace(calendar, anchors=anchors),
+        with_zeros(panel, present) if zeros else panel,
+        present,
+    )
+
+
+def with_zeros(panel: Panel, present: np.ndarray | None) -> Panel:
+    """Nothing was sold in an absent row, and its regressors are taken to be the last ones given."""
+    if present is None:
+        return panel
+    latest = np.maximum.accumulate(
+        np.where(present | (panel.positions == 0), np.arange(len(present)), 0)
+    )
+    regressors = {name: column[latest] for name, column in panel.regressors.items()}
+    return replace(panel, values=np.where(present, panel.values, 0), regressors=regressors)
 
 
 def _located(
-    rows: Rows, ticks: np.ndarray, calendar: Calendar
+    rows: Rows, ticks: np.ndarray, calendar: TimeGrid
 ) -> Iterator[tuple[slice, slice, np.ndarray, np.ndarray]]:
     """Each of `rows.blocks()`, with its rows' steps and its series' anchors.
 

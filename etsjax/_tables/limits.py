@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from etsjax.core._model.names import MAX_PERIOD
+from etsjax.core._model.names import checked_period
 
 MAX_HORIZON = 100_000
 MAX_ABSENT_IN_SERIES = 1_000_000  # absent dates, each of which becomes a missing value
@@ -28,8 +28,8 @@ def whole_number(value: Any, name: str, *, least: int = 1, most: int = MAX_CELLS
     return number
 
 
-def period(value: object) -> int | None:
-    return None if value is None else whole_number(value, "the period", most=MAX_PERIOD)
+def period(value: object) -> float | tuple[float, ...] | None:
+    return None if value is None else checked_period(value)
 
 
 def flag(value: object, name: str) -> bool:

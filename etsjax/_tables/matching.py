@@ -7,7 +7,7 @@ import numpy as np
 
 from etsjax._batch.panel import Panel, SeriesError, ranges
 from etsjax._tables.dataset import Dataset, naming
-from etsjax._tables.grid import check_regressors, check_span
+from etsjax._tables.grid import check_regressors, check_span, with_zeros
 from etsjax._tables.rows import Rows
 from etsjax._tables.shapes import read_rows
 
@@ -35,12 +35,17 @@ def extended(dataset: Dataset, data: Any) -> Dataset:
             f"{dataset.ids.label(series)}: the new row at {given} is not after the last one, {last}"
         )
     new = _as_panel(dataset, matched, np.arange(len(matched.series)))
+    closures, almanac = dataset.closures, dataset.almanac
+    if closures is not None and almanac is not None:  # a time that has a row is open after all
+        steps, closures = dataset.lengths[matched.series] + matched.ahead, closures.copy()
+        closures.ravel()[almanac.cells(matched.series, steps, closures.shape[1])] = False
     firsts = matched.table.offsets[matched.table.counts > 0]
     return replace(
         dataset,
         calendar=dataset.calendar.narrowed(matched.series[firsts], shared),
         stretches=(*dataset.stretches, new),
         lengths=dataset.lengths + new.lengths,
+        closures=closures,
     )
 
 
@@ -135,6 +140,12 @@ def _as_panel(dataset: Dataset, matched: _Matched, kept: np.ndarray) -> Panel:
     series, ahead = matched.series[kept], matched.ahead[kept]
     lengths = np.zeros(len(dataset), dtype=np.int64)
     np.maximum.at(lengths, series, np.minimum(ahead, 2**62) + 1)
+    if (
+        dataset.absent == "zero" and dataset.timed and len(kept)
+    ):  # every series runs to the last date
+        last = np.full(len(dataset), matched.ticks[kept].max())
+        reached = dataset.calendar.locate(np.arange(len(dataset)), last)[0] + 1 - dataset.lengths
+        lengths = np.maximum(lengths, reached)
     with naming(dataset.ids):
         check_span(lengths, np.bincount(series, minlength=len(dataset)))
     points = (np.cumsum(lengths) - lengths)[series] + ahead
@@ -145,4 +156,13 @@ def _as_panel(dataset: Dataset, matched: _Matched, kept: np.ndarray) -> Panel:
         return result
 
     regressors = {name: filled(column) for name, column in matched.table.regressors.items()}
-    return Panel(filled(matched.table.values), lengths, dataset.period, regressors)
+    panel = Panel(
+        filled(matched.table.values),
+        lengths,
+        dataset.period,
+        regressors,
+        dataset.dates(dataset.lengths),
+    )
+    if dataset.absent != "zero":
+        return panel
+    return with_zeros(panel, filled(np.ones(len(matched.series))) > 0)

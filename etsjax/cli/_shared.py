@@ -6,6 +6,7 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import pandas as pd
@@ -46,7 +47,14 @@ class Shared:
             "-m",
         ),
     ] = None
-    period: Annotated[int | None, _model("N", "Steps in a season; by default from the dates.")] = (
+    period: Annotated[
+        list[str] | None,
+        _model("N", "Steps in a season; by default from the dates. Several: 24,168."),
+    ] = None
+    holidays: Annotated[
+        str | None, _model("PLACE", "A country such as US or US-TX, or a file of ds and name.")
+    ] = None
+    absent: Annotated[str | None, _model("WORD", "What an absent row means: zero or missing.")] = (
         None
     )
     freq: Annotated[str | None, _model("STEP", "The step between rows: month, 15min.")] = None
@@ -98,7 +106,9 @@ class Shared:
         """The data, and the keywords of `etsjax.fit`. A bad model is refused before reading."""
         model = parse_models(self.model or ["combined"])
         options: dict[str, Any] = {
-            "period": self.period,
+            "period": levels(self.period),
+            "holidays": self._holidays(),
+            "absent": self.absent,
             "freq": number_or_text(self.freq or ("1" if self.date_format == "integer" else None)),
             "transform": number_or_text(self.transform),
             "nonnegative": self.nonnegative,
@@ -121,6 +131,11 @@ class Shared:
         data, name = table.data, table.names.id
         ids = data.get(name, data.columns) if isinstance(data, pd.DataFrame) else pd.Index([""])
         return [number_or_text(each) if ids.dtype.kind in "iu" else each for each in self.series]
+
+    def _holidays(self) -> Any:
+        if self.holidays is None or not Path(self.holidays).is_file():
+            return self.holidays
+        return pd.read_csv(self.holidays, dtype=str, encoding="utf-8-sig")
 
     def _reading(self) -> Reading:
         return Reading(

@@ -7,11 +7,13 @@ from etsjax.core._api.fit import Fit, fit
 from etsjax.core._api.forecast import forecast, simulate
 from etsjax.core._api.mixture import Mixture
 from etsjax.core._api.pooled import fit_pooled
+from etsjax.core._model.dates import Calendar
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import Params, State
 from etsjax.core._predict.distributions import Forecast
 
 __all__ = [
+    "Calendar",
     "Filtered",
     "Fit",
     "Forecast",

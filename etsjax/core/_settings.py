@@ -29,6 +29,7 @@ COMBINED_CODES = (
 )
 # Without regressors, a model of log y is for compound growth, and must win by this much AICc
 LOG_PENALTY = 34.0
+LOG_PENALTY_WITH_REGRESSORS = 6.0
 CREDIT = 1.5  # in AICc, for a multiplicative error and for a trend
 # Beta(a, b) priors on how far alpha, beta, gamma and phi lie through their ranges
 PRIORS = ((2.0, 1.0), (1.0, 8.0), (1.5, 2.0), (1.5, 1.0))
@@ -120,10 +121,42 @@ LEAST_CHANCE = 0.002, 0.02  # no zero, and no sale, counts as less likely than t
 # each can soon take over
 SETBACK = 8.0, 20.0
 LONG_FADING = 0.9985  # the same as FADING, for a value's say in the usual rate
-SEASON_NOISE = 1.7  # a rate's season is shrunk to nothing if it is only this many times its noise
+SEASON_NOISE = 2.5  # a rate's season is shrunk to nothing if it is only this many times its noise
 EFFECT_PRIOR = 1.0  # the deviation of a regressor's effect on a log count, over its whole range
 MOST_LOG_EFFECT = 4.0
 LOCAL_ROWS = 29  # a regressor's effect on a count is measured against the level of so many rows
+
+# Long seasons and dates. Chosen on the open tasks of docs/accuracy.md.
+
+LONG_PERIOD = 24  # from here a season is smoothed by the grid, with or without dates
+OFFSET, COUNT_OFFSET = 0.05, 0.5  # typical sales that are added before the log
+GRID_POWER = 0.4  # as POWER
+# α, β/α and φ of the grid, for daily and weekly data and for finer
+TRENDS = (
+    *((alpha, 0.0, 1.0) for alpha in (0.005, 0.03, 0.1, 0.3, 0.9)),
+    *((0.05, 0.02, 1.0), (0.3, 0.05, 0.97), (0.9, 0.3, 0.93)),
+)
+FINE_TRENDS = (*((alpha, 0.0, 1.0) for alpha in (0.001, 0.01, 0.05, 0.3)), (0.02, 0.01, 0.999))
+FIRST_GAINS = (0.03, 0.12, 0.35)  # γ/(1 − α) of the day in finer data
+GAINS = (0.0, 0.03, 0.15)  # and of any other season
+LEADS = (1, 2, 4, 8, 16, 32)  # with one, two and four of the shortest long season, and the others
+FAR_LEAD = 5  # which of them shows how long streaks last
+WINDOW_CYCLES, WINDOW_ROWS = 26, (730, 9000)  # the last cycles that are judged, within these rows
+MOST_ORIGINS = 1500  # in a longer window, only every so many rows are forecast from
+ERROR_MEMORY, LEAST_MEMORY = 0.5, 30.0  # an error's say fades over this share of it, or these rows
+SHARPNESS = 0.5, 40.0  # a weight is the error to minus this times the errors' number, at most that
+SHARE_CREDIT, LEAD_CREDIT, SPREAD_CREDIT = 5.0, 3.0, 20.0  # errors that a default is worth
+SMALL_SAMPLE = 5.0  # the scale of n errors is widened by this over n, as the best were chosen
+# Bandwidths of the profiles: a season's as a share of it and at least some steps, the rest in days
+SEASON_WIDTHS = (0.01, 0.6), (0.05, 1.2)
+YEAR_WIDTHS, YEAR_STEP_WIDTH, MONTH_WIDTHS = (0.3, 4.0, 20.0), 0.22, (0.1, 1.5)
+YEARS_NEEDED = 1.15
+EMPTY_WEIGHT = 1e-3  # of a value: a place with none near it gets no effect
+CONFIRMED = 8.0  # typical departures that a cycle's value may lie past every other cycle's
+PROFILE_NOISE = 6.0  # a profile must explain this many cells' worth of noise to count at all
+MOST_STACKED = 1.05
+HOLIDAY_SPAN, HOLIDAY_NOISE = 15, 2.0  # the days that one is compared with; as SEASON_NOISE
+REGRESSOR_MEMORY, OLD_SAY = (4, 200), 0.02  # in cycles or rows; the say that any row keeps
 
 import os
 

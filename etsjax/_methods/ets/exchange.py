@@ -1,23 +1,24 @@
 """Parameters from a table's fit to `core`, and back."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
 
 from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import statuses
-from etsjax._methods.ets.fitted import ETSFit, not_counts, not_for
+from etsjax._methods.ets.fitted import ETSFit, grid_codes, not_counts, not_for
 from etsjax._methods.ets.watch import Watch
 from etsjax._methods.protocol import OK
 from etsjax._methods.searching import unit_for
 from etsjax._methods.state_space import StateSpace, forms_for
 from etsjax.core._api import checks
 from etsjax.core._api.mixture import Mixture, codes_in, ensemble_of, public_params
-from etsjax.core._combine.demand import restarted
-from etsjax.core._combine.ensemble import Ensemble, rescaled_ensemble
-from etsjax.core._combine.predict import Kind
+from etsjax.core._combine.ensemble import Ensemble, Kind, rescaled_ensemble
+from etsjax.core._combine.filter import restart
 from etsjax.core._model.arrays import take_lanes
+from etsjax.core._model.cycles import slots
 from etsjax.core._model.errors import deviance, innovation_variance, parameter_count, residual_dof
 from etsjax.core._model.names import Model, by_group, forms_of, is_seasonal, parameters_of
 from etsjax.core._model.types import NORMAL, Group, Params, Smoothing
@@ -32,6 +33,32 @@ def to_params(fitted: ETSFit, row: int) -> tuple[Model, Params | Mixture]:
     return model, public_params(model, fitted.codes, ensemble)
 
 
+@dataclass(frozen=True)
+class Given:
+    """A method whose fit is these parameters."""
+
+    model: Model
+    params: Params | Mixture
+    name: str = "ETS"
+
+    @property
+    def seasonal(self) -> bool:
+        return self.model.seasonal or self.model.combined
+
+    def fit(self, panel: Panel, runtime: Runtime) -> ETSFit:
+        model = self.model
+        if model.combined and isinstance(self.params, Mixture):
+            if self.params.grid is not None:
+                return from_params(self.params.grid.grid.model, self.params, panel)
+            if (
+                model.period == 1
+                and panel.period > 1
+                and any(map(is_seasonal, self.params.candidates))
+            ):
+                model = replace(model, period=panel.period)  # it came of a calendar
+        return from_params(model.by_search(), self.params, panel)
+
+
 def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
     """The fit that these parameters make of the panel. Their arrays may have the series first."""
     codes, unit = codes_in(model, params), unit_for(model, panel)
@@ -43,15 +70,18 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
 
     def started(group: Group, alike: tuple[str, ...]) -> Group:
         sigma2 = group.sigma2 if known_variance else np.ones_like(group.weight)
-        form = forms_for(alike, len(panel), model.family)
+        form = (
+            group.form
+            if model.gridded
+            else forms_for(alike, len(panel), model.family)._replace(periods=group.form.periods)
+        )
         return group._replace(form=form, final=group.initial, sigma2=sigma2)
 
     if not known_variance and model.family != NORMAL:
         raise ValueError(f"{model} with family={model.family!r} needs sigma2")
-    groups, demand = tuple(map(started, ensemble.groups, by_group(codes))), ensemble.demand
-    ensemble = rescaled_ensemble(
-        ensemble._replace(groups=groups, demand=demand and restarted(demand)), 1 / unit
-    )
+    codes = grid_codes(model) if model.gridded else codes
+    groups = tuple(map(started, ensemble.groups, by_group(codes)))
+    ensemble = rescaled_ensemble(restart(ensemble._replace(groups=groups)), 1 / unit)
     first = np.minimum(panel.first_observed, panel.lengths) * model.skip_leading
     space = StateSpace(Kind.of(model), ensemble, unit, first, 0 * first, (*panel.regressors,))
     rows, watch, odd = panel.windows(np.arange(len(panel)), first, panel.lengths), None, None
@@ -60,12 +90,14 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
         watch = replace(
             Watch.after_fit(nothing, np.zeros((2, 0), np.int64), len(codes)), lengths=first
         )
-        watch, rows, odd = watch.judged(rows, unit)
+        watch, rows, odd = watch.judged(rows, space, model)
     space, found = space.advance(rows, odd, follows_data=model.nonnegative is None, delayed=True)
     total, count = found.total, found.count
 
     estimated = np.array([sum(parameters_of(code)) for code in codes])
-    seasons = np.array([*map(is_seasonal, codes)]) * (model.period - 1)
+    seasons = np.array([*map(is_seasonal, codes)]) * sum(
+        slots(period) - 1 for period in model.periods
+    )
     free = Smoothing(estimated, 0, 0, 0)
     k = parameter_count(forms_of(codes, model.family), free, seasons, len(panel.regressors))[
         :, None
@@ -91,23 +123,28 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
     )
     tried = (dof > 0) & (status == OK)
     return replace(
-        ETSFit.none(model, codes, panel, status),
+        ETSFit.none(Model("auto", 2), codes, panel, status),
+        model=model,
         space=space.only(status == OK),
         count=count,
         watch=watch,
         estimated=estimated,
-        loglik=np.where(tried, loglik, np.nan),
-        parameters=k * tried,
+        loglik=np.where(tried & (not model.gridded), loglik, np.nan),
+        parameters=k * tried * (not model.gridded),
     )
 
 
 def _stacked(model: Model, params: Params | Mixture, series: int) -> Ensemble:
     """An ensemble of NumPy arrays for these series. Parameters with no leading axis serve all."""
-    one = params if isinstance(params, Params) else next(iter(params.candidates.values()))
-    leading = np.shape(one.initial.level)
+    if isinstance(params, Mixture) and params.demand is params.grid is None:
+        leading = np.shape(next(iter(params.weights.values())))
+    elif isinstance(params, Mixture):
+        leading = np.shape((params.demand or params.grid.demand).phase)
+    else:
+        leading = np.shape(params.initial.level)
     if leading not in ((), (series,)):
         raise ValueError(
-            f"the data has {series:,} series, but the initial level in params has shape {leading}"
+            f"the data has {series:,} series, but params has the leading axes {leading}"
         )
 
     def convert(params: Params | Mixture) -> Ensemble:

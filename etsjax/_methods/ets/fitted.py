@@ -1,8 +1,9 @@
 """What fitting ETS to a panel leaves: weighted recursions, and every candidate's figures."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +18,8 @@ from etsjax._methods.ets.watch import Watch
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace, unfitted
 from etsjax._methods.streams import Streams
-from etsjax.core._combine.ensemble import with_later_errors
-from etsjax.core._combine.predict import Kind
+from etsjax.core._calendar.leads import grid_of
+from etsjax.core._combine.ensemble import Kind, with_later_errors
 from etsjax.core._combine.rates import Rates, expected_ahead, mean_smoothing
 from etsjax.core._combine.weights import all_converged
 from etsjax.core._model.errors import criteria
@@ -75,6 +76,14 @@ class ETSFit:
             **_figures(*map(space.of_leaders, (self.loglik, self.count, self.parameters))),
             "weight": space.of_leaders(space.weights),
         }
+        columns |= {name: space.of_leaders(gamma) for name, gamma in self._gammas.items()}
+        if (grid := space.ensemble.grid) is not None:
+            logs = space.ensemble.groups[0].form.logarithmic[0] & (self._best >= 0)
+            columns["model"] = columns["model"] + np.where(logs, " of log y", "").astype(object)
+            columns["sigma2"] = np.where(
+                logs, space.of_leaders(space.ensemble.groups[0].sigma2), columns["sigma2"]
+            )
+            columns["seasons"] = _seasons_used(self.model, space.season_names, grid.strengths)
         if self.model.family == STUDENT:
             columns["dof"] = space.of_leaders(space.joined(lambda group: group.tail))
         if self.model.combined:
@@ -99,7 +108,7 @@ class ETSFit:
         return columns
 
     def candidates(self) -> Columns:
-        code, row = places = np.nonzero(self.parameters)
+        code, row = places = np.nonzero(self.parameters | (self.space.weights > 0))
         figures = _figures(self.loglik[places], self.count[row], self.parameters[places])
         columns = {"row": row, "model": self._labels[code], **figures}
         columns["weight"] = self.space.weights[places]
@@ -116,9 +125,11 @@ class ETSFit:
 
     def best(self) -> "ETSFit":
         best = np.arange(len(self.codes))[:, None] == self._best
-        return replace(
-            self, space=self.space.with_weights(1.0 * best), parameters=self.parameters * best
-        )
+        space, grid = self.space.with_weights(1.0 * best), self.space.ensemble.grid
+        if grid is not None:
+            grid = replace(grid, leads=grid.leads._replace(weights=0 * grid.leads.weights + best))
+            space = replace(space, ensemble=space.ensemble._replace(grid=grid))
+        return replace(self, space=space, parameters=self.parameters * best)
 
     def details(self, row: int) -> Details:
         best, space = int(self._best[row]), self.space
@@ -129,9 +140,13 @@ class ETSFit:
         has, own = parameters_of(self.codes[best]), space.leader_of(row)
         state, coefficients = own.initial, {}
         initial = {"level": state.level} | ({"slope": state.slope} if has.beta else {})
-        if has.gamma:
+        if has.gamma and not isinstance(state.season, tuple):
             initial |= {f"season[{-i}]": value for i, value in enumerate(state.season[::-1])}
-        if (seen := space.ensemble.regressors) is not None:
+        if space.columns:
+            seen, own = (
+                space.ensemble.regressors,
+                own._replace(coefficients=own.coefficients[: len(space.columns)]),
+            )
             errors = (
                 ()
                 if seen.errors is None
@@ -145,13 +160,15 @@ class ETSFit:
         figures = _figures(self.loglik[best, row], self.count[row], self.parameters[best, row])
         smoothing = zip(Smoothing._fields, has, own.smoothing, strict=True)
         return {
-            "Smoothing parameters": {name: value for name, used, value in smoothing if used},
+            "Smoothing parameters": {name: value for name, used, value in smoothing if used}
+            | {name: gamma[best, row] for name, gamma in self._gammas.items()},
+            "Seasons, by the deviation of their effect": self._strengths(row),
             "Initial states": initial,
-            "Coefficients": coefficients,
+            "Coefficients of log y" if own.form.logarithmic else "Coefficients": coefficients,
             "Fit": {
                 "sigma2": own.sigma2,
                 **({} if own.tail is None else {"dof": own.tail}),
-                **{name: float(f) for name, f in figures.items()},
+                **{name: float(f) for name, f in figures.items() if f == f},
             },
         } | set_aside
 
@@ -159,7 +176,9 @@ class ETSFit:
         alpha, phi, rate, dispersion = (float(part[row]) for part in self._rates)
         assert self.space.ensemble.demand is not None
         rates = self.space.ensemble.demand.rates
-        effects = () if rates.coefficients is None else rates.coefficients[:, row]
+        effects = (
+            () if rates.coefficients is None else rates.coefficients[: len(self.space.columns), row]
+        )
         return {
             "Smoothing parameters": {"alpha": alpha, "phi": phi},
             "Coefficients of the log of the mean": dict(
@@ -172,20 +191,20 @@ class ETSFit:
         return self.space.of_leaders(self.estimated[:, None], 0)
 
     def trace(self, history: Panel) -> Trace:
-        odd = self.watch and self.watch.odd_in(history)
+        odd = self.watch and self.watch.marked(history)
         discounted = np.zeros(len(history.values), bool) if odd is None else odd
         return Trace(*self.space.one_step(history, odd), {"discounted": discounted})
 
     def components(self, history: Panel) -> Columns:
-        columns = self.space.components(history, self.watch and self.watch.odd_in(history))
-        seasonal = np.array([*map(is_seasonal, self.codes), self.model.period > 1])[self._best]
-        columns["season"][~seasonal[history.rows]] = np.nan
+        columns = self.space.components(history, self.watch and self.watch.marked(history))
+        seasonal = np.array([*map(is_seasonal, self.codes), self.model.period != 1])[self._best]
+        columns["season"][~seasonal[history.rows] & (not self.model.gridded)] = np.nan
         return columns
 
     def advance(self, new: Panel) -> "ETSFit":
         watch, rows, odd = self.watch, new, None
         if watch is not None:
-            watch, rows, odd = watch.judged(new, self.space.unit)
+            watch, rows, odd = watch.judged(new, self.space, self.model)
         again, follows_data = rows.lengths - new.lengths, self.model.nonnegative is None
         space, found = self.space.advance(rows, odd, again, follows_data)
         causes = statuses(
@@ -218,6 +237,23 @@ class ETSFit:
         later = self.watch.later_count, self.watch.later_squares
         return replace(self.space, ensemble=with_later_errors(self.space.ensemble, *later))
 
+    @property
+    def _gammas(self) -> Columns:
+        """(candidates, series) for each of several seasons."""
+        group = self.space.ensemble.groups[0]
+        pairs = zip(
+            group.form.periods or (), () if group.gammas is None else group.gammas, strict=True
+        )
+        return {f"gamma_{period:g}": gamma for period, gamma in pairs}
+
+    def _strengths(self, row: int) -> dict[str, Any]:
+        grid = self.space.ensemble.grid
+        return (
+            {}
+            if grid is None
+            else dict(zip(self.space.season_names, np.sqrt(grid.strengths[:, row]), strict=True))
+        )
+
     @cached_property
     def _rates(self) -> tuple[np.ndarray, ...]:
         """The combination's smoothed rate: its α, φ, level and dispersion."""
@@ -239,6 +275,39 @@ class ETSFit:
 def _describe(target: Target, rates: Rates) -> tuple[jax.Array, ...]:
     mean, variance = expected_ahead(rates, jnp.ones((1, *rates.mean.shape)), 1)
     return *mean_smoothing(rates), mean[0], jnp.maximum(variance[0] / (mean[0] + 1e-12), 1 + 1e-6)
+
+
+def _seasons_used(model: Model, names: Sequence[str], strengths: np.ndarray) -> np.ndarray:
+    """Such as "day, week, year", for each series."""
+    days = {
+        round(count / (model.days_per_step or np.inf)): word
+        for count, word in ((1, "day"), (7, "week"))
+    }
+    words = [name.removeprefix("season_") for name in names]
+    words = [days.get(int(word), word) if word.isdigit() else word for word in words]
+    kinds, which = np.unique(strengths.T > 0, axis=0, return_inverse=True)
+    return np.array(
+        [", ".join(np.compress(kind, words)) or "none" for kind in kinds], dtype=object
+    )[which.ravel()]
+
+
+def grid_codes(model: Model) -> tuple[str, ...]:
+    """What each of the grid's candidates is called."""
+    smoothing, season = grid_of(model)[0], "A" if model.whole_periods else "N"
+    trends = np.select([smoothing.beta == 0, smoothing.phi < 1], ["N", "Ad"], "A")
+    return tuple(f"A{trend}{season}" for trend in trends.tolist())
+
+
+def for_panel(model_of: Callable[..., Model], panel: Panel) -> Model:
+    """The model with the period that the user gave, or else with the seasons of the dates."""
+    given, almanac = (
+        (None, None) if panel.dates is None else (panel.dates.period, panel.dates.almanac)
+    )
+    model = model_of(panel.period if given is None else given)
+    if almanac is None or not model.combined or (given == 1 and not almanac.holiday_names):
+        return model
+    model = model_of(1) if given is None else model
+    return model.on(almanac.periods, almanac.days_per_step, bool(almanac.holiday_names))
 
 
 def _chance(counts: np.ndarray, rate: np.ndarray, dispersion: np.ndarray) -> np.ndarray:

@@ -6,22 +6,24 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache, partial
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
-from etsjax._batch.blocks import ByRow, map_blocks
+from etsjax._batch.blocks import ByRow, map_blocks, rounded_up
 from etsjax._batch.panel import Panel
 from etsjax._batch.programs import Call, Target
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import statuses
-from etsjax._methods.ets.fitted import ETSFit, not_counts, not_for
+from etsjax._methods.ets.fitted import ETSFit, for_panel, grid_codes, not_counts, not_for
 from etsjax._methods.ets.watch import Watch
 from etsjax._methods.protocol import OK, Horizon
 from etsjax._methods.searching import capacities, laid_out, plan_for, search_width, unit_for
 from etsjax._methods.state_space import StateSpace, data_of, forms_for, unfitted
 from etsjax._statistics.least_squares import collinearity, least_squares
 from etsjax.core._combine.candidates import Status
-from etsjax.core._combine.fit import Choice, Chosen, fit_choice
-from etsjax.core._combine.predict import Kind
+from etsjax.core._combine.choice import Choice, Chosen
+from etsjax.core._combine.ensemble import Kind
+from etsjax.core._combine.fit import fit_model
 from etsjax.core._combine.weights import check_criterion
 from etsjax.core._estimate.data import Data
 from etsjax.core._estimate.fit import Plan
@@ -82,6 +84,10 @@ class ETS:
         codes_with(codes_of(self.model), self._limits)
         make_bounds(self._limits)
 
+    @property
+    def seasonal(self) -> bool:
+        return is_seasonal(codes_of(self.model)[-1])
+
     def within(self, nonnegative: bool | None, ceiling: float | None) -> "ETS":
         """The combination with a call's limits, which are part of its model."""
         method = copy.copy(self)
@@ -101,7 +107,11 @@ class ETS:
             cause = f"{label(codes[0])} is seasonal, but the period is 1: give period="
             status = statuses((panel.counts == 0, _NO_VALUES), (panel.counts > 0, cause))
             return ETSFit.none(model_of(2), codes, panel, status)
-        model = model_of(panel.period)
+        model = for_panel(model_of, panel)
+        if not Recipe(as_loss(self.loss), self.optimizer).plain or any(
+            p is not None for p in self._limits
+        ):
+            model = model.by_search()
         codes = tuple(code for code in codes if code in model.codes)
         kept, stop = panel, panel.last_observed
         first = np.minimum(panel.first_observed, stop)
@@ -111,6 +121,7 @@ class ETS:
         chosen = self._choose(model, codes, kept, unit, runtime)
         gap = panel.lengths - first - chosen.reached
         space = StateSpace(Kind.of(model), chosen.ensemble, unit, first, gap, (*panel.regressors,))
+        codes = grid_codes(model) if model.gridded else codes
         status = _statuses(model, codes, kept, chosen, space.counts)
         tried = (status == OK) | (chosen.status != Status.OK)
         odd = np.zeros(0, np.int64) if chosen.odd is None else np.flatnonzero(chosen.odd)
@@ -142,21 +153,26 @@ class ETS:
     ) -> Chosen:
         tolerance = COMBINED_TOLERANCE if model.combined else TABLE_TOLERANCE
         plan = plan_for(self.loss, self.optimizer, tolerance, runtime)
-        choice, data = Choice.of(model, codes, plan, self.criterion), data_of(panel, unit)
+        choice, data = Choice.of(model, codes, plan, self.criterion), data_of(panel, unit, model)
         if callable(plan.recipe.loss) or model.ceiling is not None:  # they are in the user's units
             data = data._replace(unit=unit)
         forms = [forms_for(alike, len(panel), model.family) for alike in by_group(codes)]
+        lanes = max(map(len, by_group(codes))) * len(choice.plan.starts)
+        searched = not (model.gridded or model.cycled)  # else a block costs by its size
         return map_blocks(
             _fit_block,
             (choice, partial(_compile_forecast, model, codes, (*panel.regressors,))),
             (forms, make_bounds(self._limits), data),
-            sizes=capacities(panel.lengths),
-            width=partial(search_width, max(map(len, by_group(codes))) * len(choice.plan.starts)),
+            sizes=capacities(panel.lengths) if searched else rounded_up(panel.lengths, 64, 2),
+            width=partial(search_width, lanes)
+            if searched
+            else lambda size: max(1, _GRID_POINTS // size),
             runtime=runtime,
             staged=True,
         )
 
 
+_GRID_POINTS = 1 << 13  # in a block
 _NO_VALUES = "has no observed values"
 
 
@@ -175,20 +191,22 @@ def _fit_block(
         staged = [(_stage, (function, *static), args) for function, static, args in calls]
         return run(staged, [next_programs] * searches)
 
-    chosen = fit_choice(choice, forms, bounds, data, run=compiled)
+    chosen = fit_model(choice, forms, bounds, data, run=compiled)
     return chosen._replace(odd=None if chosen.odd is None else ByRow(chosen.odd))
 
 
 def _stage(target: Target, function: Callable[..., Any], *args: Any) -> Any:
     if isinstance(args[0], Plan):
-        return function(laid_out(args[0], target, len(args[-1].size)), *args[1:])
+        return function(
+            laid_out(args[0], target, jax.tree.leaves(args[-1])[0].shape[-1]), *args[1:]
+        )
     return function(*args)
 
 
 @lru_cache(maxsize=256)
 def _compile_forecast(model: Model, codes: tuple[str, ...], columns: tuple[str, ...]) -> None:
     """Compiling is most of a first call's time, so the next programs share it with the fit's."""
-    if Kind.of(model) is not Kind.SIMULATED:
+    if Kind.of(model) is not Kind.SIMULATED and not (model.gridded or model.cycled):
         none, ensemble = np.zeros(1, np.int64), unfitted(model, codes, 1, len(columns))
         space = StateSpace(Kind.of(model), ensemble, np.ones(1), none, none, columns)
         space.distribution(Horizon(1, dict.fromkeys(columns, np.zeros((1, 1))))).quantile(0.5)
@@ -202,7 +220,7 @@ def _statuses(
         np.where(counts, Status.OK, chosen.status),
         _collinear(panel),
     )
-    with_period = f" with period {panel.period}" * is_seasonal(codes[0])
+    with_period = f" with period {model.period}" * is_seasonal(codes[0])
     return statuses(
         (found == Status.NO_VALUES, _NO_VALUES),
         not_counts(model, panel),

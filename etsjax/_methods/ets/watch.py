@@ -7,9 +7,11 @@ import numpy as np
 from etsjax._batch.blocks import ByRow, map_blocks, rounded_up
 from etsjax._batch.panel import Panel, join
 from etsjax._batch.programs import Target
-from etsjax._methods.state_space import data_of
-from etsjax.core._combine.outliers import odd_values
+from etsjax._methods.state_space import StateSpace, data_of
+from etsjax.core._combine.ensemble import Ensemble
+from etsjax.core._combine.filter import odd_in
 from etsjax.core._estimate.data import Data
+from etsjax.core._model.names import Model
 from etsjax.core._settings import ODD_WINDOW
 
 
@@ -26,20 +28,30 @@ class Watch:
         later = np.zeros(len(history), np.int64), np.zeros((candidates, len(history)))
         return cls(last_rows(history), discounted, history.lengths, *later)
 
-    def odd_in(self, history: Panel) -> np.ndarray:
+    def marked(self, history: Panel) -> np.ndarray:
         odd = np.zeros(len(history.values), bool)
         odd[history.offsets[self.discounted[0]] + self.discounted[1]] = True
         return odd
 
-    def judged(self, new: Panel, unit: np.ndarray) -> tuple["Watch", Panel, np.ndarray]:
+    def judged(
+        self, new: Panel, space: StateSpace, model: Model
+    ) -> tuple["Watch", Panel, np.ndarray]:
         """The watch after these rows; the rows for the model to take, which end where the new ones
         do; and which of them are odd.
 
         An odd last value is judged again, and is among those rows, since it may have been a shift.
         """
-        window, earlier = join([self.recent, new]), self.recent.lengths
+        earlier = self.recent.lengths
+        window = join([replace(self.recent, dates=new.dates and new.dates.moved(-earlier)), new])
         sizes = rounded_up(window.lengths, 2 * ODD_WINDOW, 4)
-        odd = map_blocks(_odd, (new.period,), (data_of(window, unit),), sizes=sizes)
+        known = (
+            space.ensemble.each(lambda g: g._replace(initial=None, final=None))
+            if model.gridded
+            else Ensemble(())
+        )
+        odd = map_blocks(
+            _odd, (model.first_period,), (known, data_of(window, space.unit, model)), sizes=sizes
+        )
         last, (row, step) = self.recent.last_observed - 1, self.discounted
         again = (
             (step == (self.lengths - earlier + last)[row])
@@ -63,9 +75,11 @@ class Watch:
 def last_rows(panel: Panel) -> Panel:
     rows = max(ODD_WINDOW, 3 * panel.period)
     if panel.lengths.max(initial=0) <= rows:
-        return panel
-    return panel.windows(np.arange(len(panel)), (panel.lengths - rows).clip(0), panel.lengths)
+        return replace(panel, dates=None)
+    return replace(panel, dates=None).windows(
+        np.arange(len(panel)), (panel.lengths - rows).clip(0), panel.lengths
+    )
 
 
-def _odd(target: Target, period: int, data: Data) -> ByRow:
-    return ByRow(odd_values(data.y, data.regressors, period))
+def _odd(target: Target, period: int, ensemble: Ensemble, data: Data) -> ByRow:
+    return ByRow(odd_in(ensemble, data, period))

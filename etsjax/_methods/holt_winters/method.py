@@ -21,7 +21,7 @@ from etsjax._methods.searching import capacities, laid_out, plan_for, search_wid
 from etsjax._methods.state_space import StateSpace, alone, forms_for
 from etsjax._statistics.decomposition import not_positive
 from etsjax._statistics.series import check_seasons
-from etsjax.core._combine.predict import Kind
+from etsjax.core._combine.ensemble import Kind
 from etsjax.core._estimate import holt_winters
 from etsjax.core._estimate.data import Data
 from etsjax.core._estimate.fit import Plan, Task
@@ -127,6 +127,10 @@ class HoltWinters:
             squares=space.of_leaders(squares),
             converged=converged & (status == OK),
         )
+
+    @property
+    def seasonal(self) -> bool:
+        return self.season is not False
 
     @property
     def _code(self) -> str:

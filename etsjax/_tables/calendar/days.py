@@ -12,6 +12,10 @@ import numpy as np
 # In rising order of preference: 30 April alone is taken for a month's end. Day d is bit d + 1.
 _FIRST_BUSINESS_DAY, _LAST_BUSINESS_DAY = 0, 1
 ANY_ANCHOR = (1 << 33) - 1
+# Every date has all of these higher bits, and a series keeps in them the day that stands in for
+# an anchor if its rows share none.
+_STAND_IN = 40
+ANY_DAY = 31 << _STAND_IN
 
 
 def weekday(days: np.ndarray) -> np.ndarray:
@@ -37,8 +41,10 @@ def to_months(days: np.ndarray) -> np.ndarray:
 
 def from_months(months: np.ndarray, anchors: np.ndarray) -> np.ndarray:
     """The day in each month of the most preferred of its anchors."""
-    first, last = _month_bounds(months)
-    bit = np.frexp(anchors)[1] - 1
+    first, last = month_bounds(months)
+    bit = np.where(
+        anchors & ANY_ANCHOR, np.frexp(anchors & ANY_ANCHOR)[1] - 1, (anchors >> _STAND_IN) + 1
+    )
     days = np.minimum(first + bit - 2, last)
     if (bit <= _LAST_BUSINESS_DAY).any():
         days = np.where(bit == _FIRST_BUSINESS_DAY, _roll_forward(first), days)
@@ -49,10 +55,16 @@ def from_months(months: np.ndarray, anchors: np.ndarray) -> np.ndarray:
 def add_months(days: np.ndarray, count: int, *, business: bool) -> np.ndarray:
     """A month's last day, or its last business day, stays the last."""
     months = to_months(days)
-    (first, last), (new_first, new_last) = _month_bounds(months), _month_bounds(months + count)
+    (first, last), (new_first, new_last) = month_bounds(months), month_bounds(months + count)
     at_end = days == (_roll_back(last) if business else last)
     moved = np.where(at_end, new_last, np.minimum(new_first + days - first, new_last))
     return _roll_back(moved) if business else moved
+
+
+def stand_ins(days: np.ndarray) -> np.ndarray:
+    """For series that start on these days: the same day, or the month's last if it is near."""
+    day = days - month_bounds(to_months(days))[0] + 1
+    return np.where(day > 25, 31, day) << _STAND_IN
 
 
 def anchors_of(days: np.ndarray) -> np.ndarray:
@@ -60,14 +72,14 @@ def anchors_of(days: np.ndarray) -> np.ndarray:
 
 
 def _anchors_of(days: np.ndarray) -> np.ndarray:
-    first, last = _month_bounds(to_months(days))
+    first, last = month_bounds(to_months(days))
     own = 1 << (days - first + 2)
     anchors = np.where(days == last, ANY_ANCHOR + 1 - own, own)
     anchors |= (days == _roll_forward(first)) << _FIRST_BUSINESS_DAY
     return anchors | (days == _roll_back(last)) << _LAST_BUSINESS_DAY
 
 
-def _month_bounds(months: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def month_bounds(months: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     first = _tabulated(lambda months: _cast(months, "M", "D"), months)
     return first, _tabulated(lambda months: _cast(months + 1, "M", "D") - 1, months)
 

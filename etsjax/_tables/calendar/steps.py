@@ -15,7 +15,7 @@ _WALL_TIME, _ELAPSED_TIME = 1, 2
 
 
 @dataclass(frozen=True, eq=False)
-class Calendar:
+class TimeGrid:
     """The series share a frequency, but each has its own start, weekday and time of day."""
 
     clock: Clock
@@ -25,7 +25,7 @@ class Calendar:
     anchors: np.ndarray  # (series,) the days of the month or kinds of time that suit its rows
 
     @classmethod
-    def starting(cls, ticks: np.ndarray, clock: Clock, frequency: Frequency) -> "Calendar":
+    def starting(cls, ticks: np.ndarray, clock: Clock, frequency: Frequency) -> "TimeGrid":
         """The calendar of series whose first rows are at these ticks."""
         if clock.dated == (frequency.unit == "index"):
             wanted = "text such as 'month' for dates" if clock.dated else "an integer without dates"
@@ -33,6 +33,9 @@ class Calendar:
         if frequency.unit == "time" and frequency.count % clock.tick:
             raise ValueError(f"a freq of {frequency} is finer than the time column can hold")
         parts = _coordinates(ticks, clock, frequency.unit)
+        if frequency.unit == "month":
+            own = parts[2] & daily.ANY_ANCHOR | daily.stand_ins(clock.split_days(ticks)[0])
+            parts = *parts[:2], own
         return cls(clock, frequency, *(np.array(np.broadcast_to(p, ticks.shape)) for p in parts))
 
     def locate(self, rows: np.ndarray, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -62,7 +65,8 @@ class Calendar:
     ) -> np.ndarray:
         """The anchors that suit all the ticks of each run of `rows`, or a `SeriesError`."""
         starts = np.concatenate([[0], np.flatnonzero(rows[1:] != rows[:-1]) + 1])
-        if self.clock.zone is not None:  # a time that the clocks repeat has room for one row
+        # A month, or a time that the clocks repeat, has room for one row.
+        if self.clock.zone is not None or self.frequency.unit == "month":
             again = np.diff(steps, prepend=0) == 0
             again[starts] = False
             anchors = anchors * ~again
@@ -77,7 +81,7 @@ class Calendar:
             )
         return shared
 
-    def narrowed(self, rows: np.ndarray, anchors: np.ndarray) -> "Calendar":
+    def narrowed(self, rows: np.ndarray, anchors: np.ndarray) -> "TimeGrid":
         narrowed = self.anchors.copy()
         narrowed[rows] = anchors
         return replace(self, anchors=narrowed)
@@ -137,7 +141,7 @@ def _coordinates(
         return ticks, 0, daily.ANY_ANCHOR
     days, time_of_day = clock.split_days(ticks)
     if unit == "month":
-        return daily.to_months(days), time_of_day, daily.anchors_of(days)
+        return daily.to_months(days), time_of_day, daily.anchors_of(days) | daily.ANY_DAY
     if unit == "business":
         anchors = daily.ANY_ANCHOR * ~daily.on_weekend(days)
         return daily.to_business_days(days), time_of_day, anchors

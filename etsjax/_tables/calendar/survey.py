@@ -16,6 +16,7 @@ from etsjax._tables.rows import Rows
 
 _INDEX, _TIME, _DAY, _BUSINESS, _MONTH = range(len(UNITS))
 _SURE_ROWS = 6
+_IN_TURN = 0.75  # of the steps of a monthly series whose day varies
 _SURE_BUSINESS_ROWS = 12  # two weekends off, since one may be a gap in a daily series
 _LEAST_SINGLE_STEPS = 0.25  # of all steps; any dates lie on some grid, but few are neighbours on it
 
@@ -120,10 +121,10 @@ def _keyword(frequency: Frequency) -> str:
 def survey(rows: Rows) -> Survey:
     if rows.ticks is None:
         return Survey()
-    unit, count, singles, weekends = _all_grids(rows, rows.ticks)
+    unit, count, singles, weekends, loose = _all_grids(rows, rows.ticks)
     steps = rows.counts - 1
     enough = np.where(unit == _BUSINESS, _SURE_BUSINESS_ROWS, _SURE_ROWS)
-    sure = (rows.counts >= enough) & (2 * singles >= steps)
+    sure = (rows.counts >= enough) & (2 * singles >= steps) & ~loose
     order = np.lexsort((~sure, count, unit))
     changes = np.flatnonzero(np.diff(unit[order]) | np.diff(count[order])) + 1
     votes = {}
@@ -147,11 +148,12 @@ def _all_grids(rows: Rows, ticks: np.ndarray) -> list[np.ndarray]:
 
 
 def _own_grids(ticks: np.ndarray, counts: np.ndarray, clock: Clock) -> tuple[np.ndarray, ...]:
-    """Each series' unit, step (0 for one row), single steps, and whether it has a weekend row."""
+    """Each series' unit, step (0 for one row), single steps, whether it has a weekend row,
+    and whether it is monthly on varying days."""
     starts = np.cumsum(counts) - counts
     if not clock.dated:
         no = np.zeros(len(counts), dtype=bool)
-        return np.full(len(counts), _INDEX), *_common_steps(ticks, counts, starts), no
+        return np.full(len(counts), _INDEX), *_common_steps(ticks, counts, starts), no, no
     days, time_of_day = clock.split_days(ticks)
     by_day = np.minimum.reduceat(time_of_day, starts) == np.maximum.reduceat(time_of_day, starts)
     by_month = by_day & (np.bitwise_and.reduceat(daily.anchors_of(days), starts) != 0)
@@ -168,7 +170,17 @@ def _own_grids(ticks: np.ndarray, counts: np.ndarray, clock: Clock) -> tuple[np.
     past_a_weekend = days[starts + counts - 1] - days[starts] + daily.weekday(days[starts]) > 6
     business = by_day & (count == 1) & ~weekends & past_a_weekend
     unit = np.select([by_month, business, by_day], [_MONTH, _BUSINESS, _DAY], _TIME)
-    return unit, count, singles, weekends
+    # One row in nearly every month is monthly, even if the day varies.
+    loose = by_day & ~by_month & (2 * singles < counts - 1) & (counts > 2)
+    if loose.any():
+        months = np.diff(daily.to_months(days), prepend=0)
+        months[starts] = 2
+        in_turn = np.add.reduceat(months == 1, starts, dtype=np.int64)
+        loose &= (np.minimum.reduceat(months, starts) > 0) & (in_turn >= _IN_TURN * (counts - 1))
+        unit, count, singles = (
+            np.where(loose, *pair) for pair in ((_MONTH, unit), (1, count), (in_turn, singles))
+        )
+    return unit, count, singles, weekends, loose
 
 
 def _wall_times(ticks: np.ndarray, starts: np.ndarray, clock: Clock) -> np.ndarray:

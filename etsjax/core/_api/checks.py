@@ -10,6 +10,7 @@ import numpy as np
 
 from etsjax.core._combine.ensemble import Ensemble
 from etsjax.core._model.arrays import Array
+from etsjax.core._model.cycles import slots
 from etsjax.core._model.errors import parameter_count
 from etsjax.core._model.names import Model, form_of, parameters_of
 from etsjax.core._model.types import COUNTS, STUDENT, Params, Smoothing, State
@@ -65,6 +66,8 @@ def check_model(model: Model) -> None:
 
 def check_single(model: Model, use: str) -> None:
     check_model(model)
+    if model.cycled and use != "log_likelihood":
+        raise ValueError(f"{use} needs one whole period, not {model.period}")
     if model.chooses:
         raise ValueError(
             f"{use} needs a single model, such as Model('AAdN'), and {model} is a choice of them; "
@@ -141,7 +144,9 @@ def state_of(model: Model, state: State, dtype: jnp.dtype, seasons: int | None =
         raise ValueError(f"a state must be a core.State, not a {type(state).__name__}")
     level = _part(model, state, "level", True, 0.0, [()], dtype)
     slope = _part(model, state, "slope", model.form.trended, 0.0, [()], dtype)
-    season = _part(model, state, "season", model.seasonal, 0.0, [(seasons or model.period,)], dtype)
+    season = _part(
+        model, state, "season", model.seasonal, 0.0, [(seasons or model.first_period,)], dtype
+    )
     return State(level, slope, season if model.seasonal else None)
 
 
@@ -151,6 +156,17 @@ def public_state(code: str, state: State) -> State:
 
 def variance_of(model: Model, params: Params, dtype: jnp.dtype) -> Array:
     return _part(model, params, "sigma2", True, 0.0, [()], dtype)
+
+
+def cycles_of(model: Model, params: Params, dtype: jnp.dtype) -> tuple[Array, tuple[Array, ...]]:
+    """The gamma and the initial table of each of several seasons."""
+    shapes, season = [(slots(period),) for period in model.periods], params.initial.season
+    tables = tuple(
+        jnp.asarray(table, dtype) for table in (season if isinstance(season, tuple) else ())
+    )
+    if [table.shape for table in tables] != shapes:
+        raise ValueError(f"season of {model} must be a tuple of arrays with the shapes {shapes}")
+    return _part(model, params, "gamma", True, 0.0, [(len(shapes),)], dtype), tables
 
 
 def tail_of(model: Model, params: Params, dtype: jnp.dtype) -> Array:
@@ -199,12 +215,14 @@ def centres_of(params: Params, dtype: jnp.dtype) -> Array:
 
 
 def check_columns(ensemble: Ensemble, regressors: Array | None, name: str) -> None:
-    if ensemble.regressors is None:
+    count = 0 if ensemble.regressors is None else len(ensemble.regressors.centres)
+    count -= ensemble.grid is not None  # the calendar's effect
+    if count == 0:
         if regressors is not None:
             raise ValueError(f"{name} were given, but params has no coefficients")
     elif regressors is None:
         raise ValueError(f"params has coefficients, so {name} must be given")
-    elif regressors.shape[1] != (count := len(ensemble.regressors.centres)):
+    elif regressors.shape[1] != count:
         raise ValueError(
             f"{name} has {regressors.shape[1]} columns, but params has {count} coefficients"
         )

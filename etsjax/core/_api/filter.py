@@ -9,9 +9,10 @@ import jax.numpy as jnp
 
 from etsjax.core._api import checks
 from etsjax.core._api.mixture import Mixture, by_code, codes_in
-from etsjax.core._api.rows import filtered, rows_of
+from etsjax.core._api.rows import filtered, on_calendar, rows_of
 from etsjax.core._model.admissibility import is_admissible
 from etsjax.core._model.arrays import Array, take_lanes
+from etsjax.core._model.dates import Calendar
 from etsjax.core._model.errors import log_densities
 from etsjax.core._model.names import Model
 from etsjax.core._model.recursion import state_after
@@ -39,6 +40,7 @@ def filter(
     *,
     length: Array = None,
     regressors: Array = None,
+    calendar: Calendar | None = None,
 ) -> Filtered:
     """One-step forecasts, errors and states.
 
@@ -48,6 +50,7 @@ def filter(
         y: `(time,)`, with NaN for a missing value.
         length: Where a padded series ends.
         regressors: `(time, columns)`, if `params` has coefficients.
+        calendar: From `etsjax.calendar`, for dated rows. Without it, seasons are counted in steps.
 
     Returns:
         A `Filtered` of `(time,)` arrays.
@@ -57,30 +60,39 @@ def filter(
         >>> filter(Model("ANN"), params, jnp.array([12.0, 9.0])).fitted.tolist()
         [10.0, 11.0]
     """
-    checks.check_model(model)
-    return _filter(model, params, checks.series(y, length), length, regressors)
+    model = on_calendar(model, calendar, params)
+    return _filter(model, params, checks.series(y, length), length, regressors, calendar)
 
 
 @partial(jax.jit, static_argnums=0)
 def _filter(
-    model: Model, params: Params | Mixture, y: Array, length: Array, regressors: Array
+    model: Model,
+    params: Params | Mixture,
+    y: Array,
+    length: Array,
+    regressors: Array,
+    calendar: Calendar | None = None,
 ) -> Filtered:
-    rows, codes = rows_of(model, y, length, regressors), codes_in(model, params)
+    rows, codes = rows_of(model, y, length, regressors, None, calendar), codes_in(model, params)
     past = filtered(model, params, rows)
     fitted, *errors = take_lanes((past.fitted, past.errors, past.innovations, past.seen), 0)
 
     def public(states: list[State]) -> Any:
+        if model.gridded:
+            return take_lanes(states[0], 0)
         each = {c: checks.public_state(c, state) for c, state in by_code(codes, states).items()}
         return each if model.chooses else each[model.code]
 
     after = public(past.in_place([State(*steps[:3]) for steps in past.steps]))
-    if model.skip_leading:  # the rows before the first value repeat its forecast and states
-        places = (jnp.arange(len(y)) - rows.skipped).clip(0)
-        fitted, after = jax.tree.map(lambda part: part[places], (fitted, after))
-        errors = [jnp.roll(part, rows.skipped) for part in errors]
+    if rows.places is not None:  # a row before the first value repeats its forecast and states
+        fitted, after, errors = jax.tree.map(
+            lambda a: a[rows.places.clip(0)], (fitted, after, errors)
+        )
+        errors = [jnp.where(rows.places >= 0, part, False).astype(part.dtype) for part in errors]
     demand = past.ensemble.demand
     taken = rows.length - (0 if demand is None else demand.delay.astype(jnp.int32))
-    final = public([state_after(states, taken) for states in past.states])
+    finals = [state_after(states, taken) for states in past.states]
+    final = public(finals or [past.ensemble.groups[0].final])
     return Filtered(fitted, *errors, after, final)
 
 

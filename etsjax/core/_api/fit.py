@@ -13,9 +13,10 @@ import optax
 
 from etsjax.core._api import checks
 from etsjax.core._api.mixture import Mixture, codes_in, ensemble_of, public_params
-from etsjax.core._api.rows import rows_of
+from etsjax.core._api.rows import on_calendar, rows_of
+from etsjax.core._combine.choice import Choice
 from etsjax.core._combine.ensemble import Ensemble
-from etsjax.core._combine.fit import Choice, fit_choice
+from etsjax.core._combine.fit import fit_model
 from etsjax.core._combine.predict import has_model
 from etsjax.core._combine.weights import all_converged
 from etsjax.core._estimate import uncertainty
@@ -27,6 +28,7 @@ from etsjax.core._estimate.search import Stopping
 from etsjax.core._estimate.uncertainty import Neighbourhood
 from etsjax.core._model.arrays import Array, take_lanes, with_lane_axis
 from etsjax.core._model.bounds import Bounds, Limit, codes_with, make_bounds
+from etsjax.core._model.dates import Calendar
 from etsjax.core._model.errors import residual_dof
 from etsjax.core._model.names import Model, by_group, forms_of
 from etsjax.core._model.types import Params, Smoothing, rescaled_group
@@ -45,6 +47,7 @@ class _Given(NamedTuple):
     length: Array
     regressors: Array
     weights: Array
+    calendar: Calendar | None
     bounds: Bounds
     start: Params | Mixture | None
 
@@ -55,6 +58,7 @@ def fit(
     *,
     length: Array = None,
     regressors: Array = None,
+    calendar: Calendar | None = None,
     loss: str | Loss = "likelihood",
     weights: Array = None,
     log_prior: Callable[[Params], Array] | None = None,
@@ -80,6 +84,7 @@ def fit(
         y: `(time,)`, with NaN for a missing value.
         length: Where a padded series ends.
         regressors: `(time, columns)`. A row that lacks one is missing.
+        calendar: From `etsjax.calendar`, for dated rows. Without it, seasons are counted in steps.
         loss: A name, a loss from `losses`, or a function of `(y, fitted)`.
         weights: `(time,)`, how many times each observation counts.
         log_prior: A function of `Params` that gives one number.
@@ -100,21 +105,28 @@ def fit(
         >>> float(fit(Model("ANN"), y, alpha=0.5).params.alpha)
         0.5
     """
-    checks.check_model(model)
+    model = on_calendar(model, calendar)
     if standard_errors:
         checks.check_single(model, "standard_errors")
     limits, values = Smoothing(alpha, beta, gamma, phi), checks.series(y, length)
-    codes, recipe = codes_with(model.codes, limits), Recipe(as_loss(loss), optimizer, log_prior)
+    recipe = Recipe(as_loss(loss), optimizer, log_prior)
+    if not recipe.plain or any(option is not None for option in (weights, *limits)):
+        model = model.by_search()
+    codes = codes_with(model.codes, limits)
     plan = Plan(recipe, stopping_for(recipe, values.dtype, tolerance, max_steps))
     choice = Choice.of(model, codes, plan, criterion)
+    if model.gridded:
+        start = None  # it has no search
     if start is not None:
         if codes_in(model, start) != codes:
             raise ValueError(f"start must hold the candidates {', '.join(codes)}")
         choice = replace(choice, plan=replace(choice.plan, starts=choice.plan.starts[:1]))
-    if not model.chooses:
+    if not model.chooses and not model.cycled:
         checks.check_size(model, limits, len(values))
     checks.check_values(model, y, length, weights)
-    given = _Given(values, *checks.arrays(length, regressors, weights), make_bounds(limits), start)
+    given = _Given(
+        values, *checks.arrays(length, regressors, weights), calendar, make_bounds(limits), start
+    )
     return compiled(_fit, recipe, (model, codes, choice, bool(standard_errors)), given)
 
 
@@ -140,16 +152,16 @@ def compiled(function: Callable[..., Fit], recipe: Recipe, static: Any, *args: A
 
 def _fit(static: tuple[Model, tuple[str, ...], Choice, bool], given: _Given) -> Fit:
     model, codes, choice, with_errors = static
-    data, dtype = rows_of(model, *given[:4]).data, given.y.dtype
+    data, dtype = rows_of(model, *given[:5]).data, given.y.dtype
     bounds = jax.tree.map(lambda bound: jnp.asarray(bound, dtype), given.bounds)
     warm = None if given.start is None else ensemble_of(model, given.start, dtype)
     if warm is not None:
         checks.check_columns(warm, data.regressors, "regressors")
         warm = warm.each(lambda group: group._replace(sigma2=group.dof))  # it is not needed
-    if not model.chooses:
+    if not model.chooses and not model.cycled:
         return _fit_single(model, choice.plan, bounds, data, warm, with_errors)
     forms = [with_lane_axis(forms_of(alike, model.family)) for alike in by_group(codes)]
-    chosen = fit_choice(choice, forms, bounds, data, warm)
+    chosen = fit_model(choice, forms, bounds, data, warm)
     ensemble, tried = chosen.ensemble, chosen.tried
     converged = has_model(ensemble) & all_converged(ensemble.weights, tried.converged)
     return Fit(public_params(model, codes, ensemble), converged[0], tried.evaluations.sum())

@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from etsjax.core._api import checks
 from etsjax.core._api.mixture import Mixture
-from etsjax.core._api.rows import filtered, rows_of
+from etsjax.core._api.rows import filtered, on_calendar, rows_of
 from etsjax.core._combine import predict
-from etsjax.core._combine.ensemble import Ensemble
-from etsjax.core._combine.predict import Kind
+from etsjax.core._combine.ensemble import Ensemble, Kind
 from etsjax.core._model.arrays import Array, take_lanes
+from etsjax.core._model.dates import Calendar
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import Params
 from etsjax.core._predict.distributions import Forecast
@@ -29,6 +29,7 @@ class _Given(NamedTuple):
     length: Array
     regressors: Array
     future_regressors: Array
+    calendar: Calendar | None
 
 
 def forecast(
@@ -40,6 +41,7 @@ def forecast(
     length: Array = None,
     regressors: Array = None,
     future_regressors: Array = None,
+    calendar: Calendar | None = None,
     key: Array = None,
 ) -> Forecast:
     """The distribution of the next `h` values. Missing values at the end of y widen it.
@@ -51,6 +53,7 @@ def forecast(
         h: The steps to forecast after the last row, or after `length` rows.
         length: Where a padded series ends.
         regressors, future_regressors: `(time, columns)` and `(h, columns)`.
+        calendar: From `etsjax.calendar`, for dated rows. Without it, seasons are counted in steps.
         key: For the 5,000 paths that stand in for the moments of a multiplicative trend, or of an
             additive error with a multiplicative season. It has a fixed default.
 
@@ -63,16 +66,20 @@ def forecast(
         >>> ahead.mean.tolist(), ahead.variance.tolist()
         ([11.0, 11.0], [4.0, 5.0])
     """
-    checks.check_model(model)
-    given = _Given(params, checks.series(y, length), length, regressors, future_regressors)
+    model = on_calendar(model, calendar, params)
+    given = _Given(
+        params, checks.series(y, length), length, regressors, future_regressors, calendar
+    )
     most = MAX_DRAWS // SIMULATED_PATHS if Kind.of(model) is Kind.SIMULATED else checks.MAX_HORIZON
     return _forecast(model, checks.count_of(h, "h", most), given, key)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _forecast(model: Model, h: int, given: _Given, key: Array) -> Forecast:
-    origin = Kind.of(model), *_origin(model, h, given)
+    *parts, steps = _origin(model, h, given)
+    origin = Kind.of(model), *parts
     found = replace(predict.forecast(*origin, key), point=predict.point_forecast(*origin))
+    found = jax.tree.map(lambda part: part[steps], found)
     return take_lanes(found if model.combined else found.within(*_limits(model)), 0)
 
 
@@ -87,11 +94,12 @@ def simulate(
     length: Array = None,
     regressors: Array = None,
     future_regressors: Array = None,
+    calendar: Calendar | None = None,
 ) -> Array:
     """Future paths, as smooth functions of standard normal draws, so that they have gradients.
 
     Args:
-        model, params, y, h, length, regressors, future_regressors: As in `forecast`. With
+        model, params, y, h, length, regressors, future_regressors, calendar: As in `forecast`. With
             `length=0` the paths start from the initial state, and are draws from the model itself.
         key: A JAX random key.
         n: The number of paths.
@@ -104,17 +112,20 @@ def simulate(
         >>> simulate(Model("ANN"), params, jnp.array([12.0]), 3, jax.random.key(0), n=5).shape
         (5, 3)
     """
-    checks.check_model(model)
+    model = on_calendar(model, calendar, params)
     h = checks.count_of(h, "h")
-    given = _Given(params, checks.series(y, length), length, regressors, future_regressors)
+    given = _Given(
+        params, checks.series(y, length), length, regressors, future_regressors, calendar
+    )
     return _simulate(model, h, checks.count_of(n, "n", MAX_DRAWS // h), given, key)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _simulate(model: Model, h: int, n: int, given: _Given, key: Array) -> Array:
-    shocks = normal_draws(key, jnp.arange(h, dtype=jnp.int32), n, given.y.dtype)
+    ensemble, ahead, future, steps = _origin(model, h, given)
+    shocks = normal_draws(key, jnp.arange(ahead.steps, dtype=jnp.int32), n, given.y.dtype)
     draws = Draws(shocks[..., None], jax.random.fold_in(key, checks.MAX_HORIZON)[None])
-    paths = predict.sample(Kind.of(model), *_origin(model, h, given), draws)[..., 0].T
+    paths = predict.sample(Kind.of(model), ensemble, ahead, future, draws)[steps, :, 0].T
     return paths if model.combined else paths.clip(*_limits(model))
 
 
@@ -122,14 +133,23 @@ def _limits(model: Model) -> tuple[float | None, float | None]:
     return 0.0 if model.nonnegative else None, model.ceiling
 
 
-def _origin(model: Model, h: int, given: _Given) -> tuple[Ensemble, Ahead, Array]:
-    """The model after the last observed value, the steps from there, and their regressors."""
-    rows, future = rows_of(model, given.y, given.length, given.regressors), given.future_regressors
+def _origin(model: Model, h: int, given: _Given) -> tuple[Ensemble, Ahead, Array, Any]:
+    """The model after the last observed value, the steps from there, their regressors, and
+    which of them are the user's."""
+    rows, future = (
+        rows_of(model, given.y, given.length, given.regressors, None, given.calendar, h),
+        given.future_regressors,
+    )
     past = filtered(model, given.params, rows, ahead=h)
     if any(group.sigma2 is None for group in past.ensemble.groups):
         raise ValueError(f"{model} needs sigma2")
     if future is not None:
         future = checks.regressors_of(future, h, given.y.dtype, "future_regressors")[..., None]
     checks.check_columns(past.ensemble, future, "future_regressors")
-    last = past.reached
-    return past.ensemble, Ahead(h, rows.length - last, len(given.y), last[0]), future
+    last, steps = past.reached, slice(None) if rows.future is None else rows.future
+    if rows.future is not None:
+        h = len(rows.ahead.steps)
+        if future is not None:
+            future = jnp.zeros((h, *future.shape[1:]), future.dtype).at[steps].set(future)
+    ahead = Ahead(h, rows.length - last, len(rows.data.y), last[0], timing=rows.ahead)
+    return past.ensemble, ahead, future, steps

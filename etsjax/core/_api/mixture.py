@@ -6,13 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from etsjax.core._api import checks
 from etsjax.core._combine.demand import Demand
 from etsjax.core._combine.ensemble import Ensemble, Regressors
 from etsjax.core._model.arrays import Array, Tree, take_lanes, with_lane_axis
 from etsjax.core._model.names import Model, by_group, codes_of, forms_of, parameters_of
-from etsjax.core._model.types import Group, Params, Smoothing
+from etsjax.core._model.types import Form, Group, Params, Smoothing
 
 
 @jax.tree_util.register_dataclass
@@ -28,6 +29,7 @@ class Mixture:
     dof: dict[str, Array]  # n − k + 1, the values behind each `sigma2`
     regressors: Regressors | None = None  # each column's range and standard error
     demand: Demand | None = None  # the combination's zeros, counts and limits
+    grid: Ensemble | None = None  # all its parameters, if it is for long seasons or dates
 
     def replace(self, **changes: Any) -> "Mixture":
         return replace(self, **changes)
@@ -44,7 +46,9 @@ def codes_in(model: Model, params: Params | Mixture) -> tuple[str, ...]:
             f"{model} is a choice of models, so params must be a core.Mixture, such as "
             f"fit(...).params, not a {type(params).__name__}"
         )
-    known = tuple(dict.fromkeys(codes_of("auto") + model.codes)) if model.combined else model.codes
+    known = model.codes
+    if model.combined and params.candidates.keys() - set(known):  # from a file of format 1
+        known = codes_of("auto")
     if strangers := sorted(params.candidates.keys() - set(known)):
         raise ValueError(f"params has the candidate {strangers[0]!r}, but {model} does not")
     return tuple(code for code in known if code in params.candidates)
@@ -55,9 +59,19 @@ def ensemble_of(
 ) -> Ensemble:
     """For a block of one series. Given `steps`, a single model's smoothing may vary over them."""
     codes, one = codes_in(model, params), jnp.ones((), dtype)
+    if isinstance(params, Mixture) and params.grid is not None:
+        if params.grid.grid.model != model:
+            raise ValueError(
+                f"params are not those of a fit of {model} with this period and calendar"
+            )
+        return with_lane_axis(_typed(params.grid, dtype))
     if isinstance(params, Params):
         group = _group(model, params, dtype, None if model.skip_leading else steps, one, one)
-        groups, first, seen = [with_lane_axis(group)._replace(form=model.form)], params, None
+        groups, first, seen = (
+            [with_lane_axis(group)._replace(form=_with_periods(model, model.form))],
+            params,
+            None,
+        )
     else:
         groups, first, seen = [], params.candidates[codes[0]], params.regressors
         for alike in by_group(codes):
@@ -68,7 +82,9 @@ def ensemble_of(
                 for own, weight, dof in [[part[code] for part in parts]]
             ]
             stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves, axis=-1), *members)
-            groups.append(stacked._replace(form=forms_of(alike, model.family)))
+            groups.append(
+                stacked._replace(form=_with_periods(model, forms_of(alike, model.family)))
+            )
     if first.coefficients is not None:
         centres = checks.centres_of(first, dtype)
         seen = Regressors(centres) if seen is None else seen._replace(centres=centres)
@@ -81,16 +97,43 @@ def ensemble_of(
     return with_lane_axis(Ensemble(tuple(groups), seen, demand))
 
 
+def _typed(ensemble: Ensemble, dtype: jnp.dtype) -> Ensemble:
+    """Its flags are held as floats, so that it has gradients."""
+    ensemble = jax.tree.map(lambda part: jnp.asarray(part, dtype), ensemble)
+    return ensemble.each(
+        lambda group: group._replace(form=jax.tree.map(lambda flag: flag > 0, group.form))
+    )
+
+
+def _with_periods(model: Model, form: Form) -> Form:
+    return form._replace(periods=model.periods) if model.cycled else form
+
+
 def _single(model: Model, code: str) -> Model:
     """One with the same parameters as this candidate."""
-    return Model(code.replace("L", "A"), model.period, family=model.family)
+    return Model(
+        code.replace("L", "A"),
+        model.period if model.cycled else model.first_period,
+        family=model.family,
+    )
 
 
 def _group(
     model: Model, params: Params, dtype: jnp.dtype, steps: int | None, weight: Array, dof: Array
 ) -> Group:
-    smoothing = checks.smoothing_of(model, params, dtype, steps)
+    gammas = None
+    if model.cycled:
+        gammas, tables = checks.cycles_of(model, params, dtype)
+        elapsed, model = params.initial.elapsed, replace(model, period=2)
+        params = params.replace(
+            gamma=gammas.sum(), initial=params.initial.replace(season=np.zeros(2))
+        )
+    smoothing = checks.smoothing_of(model, params, dtype, None if gammas is not None else steps)
     initial = checks.state_of(model, params.initial, dtype)
+    if gammas is not None:
+        initial = initial.replace(
+            season=tables, elapsed=jnp.asarray(0 if elapsed is None else elapsed, dtype)
+        )
     sigma2 = None if params.sigma2 is None else checks.variance_of(model, params, dtype)
     coefficients = None if params.coefficients is None else jnp.asarray(params.coefficients, dtype)
     sizes = (jnp.asarray(size, dtype) for size in (weight, dof))
@@ -103,6 +146,7 @@ def _group(
         coefficients,
         *sizes,
         checks.tail_of(model, params, dtype),
+        gammas,
     )
 
 
@@ -117,10 +161,18 @@ def by_code(codes: Sequence[str], parts: Sequence[Tree]) -> dict[str, Tree]:
 
 def public_params(model: Model, codes: Sequence[str], ensemble: Ensemble) -> Params | Mixture:
     """The reverse of `ensemble_of`."""
+    if ensemble.grid is not None:
+        own = jax.tree.map(
+            lambda part: part.astype(ensemble.weights.dtype), take_lanes(ensemble, 0)
+        )
+        return Mixture(candidates={}, weights={}, dof={}, grid=own)
     members, seen = by_code(codes, ensemble.groups), take_lanes(ensemble.regressors, 0)
     candidates = {}
     for code, own in members.items():
-        parts = zip(Smoothing._fields, own.smoothing, parameters_of(code), strict=True)
+        smoothing = (
+            own.smoothing if own.gammas is None else own.smoothing._replace(gamma=own.gammas)
+        )
+        parts = zip(Smoothing._fields, smoothing, parameters_of(code), strict=True)
         candidates[code] = Params(
             **{name: value for name, value, has in parts if has},
             initial=checks.public_state(code, own.initial),

@@ -5,10 +5,9 @@ series' own objectives and Σ|zᵢ|², a normal prior on each departure from the
 outer search moves μ, and at each trial every series searches for its own zᵢ and initial state.
 """
 
-from collections.abc import Callable
 from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +31,7 @@ from etsjax.core._model.names import Model
 from etsjax.core._model.types import NORMAL, Params, Smoothing
 from etsjax.core._settings import STARTS
 from etsjax.core._solve.implicit import arrow_step, at_optimum, undifferentiated
-from etsjax.core._solve.optimisers import Search, bfgs
+from etsjax.core._solve.optimisers import Search, bfgs, minimise
 from etsjax.core._solve.sweep import blank_tape
 from etsjax.core._solve.xla import each_lane
 
@@ -182,7 +181,7 @@ class _Joint(NamedTuple):
         # The sum is only as exact as the searches that it adds up.
         enough = max(stopping_for(Recipe(), dtype).tolerance, 1e-7) * own.shape[1]
         limits = (moved * strides)[:4].max(axis=1), enough, _OUTER_STEPS
-        return _minimise(trial, common, unstarted, *limits)
+        return minimise(trial, common, unstarted, *limits)
 
     def _given(self, common: Array, own: Array) -> tuple[Array, Array, Search]:
         """Each series' least objective at these common phases, and its gradient in them."""
@@ -196,7 +195,7 @@ class _Joint(NamedTuple):
 
         strides = inverse_strides(space) * self.positions(origin, jnp.ones_like(own))[0]
         limits = strides, *stopping_for(recipe, own.dtype)
-        found, gradient = _minimise(trial, own, jnp.zeros_like(own[:4]), *limits)
+        found, gradient = minimise(trial, own, jnp.zeros_like(own[:4]), *limits)
         # At a series' optimum its gradient balances the prior's, which is the one to go by: it
         # has no kinks where bounds meet. With next to no spread, it is all rounding.
         per_common = self.positions(origin + 1, jnp.zeros_like(own))[0][:4]
@@ -205,27 +204,3 @@ class _Joint(NamedTuple):
         gradient = per_common * jnp.where(self.spread > 0.03, -prior / per_own, gradient)
         counted = self.panel.suits
         return jnp.where(counted, found.value, 0), jnp.where(counted, gradient, 0), found
-
-
-def _minimise(
-    trial: Callable[[Array, Any], tuple[Array, Array, Any]],
-    x: Array,
-    kept: Any,
-    strides: Array,
-    enough: float,
-    max_steps: int,
-) -> tuple[Search, Any]:
-    """BFGS in any lanes. `trial(x, kept)` gives a value, a gradient, and what to keep if best."""
-    optimizer = bfgs(enough)
-
-    def advance(carry: Any) -> Any:
-        x, old, kept = carry
-        value, gradient, found = trial(x, kept)
-        updates, state = optimizer.update(gradient, old, x, value=value, inverse_strides=strides)
-        kept = jax.tree.map(partial(jnp.where, state.value != old.value), found, kept)
-        return x + updates, state, kept
-
-    def going(carry: Any) -> Array:
-        return jnp.any(~carry[1].done & (carry[1].evaluations < max_steps))
-
-    return lax.while_loop(going, advance, (x, optimizer.init(x), kept))[1:]

@@ -1,12 +1,14 @@
 """Which models each series can take, and why it can take none."""
 
 from enum import IntEnum
+from typing import Any
 
 import jax.numpy as jnp
 
 from etsjax.core._estimate.problem import Series
 from etsjax.core._model.arrays import Array, time_axis
 from etsjax.core._model.bounds import Bounds, free_parameters
+from etsjax.core._model.cycles import slots
 from etsjax.core._model.errors import parameter_count
 from etsjax.core._model.types import Form
 from etsjax.core._settings import MAX_FREE_SEASON
@@ -21,8 +23,13 @@ class Status(IntEnum):
     RUNS_AWAY = 5
 
 
-def values_needed(form: Form, period: int, bounds: Bounds, series: Series) -> tuple[Array, Array]:
+def values_needed(form: Form, period: Any, bounds: Bounds, series: Series) -> tuple[Array, Array]:
     """The fewest values to fit each model with, and to compare it by."""
+    if isinstance(period, tuple):
+        needed = (
+            jnp.full(form.trended.shape, 2 * slots(max(period)), series.y.dtype) + 0 * series.unit
+        )
+        return needed, needed
     long, free = period > MAX_FREE_SEASON, free_parameters(form, period > 1, bounds)
     k = parameter_count(form, free, 0 if long else period - 1, series.columns)
     # A long season is an average over cycles, so it needs two.

@@ -7,18 +7,19 @@ binomial about such a rate.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from etsjax.core._combine.rates import Expected, Rates, RateState, mean_smoothing
-from etsjax.core._model.arrays import Array, Tree, last_observed, time_axis
+from etsjax.core._model.arrays import Array, last_observed, time_axis
+from etsjax.core._model.names import Model
 from etsjax.core._predict.distributions import Forecast
 from etsjax.core._predict.future import Draws
 from etsjax.core._predict.shapes import Shape, softly_positive
 from etsjax.core._settings import (
     COUNT_SCATTER,
+    GRID_POWER,
     LARGEST_SHIFT,
     LAUNCH,
     LEAST_DISPERSION,
@@ -90,8 +91,9 @@ def amounts_of(demand: Demand, y: Array) -> Array:
     return jnp.where(hidden, jnp.nan, y)
 
 
-def plain_demand(nonnegative: Array, period: int, columns: int) -> Demand:
+def plain_demand(nonnegative: Array, model: Model, columns: int) -> Demand:
     """That of series with no zero, no count and no limit. It works on NumPy arrays too."""
+    columns += model.gridded  # the calendar's effect
     xp, one = nonnegative.__array_namespace__(), 0 * nonnegative + 1
 
     def full(value: float, rows: int) -> Array:
@@ -99,7 +101,10 @@ def plain_demand(nonnegative: Array, period: int, columns: int) -> Demand:
 
     priors = xp.asarray(SALE_SETS, dtype=one.dtype)[:, 3:]
     state = RateState(*(full(value, len(priors)) for value in (1, 1, priors, 0, 0)))
-    seasons, coefficients = (full(1, period),) * (period > 1), full(0, columns) if columns else None
+    seasons, coefficients = (
+        tuple(full(1, period) for period in model.whole_periods),
+        full(0, columns) if columns else None,
+    )
     rates = Rates(state, 0 * one, one, LEAST_DISPERSION * one, seasons, coefficients, coefficients)
     return Demand(rates, nonnegative, nonnegative, 0 * one, np.inf * one, *[0 * one] * 4, one)
 
@@ -109,16 +114,6 @@ def restarted(demand: Demand) -> Demand:
     return demand._replace(rates=demand.rates._replace(state=None), phase=0 * demand.phase)
 
 
-def advanced(rows: Tree, by: Array) -> Tree:
-    """Each series' rows moved `by` places earlier, with the first ones going round to the end."""
-
-    def moved(values: Array) -> Array:
-        places = (time_axis(len(values), values.ndim) + by.astype(jnp.int32)) % len(values)
-        return jnp.take_along_axis(values, places, axis=0)
-
-    return jax.tree.map(moved, rows)
-
-
 def places_from(rates: Rates, first: Array, rows: int) -> list[Array]:
     """Each season's place in these rows, counted in steps."""
     steps = time_axis(rows, 2) + first.astype(jnp.int32)
@@ -126,9 +121,15 @@ def places_from(rates: Rates, first: Array, rows: int) -> list[Array]:
 
 
 def demand_forecast(
-    demand: Demand, mean: Array, variance: Array, dof: Array, rate: Expected
+    demand: Demand,
+    mean: Array,
+    variance: Array,
+    dof: Array,
+    rate: Expected,
+    closed: Array | None,
+    median: bool,
 ) -> Forecast:
-    """The whole distribution, from the amount's moments and the rate."""
+    """The whole distribution, from the rate and the amount's mean, or its `median`."""
     positive, counts, deviation = (
         demand.nonnegative > 0,
         demand.rates.counts > 0,
@@ -144,7 +145,7 @@ def demand_forecast(
         mean,
         scale=jnp.where(positive, spread, deviation),
         dof=dof,
-        power=(positive & ~counts) * POWER,
+        power=(positive & ~counts) * (GRID_POWER if median else POWER),
         chance=jnp.where(counts | (demand.zeros_apart == 0) | (rate.mean > 1 - 1e-6), 1, rate.mean),
         dispersion=counts * jnp.maximum(rate.variance / (rate.mean + 1e-12), 1),
         shift=jnp.where(positive, shift.clip(-1), shift),
@@ -152,6 +153,10 @@ def demand_forecast(
         whole=demand.whole,
     )
     mean = jnp.where(counts, rate.mean, mean)
+    if closed is not None:
+        shape = shape._replace(chance=jnp.where(closed > 0, 0, shape.chance))
+    if median:
+        mean = jnp.where(positive, mean * shape.skew(), mean)
     shape = shape.with_mean(mean)
     return Forecast(*shape.moments(mean), shape=shape)
 

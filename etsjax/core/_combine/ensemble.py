@@ -1,6 +1,9 @@
 """Each series' candidate models with their weights. A single model is an ensemble of one."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
+from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,8 +12,31 @@ import jax.numpy as jnp
 import numpy as np
 
 from etsjax.core._combine.demand import Demand, amounts_of
-from etsjax.core._model.arrays import Array, choose
-from etsjax.core._model.types import Group, State, rescaled_group
+from etsjax.core._combine.grid import Grid, rescaled_grid
+from etsjax.core._model.arrays import Array, Flag, choose, gradient_only_where
+from etsjax.core._model.names import Model, form_of
+from etsjax.core._model.types import NORMAL, Group, State, rescaled_group
+from etsjax.core._settings import LOG_VARIANCE, WIDEST
+
+
+class Kind(Enum):
+    """How a forecast's distribution is found."""
+
+    COMBINED = auto()  # a `Shape` with the moments of the mixture
+    FAMILY = auto()  # other errors, or several seasons: a `Shape` with the best model's
+    EXACT = auto()  # normal, with those of the best model
+    SIMULATED = auto()
+    CLASSICAL = auto()  # Holt-Winters with a relative season
+
+    @classmethod
+    def of(cls, model: Model) -> "Kind":
+        if model.combined:
+            return cls.COMBINED
+        if model.family != NORMAL or model.cycled:
+            return cls.FAMILY
+        form = form_of(model.codes[0])  # the candidates of one name are alike in this
+        inexact = form.relative_trend or (form.relative_season and not form.relative_error)
+        return cls.SIMULATED if inexact else cls.EXACT
 
 
 class Regressors(NamedTuple):
@@ -27,6 +53,7 @@ class Ensemble(NamedTuple):
     groups: tuple[Group, ...]
     regressors: Regressors | None = None
     demand: Demand | None = None  # of the combination
+    grid: Grid | None = None  # of the combination for long seasons and dates
 
     @property
     def weights(self) -> Array:
@@ -68,7 +95,13 @@ def rescaled_ensemble(ensemble: Ensemble, factor: Array) -> Ensemble:
         seen = seen._replace(errors=seen.errors * factor, size=seen.size * factor)
     if demand is not None:
         demand = demand._replace(ceiling=demand.ceiling * factor, surprise=demand.surprise * factor)
-    return Ensemble(tuple(rescaled_group(group, factor) for group in ensemble.groups), seen, demand)
+    groups, grid = tuple(rescaled_group(group, factor) for group in ensemble.groups), ensemble.grid
+    if grid is not None:  # the calendar's effect is rescaled itself, and keeps its coefficient
+        grid, (group,) = rescaled_grid(grid, groups[0].form.logarithmic[0], factor), groups
+        xp = group.weight.__array_namespace__()
+        coefficients = xp.concatenate([group.coefficients[:-1], 0 * group.coefficients[-1:] + 1])
+        groups = (group._replace(coefficients=coefficients),)
+    return Ensemble(groups, seen, demand, grid)
 
 
 def merged(ensemble: Ensemble) -> Group:
@@ -100,7 +133,13 @@ def leader(ensemble: Ensemble) -> Ensemble:
 
     group = jax.tree.map(pick, merged(ensemble))
     weight = (group.weight > 0).astype(group.weight.dtype)
-    return ensemble._replace(groups=(group._replace(weight=weight),))
+    grid = ensemble.grid
+    if grid is not None:
+        leads = grid.leads._replace(
+            weights=pick(0 * grid.leads.weights + 1), carried=pick(grid.leads.carried)
+        )
+        grid = replace(grid, leads=leads, last_error=pick(grid.last_error))
+    return ensemble._replace(groups=(group._replace(weight=weight),), grid=grid)
 
 
 def able_to_take(ensemble: Ensemble, y: Array, follows_data: bool) -> tuple[Ensemble, Array]:
@@ -113,7 +152,8 @@ def able_to_take(ensemble: Ensemble, y: Array, follows_data: bool) -> tuple[Ense
             ensemble = ensemble._replace(
                 demand=demand._replace(nonnegative=demand.nonnegative * ~signed)
             )
-        y = amounts_of(demand, y)
+        # The grid has no other scale to turn to, and steps over what its log cannot take.
+        y = amounts_of(demand, y) if ensemble.grid is None else jnp.ones_like(y)
     needs_positive = ensemble.joined(lambda g: g.form.needs_positive & (g.weight > 0))
     weights = jnp.where(needs_positive & jnp.any(y <= 0, axis=0), 0, ensemble.weights)
     total = weights.sum(axis=0)
@@ -133,3 +173,25 @@ def with_later_errors(ensemble: Ensemble, count: Array, squares: Array) -> Ensem
     weights = ensemble.weights
     inflation = choose(weights.any(axis=0), ensemble.average(ratios), 1)
     return ensemble._replace(demand=ensemble.demand._replace(inflation=inflation))
+
+
+def guarded(ensemble: Ensemble) -> Ensemble:
+    return ensemble.each(lambda group: gradient_only_where(group.weight > 0, group))
+
+
+def logarithmic(ensemble: Ensemble) -> Flag:
+    if ensemble.groups[0].form.logarithmic is False:
+        return False
+    return ensemble.joined(lambda group: group.form.logarithmic)
+
+
+def from_logs(logs: Flag, means: Array, variances: Array) -> tuple[Array, Array]:
+    """The moments of y, where these are of its log. A far tail is kept from carrying them away."""
+    if logs is False:
+        return means, variances
+    most = math.log(jnp.finfo(means.dtype).max) / 3
+    mean = jnp.exp(
+        jnp.where(logs, means + jnp.minimum(variances, LOG_VARIANCE) / 2, 0).clip(max=most)
+    )
+    variance = mean**2 * jnp.expm1(jnp.minimum(variances, math.log1p(WIDEST**2)))
+    return jnp.where(logs, mean, means), jnp.where(logs, variance, variances)

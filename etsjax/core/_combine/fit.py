@@ -1,106 +1,44 @@
-"""Fit a choice of models to a block of series. `core.fit` and the tables both end here."""
+"""Fit any model to a block of series. `core.fit` and the tables both end here."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from etsjax.core._combine.candidates import eligible, status_of, values_needed
+from etsjax.core._calendar.leads import judged, started
+from etsjax.core._calendar.profiles import solved
+from etsjax.core._combine.candidates import Status
+from etsjax.core._combine.choice import Choice, Chosen, Stages, Tried, fit_choice, inline
 from etsjax.core._combine.demand import (
     Demand,
-    advanced,
     amounts_of,
     kind_of,
     launch_of,
     places_from,
     plain_demand,
+    restarted,
     since_launch,
 )
-from etsjax.core._combine.ensemble import Ensemble, Regressors
-from etsjax.core._combine.outliers import odd_values
-from etsjax.core._combine.predict import Kind, run_over
+from etsjax.core._combine.ensemble import Ensemble, Kind, Regressors, rescaled_ensemble
+from etsjax.core._combine.filter import run_over
+from etsjax.core._combine.grid import Grid, to_scale, with_calendar
+from etsjax.core._combine.outliers import odd_about, odd_values
 from etsjax.core._combine.rates import fit_rates
-from etsjax.core._combine.weights import Evidence, best_alone, check_criterion, spread
-from etsjax.core._estimate.data import Data, Scaled, at_unit_size, extremes, suits
-from etsjax.core._estimate.fit import Optima, Plan, Task, best_optima, group_of
-from etsjax.core._estimate.problem import (
-    Estimate,
-    Problem,
-    Recipe,
-    Series,
-    series_of_lanes,
-    with_logs,
-)
-from etsjax.core._estimate.uncertainty import Neighbourhood, coefficient_errors
-from etsjax.core._model.arrays import Array, Tree, gradient_only_where, last_observed, take_lanes
+from etsjax.core._estimate.data import Data, at_unit_size
+from etsjax.core._estimate.fit import Plan
+from etsjax.core._model.arrays import Array, advanced, last_observed
 from etsjax.core._model.bounds import Bounds
-from etsjax.core._model.errors import deviance, residual_dof, resolution
-from etsjax.core._model.names import Model, by_group, is_seasonal
-from etsjax.core._model.types import COUNTS, NORMAL, Form, Group, Smoothing, rescaled_group
-from etsjax.core._settings import (
-    COMBINED_STARTS,
-    CREDIT,
-    LOG_PENALTY,
-    LONE_VALUE_SPREAD,
-    RAMP_PENALTY,
-    RAMP_VALUES,
-    STARTS,
-)
-from etsjax.core._solve.implicit import undifferentiated
-from etsjax.core._solve.xla import each_lane
+from etsjax.core._model.cycles import last_error, run_cycles
+from etsjax.core._model.names import Model, form_of
+from etsjax.core._model.types import Form, State
+from etsjax.core._settings import COUNT_OFFSET, OFFSET
+from etsjax.core._solve.xla import each_lane, kernel_if
 
 
-@dataclass(frozen=True)
-class Choice:
-    """How the candidates are fitted and weighted. It is static under `jit`."""
-
-    plan: Plan
-    model: Model
-    periods: tuple[int, ...]  # of each group
-    criterion: str = "aicc"
-
-    @classmethod
-    def of(cls, model: Model, codes: Sequence[str], plan: Plan, criterion: str) -> "Choice":
-        check_criterion(criterion)
-        recipe = replace(plan.recipe, weak_priors=model.combined, normal=model.family == NORMAL)
-        plan = replace(plan, recipe=recipe, starts=COMBINED_STARTS if model.combined else STARTS)
-        periods = tuple(model.period if is_seasonal(group[0]) else 1 for group in by_group(codes))
-        return cls(plan, model, periods, criterion)
-
-
-class Tried(NamedTuple):
-    """Figures for every candidate, as (candidates, series)."""
-
-    deviance: Array  # −2 log L in R's convention; NaN where nothing was found
-    parameters: Array  # k; 0 where the series cannot take the model
-    converged: Array
-    evaluations: Array
-
-
-class Chosen(NamedTuple):
-    ensemble: Ensemble
-    tried: Tried
-    status: Array  # (series,) a `Status`
-    needed: Array  # (series,) the values that the simplest candidate needs
-    count: Array  # (series,) the values that the candidates were fitted to
-    reached: Array  # (series,) the rows up to the final states
-    odd: Array = None  # (time, series) the values that the combination set aside
-
-
-# Runs calls of `function(*static, *args)`, which a table compiles as programs of their own
-# Told which series need them, it may skip them if none does, and give None.
-Stages = Callable[..., Any]
-
-
-def inline(calls: Any, needed: Array = None) -> list[Any]:
-    return [function(*static, *args) for function, static, args in calls]
-
-
-def fit_choice(
+def fit_model(
     choice: Choice,
     forms: Sequence[Form],
     bounds: Bounds,
@@ -109,198 +47,21 @@ def fit_choice(
     run: Stages = inline,
 ) -> Chosen:
     """`forms` has each group's flags, as (candidates, series)."""
-    model, parts = choice.model, None
-    if model.combined:
-        ((data, parts),) = run([(taken_apart, (model,), (data,))])
-    ((scaled, admitted),) = run([(_admit, (choice.periods,), (forms, bounds, data))])
-    starts = warm.groups if warm else [None] * len(forms)
-    fitted = run(
-        [
-            (_fit_group, (choice.plan, period), (Task(form, bounds, wanted, warm=start), scaled))
-            for period, form, wanted, start in zip(
-                choice.periods, forms, admitted.wanted, starts, strict=True
-            )
-        ]
-    )
-    (chosen,) = run(
-        [
-            (
-                _weigh,
-                (model.combined, choice.criterion),
-                (fitted, scaled, admitted, parts and parts.demand.launched),
-            )
-        ]
-    )
-    if parts is None:
-        return chosen
-    # Most series have no zero and no odd last value, and a table then skips the rest.
-    ensemble, demand = chosen.ensemble, parts.demand
-    rest = run([(with_demand, (model.period,), (ensemble, parts))], parts.needs_rates)
-    demand = demand if rest is None else rest[0]
-    return chosen._replace(
-        ensemble=ensemble._replace(demand=demand), reached=parts.reached, odd=parts.odd
-    )
-
-
-class _Admitted(NamedTuple):
-    wanted: list[Array]  # for each group, which candidates to fit
-    able: Array
-    count: Array
-    needed: Array
-    ranges: tuple[Array, Array] | None  # of the regressors
-
-
-def _admit(
-    periods: tuple[int, ...], forms: Sequence[Form], bounds: Bounds, data: Data
-) -> tuple[Scaled, _Admitted]:
-    scaled = at_unit_size(data)
-    series, pairs = scaled.series, zip(forms, periods, strict=True)
-    seen, able = series.y == series.y, jnp.concatenate([suits(form, series) for form in forms])
-    to_fit, to_compare = _joined([values_needed(*pair, bounds, series) for pair in pairs])
-    # With no trend and no regressor, a log would add nothing to a multiplicative model.
-    idle = jnp.concatenate(
-        [form.logarithmic & ~form.trended & (series.columns == 0) for form in forms]
-    )
-    wanted = eligible(able & ~idle, seen.sum(axis=0), to_fit, to_compare)
-    wanted = jnp.split(wanted, np.cumsum([len(form.trended) for form in forms])[:-1])
-    ranges = None
-    if data.regressors is not None:
-        ranges = extremes(jnp.where(seen[:, None], data.regressors, jnp.nan))
-        ranges = jnp.minimum(*ranges), jnp.maximum(*ranges)  # without end, if it has no amount
-    return scaled, _Admitted(wanted, able, seen.sum(axis=0), to_fit[0], ranges)
-
-
-class _Fitted(NamedTuple):
-    group: Group
-    evidence: Evidence
-    tried: Tried
-    errors: Array  # of the coefficients of the group's likeliest candidate, or None
-
-
-def _fit_group(plan: Plan, period: int, task: Task, scaled: Scaled) -> _Fitted:
-    series, size, centres = scaled
-    plan = replace(plan, recipe=plan.recipe.around(take_lanes(centres, 0)))
-    task = task._replace(warm=task.warm and rescaled_group(task.warm, 1 / size))
-    scales = series if task.form.logarithmic is False else with_logs(series)
-    optima = best_optima(plan, period, task, scales)
-    group, evidence, tried = _assess(plan, optima, scales, len(size))
-    tried = tried._replace(
-        deviance=tried.deviance + 2 * series.count * jnp.log(size) * (task.form.family != COUNTS),
-        parameters=jnp.where(task.wanted, tried.parameters, 0),
-    )
-    errors = None
-    if centres is not None:
-        best = jnp.argmin(
-            jnp.nan_to_num(evidence.score + 2 * evidence.parameters, nan=jnp.inf), axis=0
-        )
-        best = take_lanes(optima, best * len(size) + np.arange(len(size)))
-        errors = (
-            _coefficient_errors(
-                plan.recipe,
-                best,
-                take_lanes(scales, series_of_lanes(best.problem.space.form, len(size), scales)),
-            )
-            * size
-        )
-    return _Fitted(rescaled_group(group, size), evidence, tried, errors)
-
-
-def _weigh(
-    combined: bool,
-    criterion: str,
-    fitted: Sequence[_Fitted],
-    scaled: Scaled,
-    admitted: _Admitted,
-    launched: Array | None,
-) -> Chosen:
-    groups, evidence, tried, errors = zip(*fitted, strict=True)
-    evidence, tried, count = _joined(evidence), _joined(tried), scaled.series.count
-    if combined:
-        # The first growth after a launch is a ramp, which will level off.
-        ramp = launched * RAMP_PENALTY * (1 - count / RAMP_VALUES).clip(0)
-        trended = jnp.concatenate([group.form.trended for group in groups])
-        evidence = evidence._replace(penalty=evidence.penalty + ramp * trended)
-        weights = spread(evidence, count, criterion)
+    model = choice.model
+    if not model.combined:
+        return fit_choice(choice, forms, bounds, data, warm, None, run)
+    if model.gridded:
+        ((chosen, parts),) = run([(_fit_grid, (choice.plan, model), (data,))])
     else:
-        weights = best_alone(evidence, count, criterion)
-    ensemble = Ensemble(groups).with_parts(weight=weights)
-    if scaled.centres is not None:
-        first_leads = jnp.argmax(weights, axis=0) < len(groups[0].weight)
-        error = jnp.where(first_leads, errors[0], errors[-1])
-        ensemble = ensemble._replace(
-            regressors=Regressors(scaled.centres, error, *admitted.ranges, scaled.size)
-        )
-    wanted, found = jnp.concatenate(admitted.wanted), jnp.isfinite(tried.deviance)
-    status = status_of(admitted.count, admitted.able, wanted, found, weights)
-    return Chosen(
-        ensemble,
-        tried,
-        status,
-        admitted.needed,
-        admitted.count,
-        last_observed(scaled.series.y == scaled.series.y),
-    )
+        ((amounts, parts),) = run([(_taken_apart, (model,), (data,))])
+        chosen = fit_choice(choice, forms, bounds, amounts, warm, parts.demand.launched, run)
+    # Most series have no zero and no odd last value, and a table then skips the rest.
+    rest = run([(_with_rates, (model,), (chosen.ensemble, parts))], parts.needs_rates)
+    ensemble = chosen.ensemble._replace(demand=parts.demand if rest is None else rest[0])
+    return chosen._replace(ensemble=ensemble, reached=parts.reached, odd=parts.odd)
 
 
-def _joined(parts: Sequence[Tree]) -> Tree:
-    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
-
-
-def _assess(plan: Plan, optima: Optima, series: Series, size: int) -> tuple[Group, Evidence, Tried]:
-    """One group's optima as models, and the evidence for them, by (candidates, series)."""
-    problem, optimum, k, overshoot = optima
-    form, estimate = problem.space.form, optimum.estimate
-    found, which = overshoot < jnp.inf, np.arange(len(k)) % size
-    if form.logarithmic is not False:
-        which = 2 * which + form.logarithmic
-    if plan.layout is None:
-        inputs = gradient_only_where(found, (problem, take_lanes(series, which)))
-        estimate = each_lane(partial(_differentiable, plan.recipe), *inputs, optimum.x)
-    # A model that was not found gets harmless values, so that no NaN reaches a sum or a gradient.
-    estimate = jax.tree.map(lambda part: jnp.where(found, part, 1), estimate)
-    estimate = estimate._replace(
-        smoothing=Smoothing(*(p * found for p in estimate.smoothing[:3]), estimate.smoothing.phi)
-    )
-
-    count, total, floor = series.count[which], estimate.total, resolution(k.dtype)
-    group = group_of(form, estimate, residual_dof(count, k))
-    sigma2 = jnp.where(problem.count == 1, LONE_VALUE_SPREAD**2, group.sigma2)
-    group = group._replace(sigma2=sigma2, dof=group.dof * found)
-    count = jnp.where(found, count, 1)
-    if form.logarithmic is not False:  # the density of y is that of its log, over y
-        logs = jnp.where(series.y == series.y, series.y, 0)
-        logs = jnp.sum(logs if series.weights is None else logs * series.weights, axis=0)[which]
-        total = total._replace(log_spread=total.log_spread + form.logarithmic * logs)
-    fitness = deviance(total, count) if estimate.family is None else estimate.family.deviance
-    fitness = jnp.where(found, fitness, jnp.nan)
-    evenness = (total.absolutes / count + floor) ** 2 / (total.squares / count + floor**2)
-    penalty = LOG_PENALTY * form.logarithmic * (series.columns[which] == 0)
-    penalty = (penalty - CREDIT * form.relative_error - CREDIT * form.trended).astype(k.dtype)
-    evidence = Evidence(
-        fitness, k, evenness, overshoot, found & (form.needs_positive ^ True), penalty
-    )
-    tried = Tried(fitness, k, optimum.converged & found, optimum.evaluations * found)
-    return jax.tree.map(lambda a: a.reshape(*a.shape[:-1], -1, size), (group, evidence, tried))
-
-
-def _differentiable(recipe: Recipe, problem: Problem, series: Series, x: Array) -> Estimate:
-    near = Neighbourhood.of(recipe, problem, series, x)
-    return near.estimate(near.optimum_move())
-
-
-def _coefficient_errors(recipe: Recipe, best: Optima, series: Series) -> Array:
-    """With the variance corrected for k, as `sigma2` is. They have no derivatives."""
-
-    def find() -> Array:
-        errors = each_lane(
-            partial(coefficient_errors, recipe), best.problem, series, best.optimum.x
-        )
-        return errors * jnp.sqrt(series.count / residual_dof(series.count, best.parameters))
-
-    return undifferentiated(find)
-
-
-class Parts(NamedTuple):
+class _Parts(NamedTuple):
     """What the combination sets apart from the amounts."""
 
     demand: Demand
@@ -310,44 +71,100 @@ class Parts(NamedTuple):
     needs_rates: Array  # whether `demand` is not complete
 
 
-def taken_apart(model: Model, data: Data) -> tuple[Data, Parts]:
+def _taken_apart(model: Model, data: Data, odd: Array | None = None) -> tuple[Data, _Parts]:
     """The amounts, from the first one on, and the rest."""
-    y, dtype = data.y, data.y.dtype
-    odd = odd_values(y, data.regressors, model.period)
-    y = jnp.where(odd, jnp.nan, y)
-    nonnegative, whole, counts = (
-        flag.astype(dtype) for flag in kind_of(y, model.period, model.nonnegative)
-    )
+    dtype = data.y.dtype
+    odd = odd_values(data.y, data.regressors, model.first_period) if odd is None else odd
+    y = jnp.where(odd, jnp.nan, data.y)
+    kind = kind_of(y, model.first_period, model.nonnegative)
+    nonnegative, whole, counts = (flag.astype(dtype) for flag in kind)
     columns = 0 if data.regressors is None else data.regressors.shape[1]
-    demand = plain_demand(nonnegative, model.period, columns)
+    demand = plain_demand(nonnegative, model, columns)
     demand = demand._replace(rates=demand.rates._replace(counts=counts), whole=whole)
     if model.ceiling is not None:
         ceiling = jnp.full_like(whole, model.ceiling) / (1 if data.unit is None else data.unit)
         demand = demand._replace(ceiling=ceiling)
-    amounts = amounts_of(demand, y)
-    delay, launched = launch_of(y)
+    amounts, (delay, launched) = amounts_of(demand, y), launch_of(y)
     delay = jnp.where(nonnegative > 0, delay, jnp.argmax(y == y, axis=0))
     reached = last_observed(jnp.where(counts > 0, y == y, amounts == amounts))
     demand = demand._replace(
         delay=delay.astype(dtype), launched=launched * nonnegative, phase=reached.astype(dtype)
     )
-    unusual = (
-        (counts > 0)
-        | jnp.any(data.y == 0, axis=0)
-        | (last_observed(odd) >= last_observed(y == y).clip(1))
-    )
+    odd_last = last_observed(odd) >= last_observed(y == y).clip(1)
+    needs_rates = (counts > 0) | jnp.any(data.y == 0, axis=0) | odd_last
     moved = Data(*advanced((amounts, data.regressors, data.weights), delay), data.unit)
-    return moved, Parts(demand, data, odd, reached, unusual)
+    return moved, _Parts(demand, data, odd, reached, needs_rates)
 
 
-def with_demand(period: int, ensemble: Ensemble, parts: Parts) -> Demand:
+def _with_rates(model: Model, ensemble: Ensemble, parts: _Parts) -> Demand:
     """With the rates fitted and run, and the size of an odd last value."""
-    demand, (y, regressors, *_), odd = parts.demand, parts.data, parts.odd
-    places = places_from(demand.rates, 0 * demand.phase, len(y))
-    positions = [(each, period) for each in places]
-    kept = since_launch(demand, jnp.where(odd, jnp.nan, y))
-    rates = fit_rates(kept, demand.rates.counts, positions, regressors)
-    ensemble = ensemble._replace(demand=demand._replace(rates=rates, phase=0 * demand.phase))
-    found = run_over(Kind.COMBINED, ensemble, y, regressors, odd).ensemble.demand
+    demand, data = restarted(parts.demand), parts.data
+    positions = zip(
+        places_from(demand.rates, demand.phase, len(data.y)), model.whole_periods, strict=True
+    )
+    kept = since_launch(demand, jnp.where(parts.odd, jnp.nan, data.y))
+    columns = with_calendar(ensemble.grid, data.regressors, data.timing)
+    rates = fit_rates(kept, demand.rates.counts, list(positions), columns)
+    ensemble = ensemble._replace(demand=demand._replace(rates=rates))
+    found = run_over(Kind.COMBINED, ensemble, data, parts.odd).ensemble.demand
     # The other series get the same whether or not this runs.
-    return jax.tree.map(partial(jnp.where, parts.needs_rates), found, demand)
+    return jax.tree.map(partial(jnp.where, parts.needs_rates), found, parts.demand)
+
+
+def _fit_grid(plan: Plan, model: Model, data: Data) -> tuple[Chosen, _Parts]:
+    series, size, centres = at_unit_size(data)
+    y, fused = series.y, plan.layout is not None and plan.layout.kernel is not None
+    nonnegative, _, counts = kind_of(data.y, model.first_period, model.nonnegative)
+    logs = nonnegative & ~jnp.any(y < 0, axis=0)
+    # A count's profiles take in its zeros, which a larger offset keeps near its sales.
+    typical = jnp.nansum(jnp.abs(y), axis=0) / jnp.sum(jnp.abs(y) > 0, axis=0).clip(1).astype(
+        y.dtype
+    )
+    offset = logs * jnp.where(counts, COUNT_OFFSET, OFFSET) * (typical + (typical == 0))
+    z = to_scale(logs, offset, jnp.where(nonnegative & ~counts & (y == 0), jnp.nan, y))
+    profiles, tables, coefficients, rest, strengths = each_lane(
+        partial(solved, model), z, series.regressors, data.timing
+    )
+
+    one = jnp.ones_like(size)[None]
+    centres = 0 * one if centres is None else jnp.concatenate([centres, 0 * one])
+    coefficients = one if coefficients is None else jnp.concatenate([coefficients, one])
+    # The odd values are judged as they will be later, by the profiles as a whole.
+    grid = Grid(profiles, None, offset, strengths, None, model)
+    columns = with_calendar(grid, data.regressors, data.timing)
+    effect = jnp.sum((columns - centres) * coefficients, axis=1)
+    odd = odd_about(logs, offset, y, effect, model.first_period)
+    amounts, parts = _taken_apart(model, data, odd)
+    delay, seen = parts.demand.delay, amounts.y == amounts.y
+    rest = jnp.where(seen, advanced(rest, delay), jnp.nan)
+    tables = [advanced(table, delay) for table in tables]
+
+    form = form_of("AAdA")._replace(logarithmic=logs, periods=model.whole_periods)
+    leads, sigma2 = judged(model, form, rest, fused)
+    leads = leads._replace(spread=advanced(leads.spread, -delay))
+    group, count = started(model, form, rest, tables), seen.sum(axis=0)
+    z = to_scale(logs, offset, amounts.y / size) - advanced(effect, delay)
+
+    def to_the_end() -> tuple[State, Array]:
+        steps, final = run_cycles(group, z[:, None], seen[:, None])
+        return final, last_error(steps, seen)
+
+    final, error = kernel_if(fused, to_the_end)()
+    weight = leads.weights[0] * (count > 0)
+    group = group._replace(
+        final=final,
+        sigma2=sigma2,
+        coefficients=coefficients[:, None] + 0 * weight,
+        weight=weight,
+        dof=0 * weight + count,
+    )
+    grid = replace(grid, leads=leads, last_error=error)
+    ensemble = rescaled_ensemble(Ensemble((group,), Regressors(centres), None, grid), size)
+    tried = Tried(
+        jnp.full_like(weight, jnp.nan),
+        0 * weight,
+        weight == weight,
+        jnp.zeros(weight.shape, jnp.int32),
+    )
+    status = jnp.where(count > 0, Status.OK, Status.NO_VALUES).astype(jnp.int8)
+    return Chosen(ensemble, tried, status, one[0], count, parts.reached), parts

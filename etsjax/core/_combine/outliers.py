@@ -38,20 +38,26 @@ def odd_values(y: Array, regressors: Array | None, period: int) -> Array:
     return odd
 
 
+def odd_about(logs: Array, offset: Array, y: Array, effect: Array, period: int) -> Array:
+    """The same, once a known effect on the grid's scale is taken out."""
+    adjusted = jnp.where(logs, (y + offset) * jnp.exp(-effect), y - effect)
+    return odd_values(jnp.where(logs & (y == 0), 0, adjusted), None, period)
+
+
 def _odd(z: Array, seen: Array, period: int) -> Array:
     """Compare each value with its neighbours, and then with those past a short burst."""
     count, reaches = seen.sum(axis=0).astype(z.dtype), np.array([1, BURST])
     before, after = _neighbours(z, seen, reverse=False), _neighbours(z, seen, reverse=True)
     value = jnp.where(seen, z, jnp.nan)[:, None]
     rise, fall = value - before, value - after  # (time, reaches, series)
-    noise = _noise(rise[:, 0], period)
+    noise, flat = _noise(rise[:, 0], period)
     # The last value has nothing after it. One from a cycle or more before stands in, so that a
     # return to the usual is not odd.
     earlier = value - _lagged(before[:, :1], period * -(-ODD_MEMORY // period) - 1)
     last = (seen & jnp.isnan(after[:, 0]))[:, None] & (reaches == 1)[:, None]
     first = (seen & jnp.isnan(before[:, 0]))[:, None] & (reaches == 1)[:, None]
     fall = jnp.where(last, jnp.where(earlier == earlier, earlier, rise), _unusual(fall, period))
-    rise = jnp.where(first, fall, _unusual(rise, period))
+    rise = jnp.where(first, fall[:, 1:], _unusual(rise, period))
     bump = jnp.nan_to_num(jnp.clip(rise, jnp.minimum(fall, 0), jnp.maximum(fall, 0)))
 
     squares = bump**2
@@ -65,7 +71,7 @@ def _odd(z: Array, seen: Array, period: int) -> Array:
     # price, a bump must be a good share of the usual value.
     scale *= 1 + (2 * _FEWEST_VALUES * reaches[:, None] / count.clip(1)) ** 2
     usual = jnp.sum(jnp.abs(z) * seen, axis=0) / count.clip(1)
-    limit = jnp.where(scale > resolution(z.dtype) * 100, ODD * scale, ODD_IN_CONSTANT * usual)
+    limit = jnp.maximum(ODD * scale, flat * ODD_IN_CONSTANT * usual)
     return jnp.any((jnp.abs(bump) > limit) & (count >= _FEWEST_VALUES * reaches[:, None]), axis=1)
 
 
@@ -92,15 +98,18 @@ def _unusual(change: Array, period: int) -> Array:
     return change - jnp.clip(change, low, high)
 
 
-def _noise(changes: Array, period: int) -> Array:
-    """The usual size of a change, less any season's part in it. A few large ones hardly count."""
+def _noise(changes: Array, period: int) -> tuple[Array, Array]:
+    """The usual size of a change, less any season's part in it. A few large ones hardly count.
+    Also gives whether most values do not change at all."""
     views = [changes] + [(changes - _lagged(changes, period)) / math.sqrt(2)] * (period > 1)
     sizes = jnp.abs(jnp.stack(views, axis=1))
     known = sizes == sizes
     sizes, count, mean = jnp.where(known, sizes, 0), known.sum(axis=0), jnp.inf
     for _ in range(5):
         mean = jnp.minimum(sizes, 3 * mean).sum(axis=0) / count.clip(1).astype(sizes.dtype)
-    return jnp.where(count >= jnp.minimum(count[0], _FEWEST_VALUES), mean, jnp.inf).min(axis=0)
+    used = count >= jnp.minimum(count[0], _FEWEST_VALUES)
+    flat = used & (2 * jnp.sum(sizes > 100 * resolution(sizes.dtype), axis=0) <= count)
+    return jnp.where(used, mean, jnp.inf).min(axis=0), flat.any(axis=0)
 
 
 def _lagged(values: Array, lag: int) -> Array:

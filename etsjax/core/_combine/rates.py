@@ -56,7 +56,7 @@ class Rates(NamedTuple):
     mean: Array  # over the fitted values
     dispersion: Array  # a first guess at a count's variance over its mean
     seasons: tuple[Array, ...]  # each (period, series) factors
-    coefficients: Array  # (columns, series) of the log of a count's mean, or None
+    coefficients: Array  # (columns, series) of the log of the mean, or None
     centres: Array  # what the regressors are measured from
 
 
@@ -85,7 +85,7 @@ def fit_rates(
     rates = Rates(None, counts, mean, dispersion, tuple(seasons), None, None)
     if regressors is not None:
         columns, centres = centred_columns(regressors, seen[:, None])
-        coefficients = counts * _coefficients(y, expected, dispersion, columns)
+        coefficients = _coefficients(y, expected, dispersion, columns)
         rates = rates._replace(coefficients=coefficients, centres=centres)
     factors = factors_of(rates, [places for places, _ in positions], regressors)
     say = seen * jnp.exp(math.log(LONG_FADING) * age.astype(y.dtype))

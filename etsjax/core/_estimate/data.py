@@ -7,6 +7,7 @@ from jax import lax
 
 from etsjax.core._estimate.problem import Series
 from etsjax.core._model.arrays import Array
+from etsjax.core._model.dates import Timing
 from etsjax.core._model.types import COUNTS, Form
 
 
@@ -17,6 +18,7 @@ class Data(NamedTuple):
     regressors: Array = None  # (time, columns, series)
     weights: Array = None
     unit: Array = None  # what y was divided by already, for a loss that is in the user's units
+    timing: Timing | None = None  # for the default with long seasons or dates
 
 
 class Scaled(NamedTuple):

@@ -55,3 +55,13 @@ def gradient_only_where(mask: Array, tree: Tree) -> Tree:
         return jnp.where(mask, a, lax.stop_gradient(a)) if inexact else a
 
     return jax.tree.map(guarded, tree)
+
+
+def advanced(rows: Tree, by: Array) -> Tree:
+    """Each series' rows moved `by` places earlier, with the first ones going round to the end."""
+
+    def moved(values: Array) -> Array:
+        places = (time_axis(len(values), values.ndim) + by.astype(jnp.int32)) % len(values)
+        return jnp.take_along_axis(values, places, axis=0)
+
+    return jax.tree.map(moved, rows)

@@ -4,16 +4,18 @@ import math
 import operator
 import re
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import product
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from etsjax.core._model.types import FAMILIES, NORMAL, Form, Smoothing
-from etsjax.core._settings import COMBINED_CODES
+from etsjax.core._settings import COMBINED_CODES, LONG_PERIOD
 
 MAX_PERIOD = 100_000
+MAX_SEASONS = 5
 
 _CODE = re.compile(r"([AMZ])(Ad|Md|[NAMZ])([NAMZ])")
 _CHOICES = ("A", "M"), ("N", "A", "Ad"), ("N", "A", "M")
@@ -27,7 +29,7 @@ class Model:
         code: "combined" for the weighted mixture of every sensible model, "auto" for the one with
             the lowest AICc, or an error (A, M), a trend (N, A, Ad, M, Md) and a season (N, A, M),
             as in "MAdM". A Z in any place chooses that part.
-        period: The steps in a season.
+        period: The steps in a season, which may be fractional, or a tuple of several.
         family: The errors of any model but "combined": "normal", "student" or "negative-binomial".
         nonnegative: Whether no mean, quantile or path may be negative. By default the combination
             follows the data, and other models take False.
@@ -41,23 +43,29 @@ class Model:
     """
 
     code: str
-    period: int = 1
+    period: float | tuple[float, ...] = 1
     _: KW_ONLY
     family: str = NORMAL
     nonnegative: bool | None = None
     ceiling: float | None = None
     skip_leading: bool | None = None
+    days_per_step: float | None = field(default=None, repr=False)  # these three come of a calendar
+    dated: bool = field(default=False, repr=False)  # whether the year and the month are sought
+    holidays: bool = field(default=False, repr=False)
+    searched: bool = field(default=False, repr=False)  # whether an option calls for a search
 
     def __post_init__(self) -> None:
         codes = codes_of(self.code)
         check_family(self.code, self.family)
         check_limits(self.nonnegative, self.ceiling)
-        if not hasattr(self.period, "__index__") or not 1 <= self.period <= MAX_PERIOD:
+        object.__setattr__(self, "period", checked_period(self.period))
+        if self.cycled and (self.family != NORMAL or any(code[1] == "M" for code in codes)):
             raise ValueError(
-                f"period must be a whole number from 1 to {MAX_PERIOD:,}, not {self.period!r}"
+                "several seasons, or a fractional one, need normal errors and no multiplicative trend"
             )
-        object.__setattr__(self, "period", operator.index(self.period))
-        skips = self.chooses if self.skip_leading is None else bool(self.skip_leading)
+        skips = (
+            (self.chooses or self.cycled) if self.skip_leading is None else bool(self.skip_leading)
+        )
         object.__setattr__(self, "skip_leading", skips)
         if self.period == 1 and all(map(is_seasonal, codes)):
             raise ValueError(f"{self} is seasonal and needs a period above 1")
@@ -77,7 +85,10 @@ class Model:
     @property
     def codes(self) -> tuple[str, ...]:
         """Its candidates, simplest first."""
-        return tuple(c for c in codes_of(self.code) if self.period > 1 or not is_seasonal(c))
+        codes = codes_of(self.code)
+        if self.cycled:  # then it is their seasons that were asked for
+            return tuple(filter(is_seasonal, codes))
+        return tuple(code for code in codes if self.period != 1 or not is_seasonal(code))
 
     @property
     def form(self) -> Form:
@@ -90,7 +101,75 @@ class Model:
     @property
     def cycle(self) -> int:
         """The number of seasonal states, or 1 if there are none."""
-        return self.period if self.seasonal else 1
+        return self.first_period if self.seasonal else 1
+
+    @property
+    def periods(self) -> tuple[float, ...]:
+        """Shortest first."""
+        return self.period if isinstance(self.period, tuple) else (self.period,) * (self.period > 1)
+
+    @property
+    def whole_periods(self) -> tuple[int, ...]:
+        return tuple(int(period) for period in self.periods if not period % 1)
+
+    @property
+    def fractional(self) -> tuple[float, ...]:
+        return tuple(period for period in self.periods if period % 1)
+
+    @property
+    def first_period(self) -> int:
+        return round(min(self.periods, default=1))
+
+    @property
+    def cycled(self) -> bool:
+        """Whether it is a named model with several seasons, or with a fractional one."""
+        several = not isinstance(self.period, int)
+        return several and not self.combined and any(map(is_seasonal, codes_of(self.code)))
+
+    @property
+    def gridded(self) -> bool:
+        """Whether it is the combination for long seasons and dates."""
+        plain = isinstance(self.period, int) and self.period < LONG_PERIOD
+        return self.combined and not self.searched and (self.dated or self.holidays or not plain)
+
+    def on(self, periods: tuple[int, ...], days_per_step: float, holidays: bool) -> "Model":
+        """For dated rows. Without a period, the combination takes every season that they have."""
+        if holidays and not self.combined:
+            raise ValueError(f"holidays need the default model; give {self} its own as regressors")
+        if not self.combined or self.dated:
+            return self
+        own = self.period == 1
+        dated, period = own and days_per_step < 28, (periods or 1) if own else self.period
+        days = days_per_step if dated or holidays else None
+        return replace(self, period=period, days_per_step=days, dated=dated, holidays=holidays)
+
+    def by_search(self) -> "Model":
+        """The combination of searched candidates, which follows a loss or a fixed parameter."""
+        if not self.gridded:
+            return self
+        if self.holidays or not (self.dated or isinstance(self.period, int)):
+            raise ValueError(
+                "with holidays or several seasons, the combination takes no loss, weights, prior, "
+                "optimizer or fixed parameter"
+            )
+        period = self.first_period if self.periods else round(364 / (self.days_per_step or 364))
+        return replace(self, period=period, dated=False, days_per_step=None, searched=True)
+
+
+def checked_period(period: Any) -> float | tuple[float, ...]:
+    """A whole number, a fraction, or a rising tuple of several."""
+    given = tuple(period) if isinstance(period, tuple | list) else (period,)
+    given = tuple(operator.index(p) if hasattr(p, "__index__") else p for p in given)
+    for each in given or (None,):
+        if not isinstance(each, Real) or not (each == 1 or 2 <= float(each) <= MAX_PERIOD):
+            raise ValueError(
+                f"period must be 1, a number from 2 to {MAX_PERIOD:,} or a tuple of such numbers, "
+                f"not {period!r}"
+            )
+    periods = sorted({float(p) if p % 1 else int(p) for p in given} - {1})
+    if len(periods) > MAX_SEASONS:
+        raise ValueError(f"a model has at most {MAX_SEASONS} seasons, not {len(periods)}")
+    return tuple(periods) if len(periods) > 1 else periods[0] if periods else 1
 
 
 def codes_of(name: str) -> tuple[str, ...]:

@@ -22,6 +22,7 @@ class Form(NamedTuple):
     classical: bool = False
     logarithmic: Flag = False  # the model is of log y
     family: str = "normal"  # of the errors
+    periods: tuple[float, ...] | None = None  # of the seasons, where `cycles` runs the model
 
     @property
     def multiplicative(self) -> Flag:
@@ -32,14 +33,20 @@ class Form(NamedTuple):
         return self.logarithmic | (self.multiplicative & (self.family != COUNTS))
 
 
-def _flatten_form(form: Form) -> tuple[list[Any], tuple[bool | str | None, ...]]:
-    static = tuple(flag if isinstance(flag, bool | str) else None for flag in form)
-    return [flag for flag in form if not isinstance(flag, bool | str)], static
+_DATA = ...  # marks a flag that is an array
 
 
-def _unflatten_form(static: tuple[bool | str | None, ...], leaves: list[Any]) -> Form:
+def _flatten_form(form: Form) -> tuple[list[Any], tuple[Any, ...]]:
+    static = tuple(flag if isinstance(flag, bool | str | tuple) else _DATA for flag in form[:-1])
+    return [flag for flag, own in zip(form, static, strict=False) if own is _DATA], (
+        *static,
+        form.periods,
+    )
+
+
+def _unflatten_form(static: tuple[Any, ...], leaves: list[Any]) -> Form:
     rest = iter(leaves)
-    return Form._make(next(rest) if flag is None else flag for flag in static)
+    return Form._make(next(rest) if flag is _DATA else flag for flag in static)
 
 
 jax.tree_util.register_pytree_node(Form, _flatten_form, _unflatten_form)
@@ -50,12 +57,14 @@ jax.tree_util.register_pytree_node(Form, _flatten_form, _unflatten_form)
 class State:
     """The state before an observation. What the model lacks is None.
 
-    `season` is in order of use: `season[0]` belongs to the next observation.
+    `season` is in order of use: `season[0]` belongs to the next observation. Several seasons
+    are a tuple of such arrays.
     """
 
     level: Array
     slope: Array = None
     season: Array = None
+    elapsed: Array = None  # with several seasons, the steps since the initial state
 
     def replace(self, **changes: Array) -> "State":
         return replace(self, **changes)
@@ -101,6 +110,7 @@ class Group(NamedTuple):
     weight: Array  # in the series' forecast
     dof: Array  # n − k + 1, the values behind `sigma2`; 0 for a model that was not fitted
     tail: Array = None  # the degrees of freedom of Student errors
+    gammas: Array = None  # (seasons, candidates, series), where the form has `periods`
 
 
 def rescaled(form: Form, state: State, factor: Array) -> State:
@@ -111,8 +121,8 @@ def rescaled(form: Form, state: State, factor: Array) -> State:
             form.logarithmic, state.level + factor.__array_namespace__().log(factor), level
         )
         factor = choose(form.logarithmic, 1, factor)
-    season = None if season is None else season * choose(form.relative_season, 1, factor)
-    return State(level, state.slope * choose(form.relative_trend, 1, factor), season)
+    season = jax.tree.map(lambda table: table * choose(form.relative_season, 1, factor), season)
+    return State(level, state.slope * choose(form.relative_trend, 1, factor), season, state.elapsed)
 
 
 def variance_factor(form: Form, factor: Array) -> Array:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from etsjax.core._model.arrays import Array, Tree, time_axis
+from etsjax.core._model.dates import Timing
 from etsjax.core._model.recursion import drawn, paths, step, varying
 from etsjax.core._model.types import Group, Smoothing, State
 from etsjax.core._predict.distributions import SCORES, Forecast
@@ -29,6 +30,7 @@ class Ahead(NamedTuple):
     longest_gap: int  # a bound on that, known at trace time
     start: Array = 0  # the row where the gap begins, for parameters that vary over time
     fused: bool = False  # whether to ask for a CPU kernel
+    timing: Timing | None = None  # of the steps
 
 
 def exact_moments(group: Group, ahead: Ahead) -> tuple[Array, Array]:

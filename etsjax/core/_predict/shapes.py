@@ -11,6 +11,8 @@ from jax.scipy.special import erfc, ndtri
 from etsjax.core._model.arrays import Array
 from etsjax.core._settings import SHIFT_CHANCE
 
+NORMAL_DOF = 1e12  # at which t is normal
+
 _NODES = np.linspace(-4.8, 4.8, 25)  # normal scores, for moments by the trapezoid rule
 _WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
 _FARTHEST = 15.0  # scales from the centre: past it, a power of t would have no mean
@@ -33,7 +35,14 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, centre: Array, **parts: Array) -> "Shape":
-        usual = {"scale": 0, "dof": 1e6, "power": 0, "chance": 1, "dispersion": 0, "shift": 0}
+        usual = {
+            "scale": 0,
+            "dof": NORMAL_DOF,
+            "power": 0,
+            "chance": 1,
+            "dispersion": 0,
+            "shift": 0,
+        }
         parts = usual | {"ceiling": jnp.inf, "whole": 0} | parts
         return cls(centre, **{name: jnp.zeros_like(centre) + part for name, part in parts.items()})
 
@@ -68,8 +77,12 @@ class Shape(NamedTuple):
 
     def with_mean(self, mean: Array) -> "Shape":
         """With the centre that gives an amount this mean."""
-        ones = self._replace(centre=jnp.ones_like(mean))
-        return self._replace(centre=mean / jnp.where(self.power > 0, _integral(ones._nodes()), 1))
+        return self._replace(centre=mean / self.skew())
+
+    def skew(self) -> Array:
+        """An amount's mean over its centre."""
+        ones = self._replace(centre=jnp.ones_like(self.centre))
+        return jnp.where(self.power > 0, _integral(ones._nodes()), 1)
 
     def moments(self, mean: Array) -> tuple[Array, Array]:
         """Of the whole distribution, given the amount's or the count's own mean."""
@@ -85,6 +98,7 @@ class Shape(NamedTuple):
         variance = jnp.where(counted & plain, self.dispersion * self.centre, variance)
         jump = jnp.where(self.shift != 0, jnp.minimum(self.shifted(), self.ceiling) - mean, 0)
         mean, variance = mean + SHIFT_CHANCE * jump, variance + SHIFT_CHANCE * jump**2
+        mean = jnp.where((self.whole > 0) & ~counted & (variance < 1e-12), jnp.round(mean), mean)
         return self.chance * mean, self.chance * (variance + (1 - self.chance) * mean**2)
 
     def _nodes(self) -> Array:
@@ -101,6 +115,7 @@ class Shape(NamedTuple):
     def _finished(self, value: Array, score: Array) -> Array:
         counted = self.dispersion > 0
         count = _count(*lax.stop_gradient((self.centre * counted, self.dispersion, score)))
+        count *= self.chance > 0
         value = jnp.where(counted, count, jnp.where(self.whole > 0, jnp.round(value), value))
         return jnp.minimum(value, jnp.where(self.whole > 0, jnp.floor(self.ceiling), self.ceiling))
 

@@ -123,6 +123,13 @@ def inverse_hessian(function: Function, x: Array, shortcut: Partial | None = Non
     return free @ inverse(_ridged(free @ hessian @ free + held)) @ free
 
 
+def lane_step(function: Function, x: Array, change: Array) -> Array:
+    """Newton's step where x is (axes, lanes...), and lanes do not meet."""
+    axes = jnp.eye(len(x), dtype=x.dtype).reshape(len(x), len(x), *[1] * (x.ndim - 1))
+    columns = lax.map(lambda v: jax.jvp(partial(_gradient, function), (x,), (v + 0 * x,))[1], axes)
+    return -jnp.sum(inverse(columns + 1e-6 * axes) * change, axis=1)
+
+
 @jax.default_matmul_precision("highest")
 def arrow_step(shared: int, blocks: int, function: Function, x: Array, change: Array) -> Array:
     """Newton's step where x is `shared` variables, then (size, blocks) that meet only those.

@@ -1,0 +1,43 @@
+"""When a panel's rows are, for the methods that follow the calendar."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+
+class Almanac(Protocol):
+    """A table's calendar. `series` and `steps` broadcast, and steps count from its first row."""
+
+    @property
+    def periods(self) -> tuple[int, ...]:
+        """The steps in a day and a week, or in a year of months, where those are whole."""
+
+    @property
+    def days_per_step(self) -> float: ...
+
+    @property
+    def changes_clock(self) -> bool: ...
+
+    @property
+    def holiday_names(self) -> tuple[str, ...]: ...
+
+    def local_steps(self, series: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Steps of elapsed time as steps on the local clock, which the next two take."""
+
+    def days(self, series: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Since 1970, and with a first axis of names, the holidays in each step."""
+
+    def closed(self, series: np.ndarray, steps: np.ndarray) -> np.ndarray | None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Dates:
+    period: float | tuple[float, ...] | None  # as the user gave it
+    almanac: Almanac | None  # None for times that are only numbers
+    series: np.ndarray  # each one's number in the almanac
+    starts: np.ndarray  # the step of each one's first row
+
+    def moved(self, by: Any, rows: Any = slice(None)) -> "Dates":
+        """For these series, from some steps later."""
+        return replace(self, series=self.series[rows], starts=self.starts[rows] + by)

@@ -1,0 +1,118 @@
+"""A seasonal method on the local clock, for rows that follow elapsed time.
+
+Where the clocks go forward, the skipped hour is a missing value. Where they go back, the method
+sees the first of the two hours, and the second gets the same results.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from etsjax._batch.dates import Dates
+from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
+from etsjax._methods.base import Details, Wrapper, is_seasonal_method
+from etsjax._methods.distributions import Distribution
+from etsjax._methods.protocol import Columns, Fitted, Horizon, Method, Trace
+from etsjax._methods.streams import Streams
+
+
+def fit_locally(method: Method, panel: Panel, runtime: Runtime) -> Fitted:
+    dates = panel.dates
+    shifts = dates is not None and dates.almanac is not None and dates.almanac.changes_clock
+    if not (shifts and panel.period > 1 and is_seasonal_method(method)):
+        return method.fit(panel, runtime)
+    local = _on_clock(panel, _first_steps(panel))[0]
+    inner = method.fit(local, runtime)
+    return LocalTimeFit(inner.status, inner, _first_steps(panel) + local.lengths)
+
+
+def _local_steps(dates: Dates | None, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    assert dates is not None
+    assert dates.almanac is not None
+    return dates.almanac.local_steps(dates.series[rows], dates.starts[rows] + steps)
+
+
+def _first_steps(panel: Panel) -> np.ndarray:
+    return _local_steps(panel.dates, np.arange(len(panel)), 0 * panel.lengths)
+
+
+def _on_clock(panel: Panel, starts: np.ndarray) -> tuple[Panel, np.ndarray]:
+    """The rows from these local steps on, and where each of the panel's points is among them."""
+    assert panel.dates is not None
+    steps = _local_steps(panel.dates, panel.rows, panel.positions) - starts[panel.rows]
+    lengths = panel.reduce(np.maximum, steps + 1, 0).clip(0)
+    places = (np.cumsum(lengths) - lengths)[panel.rows] + steps.clip(0)
+    taken = np.flatnonzero(steps >= 0)[::-1]  # of two rows with one place, the earlier is set last
+
+    def moved(column: np.ndarray) -> np.ndarray:
+        result = np.full(lengths.sum(), np.nan)
+        result[places[taken]] = column[taken]
+        return result
+
+    regressors = {name: moved(column) for name, column in panel.regressors.items()}
+    dates = replace(panel.dates, starts=starts)
+    return Panel(moved(panel.values), lengths, panel.period, regressors, dates), places
+
+
+@dataclass(frozen=True)
+class LocalTimeFit(Wrapper):
+    reached: np.ndarray  # (series,) the first local step that has had no row
+
+    def summary(self) -> Columns:
+        return self.inner.summary()
+
+    def details(self, row: int) -> Details:
+        return self.inner.details(row)
+
+    def trace(self, history: Panel) -> Trace:
+        local, places = _on_clock(history, _first_steps(history))
+        trace = self.inner.trace(local)
+        extra = {name: column[places] for name, column in trace.extra.items()}
+        return Trace(trace.fitted[places], trace.innovations[places], extra)
+
+    def components(self, history: Panel) -> Columns:
+        local, places = _on_clock(history, _first_steps(history))
+        return {name: column[places] for name, column in self.inner.components(local).items()}
+
+    def advance(self, new: Panel) -> Self:
+        local = _on_clock(new, self.reached)[0]
+        return replace(self, inner=self.inner.advance(local), reached=self.reached + local.lengths)
+
+    def forecast(self, horizon: Horizon) -> Distribution:
+        local, places = self._horizon(horizon)
+        return Rearranged(self.inner.forecast(local), places)
+
+    def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
+        local, places = self._horizon(horizon)
+        shocks = np.concatenate([shocks, streams.normal(local.steps)], axis=-1)[..., : local.steps]
+        return np.take_along_axis(
+            self.inner.simulate(local, shocks, streams), places[None], axis=-1
+        )
+
+    def _horizon(self, horizon: Horizon) -> tuple[Horizon, np.ndarray]:
+        assert horizon.dates is not None
+        rows = np.arange(len(self.reached))[:, None]
+        places = (
+            _local_steps(horizon.dates, rows, np.arange(horizon.steps)) - self.reached[rows]
+        ).clip(0)
+        steps, regressors = int(places.max()) + 1, {}
+        for name, column in horizon.regressors.items():
+            regressors[name] = np.repeat(column[:, :1], steps, axis=1)
+            regressors[name][rows, places[:, ::-1]] = column[:, ::-1]
+        dates = replace(horizon.dates, starts=self.reached)
+        return Horizon(steps, regressors, horizon.workers, dates), places
+
+
+@dataclass(frozen=True)
+class Rearranged:
+    inner: Distribution
+    places: np.ndarray  # (series, steps)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return np.take_along_axis(self.inner.mean, self.places, axis=1)
+
+    def quantile(self, probability: float) -> np.ndarray:
+        return np.take_along_axis(self.inner.quantile(probability), self.places, axis=1)

@@ -1,0 +1,1 @@
+"""Seasons that are long, several, or tied to the date."""

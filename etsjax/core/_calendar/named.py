@@ -1,0 +1,165 @@
+"""Fit named models that have several seasons, or a fractional one, by maximum likelihood.
+
+The initial seasons are solved for, as a long one's always is. The search is over the smoothing
+parameters, the level, the slope and the regressors' coefficients.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.tree_util import Partial
+
+from etsjax.core._calendar.profiles import centred_mean, recurring, season_widths, slot_of
+from etsjax.core._estimate.coordinates import phase_of, share_at
+from etsjax.core._estimate.fit import Plan, Task
+from etsjax.core._estimate.initial import guess, guess_coefficients
+from etsjax.core._estimate.problem import Series
+from etsjax.core._model.arrays import Array, choose, time_axis
+from etsjax.core._model.bounds import free_parameters, from_shares
+from etsjax.core._model.cycles import run_cycles, slots
+from etsjax.core._model.errors import Sums, deviance, innovation_variance, residual_dof, sums
+from etsjax.core._model.types import Group, Smoothing, State
+from etsjax.core._solve.implicit import at_optimum, lane_step, undifferentiated
+from etsjax.core._solve.optimisers import Search, minimise
+from etsjax.core._solve.xla import each_lane, kernel_if
+
+_STARTS = (0.05, 0.6)  # alpha's share; errors that run in streaks give an optimum near each
+
+
+class Cycled(NamedTuple):
+    group: Group
+    total: Sums
+    parameters: Array  # k
+    converged: Array
+    evaluations: Array
+
+
+def fit_cycles(plan: Plan, periods: tuple[float, ...], task: Task, series: Series) -> Cycled:
+    """Arrays end in (candidates, series)."""
+    fused = plan.layout is not None and plan.layout.kernel is not None
+    shape = task.wanted.shape
+    form = jax.tree.map(lambda flag: jnp.broadcast_to(flag, shape), task.form)._replace(
+        periods=periods
+    )
+    y, seen, columns = series.y, series.y == series.y, series.regressors
+    count = series.count
+    regression = None if columns is None else guess_coefficients(y, seen, columns)
+    plain = series.less_regression(regression and regression[0])
+
+    def seasons(z: Array) -> tuple[list[Array], Array]:
+        return each_lane(partial(_initial_seasons, periods), z)
+
+    (added, rest), (multiplied, log_rest) = seasons(plain), seasons(jnp.log(plain.clip(1e-6)))
+    relative = form.relative_season
+    tables = tuple(
+        choose(relative, jnp.exp(b)[:, None], a[:, None]) + jnp.zeros(shape, y.dtype)
+        for a, b in zip(added, multiplied, strict=True)
+    )
+    adjusted = choose(relative, jnp.exp(log_rest)[:, None], rest[:, None]) + jnp.zeros(
+        shape, y.dtype
+    )
+    first = lax.stop_gradient(
+        guess(adjusted, jnp.broadcast_to(seen[:, None], adjusted.shape), 1, False)
+    )
+    free = free_parameters(form, True, task.bounds)
+    longest, seasons_count = max(map(slots, periods)), len(periods)
+
+    # The axes: alpha, beta, phi, each gamma, the level, the slope, and the coefficients.
+    flags = free.alpha, free.beta, free.phi, *[free.gamma] * seasons_count
+    scales = [flag * (7 * count.clip(1)) ** -0.5 for flag in flags]
+    scales[2] = 0.4 * free.phi
+    scales += [first.noise, form.trended * first.noise / longest]
+    origins = [
+        phase_of(jnp.asarray(share, y.dtype)) for share in (0.0, 0.05, 0.8, *[0.15] * seasons_count)
+    ]
+    origins += [first.flat_level, 0.0]
+    if regression is not None:
+        origins += [*lax.stop_gradient(regression[0])[:, None]]
+        scales += [*lax.stop_gradient(regression[1])[:, None] * first.noise]
+    origin, scale = (
+        jnp.stack([jnp.zeros(shape, y.dtype) + part for part in side]) for side in (origins, scales)
+    )
+    phases = len(flags)
+
+    def model_at(values: Array) -> Group:
+        alpha, beta, phi, *gammas = share_at(values[:phases])
+        each = [
+            from_shares(form, longest, task.bounds, Smoothing(alpha, beta, gamma, phi))[0]
+            for gamma in gammas
+        ]
+        gammas = jnp.stack([own.gamma / jnp.where(free.gamma, seasons_count, 1) for own in each])
+        initial = State(values[phases], values[phases + 1], tables, 0 * values[phases])
+        coefficients = None if columns is None else values[phases + 2 :]
+        smoothing = each[-1]._replace(gamma=gammas.sum(axis=0))
+        return Group(form, smoothing, initial, None, None, coefficients, None, None, None, gammas)
+
+    def outcome(values: Array) -> tuple[Array, tuple[Group, Sums]]:
+        group = model_at(values)
+        effect = 0 if columns is None else jnp.sum(columns[:, :, None] * group.coefficients, axis=1)
+        left = jnp.where(seen, y, 0)[:, None] - effect + jnp.zeros(shape, y.dtype)
+        steps, final = run_cycles(group, left, seen[:, None])
+        weights = 1.0 if series.weights is None else series.weights[:, None]
+        total = sums(steps, weights)
+        value = jnp.where(jnp.all(steps.spread > 0, axis=0), deviance(total, count), jnp.inf)
+        return value, (group._replace(final=final), total)
+
+    def search_from(share: Array) -> tuple[Array, Search]:
+        start = origin.at[0].set(phase_of(share))
+
+        def trial(x: Array, kept: None) -> tuple[Array, Array, None]:
+            def along(axis: Array) -> tuple[Array, Array]:  # forward mode stores nothing
+                return jax.jvp(lambda x: outcome(start + scale * x)[0], (x,), (axis + 0 * x,))
+
+            values, gradient = lax.map(along, jnp.eye(len(x), dtype=x.dtype)[..., None, None])
+            return jnp.where(task.wanted, values[0], jnp.inf), gradient, None
+
+        strides = jnp.where(time_axis(len(scale), 3) < phases, 4 * scale, 0)
+        found = minimise(trial, jnp.zeros_like(start), None, strides, *plan.stopping)[0]
+        return start + scale * found.best, found._replace(memory=None)
+
+    def search_all() -> tuple[Array, Search]:
+        return kernel_if(fused, partial(lax.map, search_from))(jnp.array(_STARTS, y.dtype))
+
+    both = undifferentiated(search_all) if plan.layout is None else search_all()
+    first_wins = both[1].value[0] <= both[1].value[1]
+    values, found = jax.tree.map(lambda part: jnp.where(first_wins, *part), both)
+    usable = jnp.isfinite(found.value)
+    if plan.layout is None:
+        best = values
+
+        def objective(move: Array) -> tuple[Array, None]:
+            return jnp.sum(jnp.where(usable, outcome(best + scale * move)[0], 0)), None
+
+        values = best + scale * at_optimum(objective, Partial(lane_step), 0 * best)
+    group, total = outcome(values)[1]
+    k = (
+        sum(1 * flag for flag in flags)
+        + 2
+        + form.trended
+        + sum(slots(p) - 1 for p in periods)
+        + series.columns
+    )
+    k = jnp.minimum(k.astype(y.dtype), count / 2)  # a solved season is smoother than its slots
+    dof = residual_dof(count, k) * usable
+    group = group._replace(
+        sigma2=innovation_variance(total, dof.clip(1)), weight=0 * dof + 1, dof=dof
+    )
+    return Cycled(group, total, k + 0 * dof, found.converged & usable, found.evaluations)
+
+
+def _initial_seasons(periods: tuple[float, ...], z: Array) -> tuple[list[Array], Array]:
+    """One series' table for each period, shortest first, and what they leave of it."""
+    seen, steps, tables = z == z, jnp.arange(len(z), dtype=z.dtype), []
+    z = jnp.where(seen, z, 0)
+    trend = centred_mean(z, seen, slots(max(periods)))
+    for period in periods:
+        cycle, shape = (steps / period).astype(jnp.int32), (int(len(z) / period) + 2, slots(period))
+        place = slot_of(steps, period)
+        tables.append(
+            recurring(z - trend, seen, cycle, place, shape, season_widths(slots(period)))[0]
+        )
+        z -= tables[-1][place]
+    return tables, jnp.where(seen, z, jnp.nan)

@@ -1,0 +1,294 @@
+"""Patterns that are solved for directly: the year, the month, holidays, and each season's start.
+
+Each cycle is explained by the other cycles alone, smoothed at a few bandwidths, and those are
+stacked by non-negative least squares. So a pattern that does not recur gets no weight.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from etsjax.core._estimate.initial import guess_coefficients, window_sums
+from etsjax.core._model.arrays import Array, last_observed, time_axis
+from etsjax.core._model.cycles import slots
+from etsjax.core._model.dates import MONTH_DAYS, YEAR_DAYS, Timing, places_of
+from etsjax.core._model.errors import resolution
+from etsjax.core._model.names import Model
+from etsjax.core._settings import (
+    CONFIRMED,
+    EMPTY_WEIGHT,
+    HOLIDAY_NOISE,
+    HOLIDAY_SPAN,
+    MONTH_WIDTHS,
+    MOST_STACKED,
+    OLD_SAY,
+    PROFILE_NOISE,
+    REGRESSOR_MEMORY,
+    SEASON_WIDTHS,
+    WINDOW_CYCLES,
+    WINDOW_ROWS,
+    YEAR_STEP_WIDTH,
+    YEAR_WIDTHS,
+    YEARS_NEEDED,
+)
+from etsjax.core._solve.linalg import inverse
+
+
+class Profiles(NamedTuple):
+    """Effects on the scale of the recursion, with the series last. What is not sought is None."""
+
+    year: Array  # (366, series)
+    month: Array  # (2, 31, series) by the day from its start, and from its end
+    holidays: Array  # (names, series)
+    fractional: tuple[Array, ...]  # (slots, series) for each fractional period
+
+
+class Solved(NamedTuple):
+    profiles: Profiles
+    tables: tuple[Array, ...]  # (period,) for each whole period
+    coefficients: Array  # of the regressors, or None
+    rest: Array  # the series less all these, with each cycle's part found from the other cycles
+    strengths: Array  # the variance of each part, in the order of `season_names`
+
+
+def profile_effects(profiles: Profiles, timing: Timing, periods: Sequence[float]) -> list[Array]:
+    """Each as (time, series): those of the fractional `periods`, holidays, the month, the year."""
+
+    def at(table: Array, places: Array) -> Array:
+        return jnp.take_along_axis(table, places, axis=0)
+
+    pairs = zip(profiles.fractional, periods, strict=True)
+    effects = [at(table, slot_of(timing.steps, period)) for table, period in pairs]
+    if profiles.holidays is not None:
+        effects.append(jnp.sum(jnp.nan_to_num(timing.holidays) * profiles.holidays, axis=1))
+    if profiles.year is not None:
+        places = places_of(timing.days)
+        if (month := profiles.month) is not None:
+            effects.append(at(month[0], places.day_of_month) + at(month[1], places.days_left))
+        effects.append(at(profiles.year, places.day_of_year))
+    return effects
+
+
+def solved(model: Model, z: Array, regressors: Array | None, timing: Timing) -> Solved:
+    """For one series, which is NaN where missing. The regressors are centred."""
+    seen, rows = z == z, len(z)
+    z, steps = jnp.where(seen, z, 0), jnp.arange(rows, dtype=jnp.int32)
+    whole = model.whole_periods
+    longest, fractional = max(whole, default=1), model.fractional
+    tables, strengths, coefficients = [], [], None
+
+    def take_out(effect: Array) -> Array:
+        strengths.append(_mean(effect**2, seen))
+        return z - effect
+
+    if regressors is not None:
+        coefficients = _coefficients(z, seen, regressors, longest)
+        z -= regressors @ coefficients
+    # Old cycles say little of a season that is smoothed too.
+    recent = seen & (steps >= last_observed(seen) - window_of(model))
+    trend = centred_mean(z, seen, longest)
+    for period in whole:
+        table, own = recurring(
+            z - trend,
+            recent,
+            steps // period,
+            steps % period,
+            (rows // period + 1, period),
+            season_widths(period),
+        )
+        tables.append(table)
+        z = take_out(jnp.where(recent, own, table[steps % period]))
+    profiles = Profiles(None, None, None, ())
+    for period in fractional:
+        clock = jnp.nan_to_num(timing.steps)
+        cycle, shape = (
+            _from_zero(jnp.floor(clock / period), seen),
+            (int(rows / period) + 2, slots(period)),
+        )
+        table, own = recurring(
+            _about_trend(z, seen, round(period)),
+            seen,
+            cycle,
+            slot_of(clock, period),
+            shape,
+            season_widths(slots(period)),
+        )
+        profiles, z = profiles._replace(fractional=(*profiles.fractional, table)), take_out(own)
+    days = model.days_per_step
+    if timing.holidays is not None:
+        holidays = jnp.nan_to_num(timing.holidays)
+        effects = _holiday_effects(z, seen, holidays, days or 1.0)
+        profiles, z = profiles._replace(holidays=effects), take_out(holidays @ effects)
+    if model.dated:
+        places, span = places_of(timing.days), rows * days
+        if days < 2:
+            month, shape, halves = (
+                _from_zero(places.month, seen),
+                (int(span / 28) + 2, MONTH_DAYS),
+                [],
+            )
+            before, trend = z, centred_mean(z, seen, round(MONTH_DAYS / days))
+            for day in (places.day_of_month, places.days_left):
+                table, own = recurring(z - trend, seen, month, day, shape, MONTH_WIDTHS)
+                z, halves = z - own, [*halves, table]
+            strengths.append(_mean((z - before) ** 2, seen))
+            profiles = profiles._replace(month=jnp.stack(halves))
+        per_year, shape = round(365.25 / days), (int(span / 365) + 2, YEAR_DAYS)
+        widths = [max(width, YEAR_STEP_WIDTH * days) for width in YEAR_WIDTHS]
+        table, own = recurring(
+            _about_trend(z, seen, per_year),
+            seen,
+            _from_zero(places.year, seen),
+            places.day_of_year,
+            shape,
+            widths,
+        )
+        enough = last_observed(seen) - jnp.argmax(seen) > YEARS_NEEDED * per_year
+        profiles, z = profiles._replace(year=table * enough), take_out(own * enough)
+    return Solved(
+        profiles,
+        tuple(tables),
+        coefficients,
+        jnp.where(seen, z, jnp.nan),
+        jnp.array(strengths, z.dtype),
+    )
+
+
+def window_of(model: Model) -> int:
+    """The last rows that the smoothing is judged on."""
+    longest = max(model.whole_periods, default=1)
+    return max(min(max(WINDOW_CYCLES * longest, WINDOW_ROWS[0]), WINDOW_ROWS[1]), 4 * longest)
+
+
+def recurring(
+    values: Array,
+    seen: Array,
+    cycle: Array,
+    place: Array,
+    shape: tuple[int, int],
+    widths: Sequence[float],
+) -> tuple[Array, Array]:
+    """The effect of each place, and each row's effect as the other cycles alone give it."""
+
+    def by_cell(rows: Array) -> Array:
+        return jnp.zeros(shape, values.dtype).at[cycle, place].add(rows, mode="drop")
+
+    counts = by_cell(seen.astype(values.dtype))
+    known, cells = counts > 0, by_cell(jnp.where(seen, values, 0)) / counts.clip(1)
+    cells = _confirmed(cells, known)
+    distance = np.minimum(np.arange(shape[1]), shape[1] - np.arange(shape[1]))
+    kernels = np.exp(-((distance / np.array(widths)[:, None]) ** 2) / 2)
+    spectra = jnp.asarray(np.fft.rfft(kernels).real, values.dtype)[:, None, None]
+    both = jnp.stack([cells, known.astype(values.dtype)])
+    sums, weights = jnp.moveaxis(jnp.fft.irfft(spectra * jnp.fft.rfft(both), shape[1]), 1, 0)
+    total, weight = sums.sum(axis=1, keepdims=True), weights.sum(axis=1, keepdims=True)
+    others = (total - sums) / (weight - weights + EMPTY_WEIGHT)
+    stack = _nonnegative_fit((others * known).reshape(len(widths), -1), cells.ravel())
+    own = jnp.tensordot(stack, others, 1)
+    return stack @ (total / (weight + EMPTY_WEIGHT))[:, 0], own[cycle.clip(0, shape[0] - 1), place]
+
+
+def _confirmed(cells: Array, known: Array) -> Array:
+    """A cycle's value counts only a little past the nearest that another cycle has at its place."""
+    others = known.sum(axis=0) > 1
+    centre = jnp.sum(cells, axis=0) / known.sum(axis=0).clip(1)
+    noise = _mean(jnp.sqrt(jnp.abs(cells - centre).ravel() + 1e-30), (known & others).ravel()) ** 2
+    for sign in (1, -1):
+        signed = jnp.where(known, sign * cells, -jnp.inf)
+        top = time_axis(len(cells), 2) == jnp.argmax(signed, axis=0)
+        second = jnp.where(others, jnp.where(top, -jnp.inf, signed).max(axis=0), jnp.inf)
+        cells = jnp.where(
+            top & known, sign * jnp.minimum(sign * cells, second + CONFIRMED * noise), cells
+        )
+    return cells
+
+
+@jax.default_matmul_precision("highest")
+def _nonnegative_fit(columns: Array, target: Array) -> Array:
+    """Least squares with no negative weight, by coordinate descent. A weight below its own
+    uncertainty is shrunk away, and together they add up to at most about 1."""
+    gram, moment = columns @ columns.T, columns @ target
+    floor = resolution(target.dtype) ** 2
+
+    def improve(i: Array, weights: Array) -> Array:
+        j = i % len(moment)
+        free = weights[j] + (moment[j] - gram[j] @ weights) / (gram[j, j] + floor)
+        return weights.at[j].set(free.clip(0))
+
+    weights = lax.fori_loop(0, 40 * len(moment), improve, jnp.zeros_like(moment))
+    explained, count = weights @ moment, jnp.sum(target != 0).clip(1).astype(target.dtype)
+    noise = (target @ target - explained) / count
+    weights *= (1 - PROFILE_NOISE * noise / (explained + floor)).clip(0)
+    return weights / jnp.maximum(weights.sum() / MOST_STACKED, 1)
+
+
+def _holiday_effects(z: Array, seen: Array, holidays: Array, days_per_step: float) -> Array:
+    """Each one's mean departure from the ordinary days around it, shrunk by its noise."""
+    ordinary = seen & ~holidays.any(axis=1)
+    departures = z - centred_mean(z, ordinary, max(round(HOLIDAY_SPAN / days_per_step), 5))
+    noise, x = _mean(departures**2, ordinary), holidays * seen[:, None]
+    gram, size = x.T @ x, jnp.sum(x**2, axis=0)
+    effects = inverse(gram + jnp.diag(1e-3 * size + (size == 0))) @ (x.T @ departures)
+    times = size * min(days_per_step, 1)  # the rows of one day are no separate evidence
+    return effects * (1 - HOLIDAY_NOISE * noise / (times * effects**2 + 1e-30)).clip(0)
+
+
+@jax.default_matmul_precision("highest")
+def _coefficients(z: Array, seen: Array, regressors: Array, lag: int) -> Array:
+    """Least squares on the changes over a cycle, which hold no level and no season."""
+    if lag == 1 or lag >= len(z):
+        return guess_coefficients(z, seen, regressors)[0]
+    pairs = seen[lag:] & seen[:-lag]
+    age = (last_observed(seen) - jnp.arange(lag, len(z))).clip(0).astype(z.dtype)
+    say = pairs * (jnp.exp(-age / max(REGRESSOR_MEMORY[0] * lag, REGRESSOR_MEMORY[1])) + OLD_SAY)
+    x, change = regressors[lag:] - regressors[:-lag], z[lag:] - z[:-lag]
+    gram, size = (x.T * say) @ x, _mean(regressors.T**2, seen) * say.sum()
+    return inverse(gram + jnp.diag(1e-4 * size + (size == 0))) @ ((x.T * say) @ change)
+
+
+def _about_trend(z: Array, seen: Array, period: int) -> Array:
+    """Less the climb from one cycle to the next and, given three cycles, the level of each."""
+    if period >= len(z):
+        return z - _mean(z, seen)
+    climb = _mean(z[period:] - z[:-period], seen[period:] & seen[:-period]) / period
+    z -= climb * jnp.arange(len(z), dtype=z.dtype)
+    reached, half = last_observed(seen), period // 2
+    inside = jnp.arange(len(z)).clip(half, jnp.maximum(reached - 1 - half, half))
+    return z - jnp.where(
+        reached >= 3 * period, centred_mean(z, seen, period)[inside], _mean(z, seen)
+    )
+
+
+def centred_mean(z: Array, seen: Array, width: int) -> Array:
+    """A centred mean. Near an end it is that of the nearest whole window."""
+    means = window_sums(jnp.where(seen, z, 0), width) / window_sums(
+        seen.astype(z.dtype), width
+    ).clip(0.25)
+    half = width // 2
+    return means[
+        jnp.arange(len(z))
+        .clip(half, jnp.maximum(last_observed(seen) - 1 - half, half))
+        .clip(max=len(z) - 1)
+    ]
+
+
+def _mean(values: Array, seen: Array) -> Array:
+    return jnp.sum(jnp.where(seen, values, 0), axis=-1) / seen.sum().clip(1).astype(values.dtype)
+
+
+def _from_zero(cycle: Array, seen: Array) -> Array:
+    return (cycle - cycle[jnp.argmax(seen)]).astype(jnp.int32).clip(0)
+
+
+def slot_of(steps: Array, period: float) -> Array:
+    return jnp.round(jnp.nan_to_num(steps) % period * (slots(period) / period)).astype(
+        jnp.int32
+    ) % slots(period)
+
+
+def season_widths(period: int) -> list[float]:
+    return [0.1, *(max(share * period, least) for share, least in SEASON_WIDTHS)]

@@ -1,0 +1,102 @@
+"""The recursion with several seasons, or with one whose period is fractional.
+
+Their sum, or their product, is the season of the one `step`, and each then takes its own share γ of
+that step's correction (Taylor, 2003). `State.season` is a tuple of tables. A whole period's is in
+order of use. A fractional one's has about as many slots, and is read between two of them.
+"""
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import lax
+
+from etsjax.core._model.arrays import Array, choose, last_observed, time_axis
+from etsjax.core._model.recursion import Step, step
+from etsjax.core._model.types import Form, Group, State
+
+
+def slots(period: float) -> int:
+    return max(2, round(period))
+
+
+def read(table: Array, period: float, steps: Array, elapsed: Array) -> Array:
+    """A season's value at each of `(time, series)` steps from the state's own."""
+    if not period % 1:
+        return jnp.take_along_axis(table, (steps % len(table))[:, None], axis=0)
+    below, share = _between(period, steps[:, None] + elapsed)
+    low, high = (jnp.take_along_axis(table, (below + i) % len(table), axis=0) for i in (0, 1))
+    return low + share * (high - low)
+
+
+def _between(period: float, steps: Array) -> tuple[Array, Array]:
+    place = steps % period * (slots(period) / period)
+    return jnp.floor(place).astype(jnp.int32), place - jnp.floor(place)
+
+
+def combined(form: Form, parts: Sequence[Array]) -> Array | None:
+    return choose(form.relative_season, math.prod(parts), sum(parts)) if parts else None
+
+
+def run_cycles(group: Group, y: Array, seen: Array) -> tuple[Step, State]:
+    """Each row's `Step`, with a tuple of seasons, and the state after the last observed value."""
+    form, periods, initial = group.form, group.form.periods, group.initial
+    assert periods is not None
+    smoothing, reached = group.smoothing._replace(gamma=1.0), last_observed(seen)
+
+    def advance(state: State, inputs: tuple[Array, ...]) -> tuple[State, Step]:
+        t, y, seen = inputs
+        shares = [_shares(period, t + initial.elapsed) for period in periods]
+        due = [
+            _row(table, t) if share is None else jnp.sum(table * share, axis=0)
+            for table, share in zip(state.season, shares, strict=True)
+        ]
+        whole = combined(form, due)
+        after = step(form, smoothing, State(state.level, state.slope, whole), y, seen)
+        tables, values = [], []
+        for table, share, own, gamma in zip(state.season, shares, due, group.gammas, strict=True):
+            change = gamma * (after.season - whole)
+            if form.relative_season is not False:
+                change *= jnp.where(
+                    form.relative_season, own / jnp.where(form.relative_season, whole, 1), 1
+                )
+            values.append(own + change)
+            tables.append(_row(table, t, own + change) if share is None else table + share * change)
+        level, slope = (
+            jnp.where(t < reached, *pair)
+            for pair in zip(after[:2], (state.level, state.slope), strict=True)
+        )
+        return State(level, slope, tuple(tables)), after._replace(season=tuple(values))
+
+    rows = jnp.arange(len(y), dtype=jnp.int32), jnp.where(seen, y, 0), seen
+    state, steps = lax.scan(advance, initial.replace(elapsed=None), rows)
+    turned = tuple(
+        table
+        if period % 1
+        else read(table, period, time_axis(len(table), 2) + reached.reshape(-1), 0)
+        for table, period in zip(state.season, periods, strict=True)
+    )
+    return steps, State(state.level, state.slope, turned, initial.elapsed + reached)
+
+
+def _row(table: Array, t: Array, values: Array | None = None) -> Array:
+    place = lax.rem(t, jnp.int32(len(table)))
+    if values is None:
+        return lax.dynamic_index_in_dim(table, place, keepdims=False, allow_negative_indices=False)
+    return lax.dynamic_update_index_in_dim(table, values, place, 0, allow_negative_indices=False)
+
+
+def _shares(period: float, steps: Array) -> Array | None:
+    """How much of each slot a fractional season's value is."""
+    if not period % 1:
+        return None
+    below, share = _between(period, steps)
+    slot = time_axis(slots(period), below.ndim + 1)
+    return (slot == below) * (1 - share) + (slot == (below + 1) % slots(period)) * share
+
+
+def last_error(steps: Step, seen: Array) -> Array:
+    """That of each `(time, series)` column's last observed value, or 0."""
+    return jnp.take_along_axis(steps.error, (last_observed(seen) - 1).clip(0)[None, None], axis=0)[
+        0
+    ]

@@ -1,0 +1,52 @@
+"""What the dates of a series' rows say: where each lies in the year and the month."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from etsjax.core._model.arrays import Array
+
+YEAR_DAYS, MONTH_DAYS = 366, 31
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Calendar:
+    """The dates of a series' rows and then of its future steps. `etsjax.calendar` makes one."""
+
+    steps: Array  # on the local clock, so one is skipped or repeated where the clocks change
+    days: Array  # since 1970-01-01
+    holidays: Array = None  # (time, names) the days of each that fall in the step
+    closed: Array = None  # whether nothing is ever sold at that time of the week
+    periods: tuple[int, ...] = field(default=(), metadata={"static": True})  # the day, the week
+    days_per_step: float = field(default=1.0, metadata={"static": True})
+
+
+class Timing(NamedTuple):
+    """Rows that follow each other on the local clock, as (time, series) floats."""
+
+    steps: Array  # since the series' first row
+    days: Array = None
+    holidays: Array = None  # (time, names, series)
+    closed: Array = None
+
+
+class Places(NamedTuple):
+    year: Array
+    day_of_year: Array  # from 1 March, so that a leap day comes last and moves no other
+    month: Array  # since the year 0
+    day_of_month: Array  # from 0
+    days_left: Array  # in the month
+
+
+def places_of(days: Array) -> Places:
+    """The Gregorian calendar repeats every 400 years, and its months from March every 153 days."""
+    era, day = jnp.divmod(jnp.nan_to_num(days).astype(jnp.int32) + 719_468, 146_097)
+    year = (day - day // 1460 + day // 36_524 - day // 146_096) // 365
+    of_year = day - (365 * year + year // 4 - year // 100)
+    month, year = (5 * of_year + 2) // 153, year + 400 * era
+    leap = ((year + 1) % 4 == 0) & (((year + 1) % 100 != 0) | ((year + 1) % 400 == 0))
+    first, stop = (153 * month + 2) // 5, jnp.minimum((153 * month + 155) // 5, 365 + leap)
+    return Places(year, of_year, 12 * year + month, of_year - first, stop - 1 - of_year)

@@ -1,0 +1,67 @@
+"""The future of a model with several seasons.
+
+An error moves the forecast j steps later by ψⱼ = α + β(φ + … + φʲ) + the γ of each season that has
+come round. The variance that follows is exact for an additive model, and first-order otherwise.
+"""
+
+import jax.numpy as jnp
+
+from etsjax.core._model.arrays import Array, choose, time_axis
+from etsjax.core._model.cycles import combined, read
+from etsjax.core._model.types import Group
+from etsjax.core._predict.future import Ahead, Draws
+
+
+def cycle_means(group: Group, ahead: Ahead) -> Array:
+    state, steps = group.final, time_axis(ahead.steps, 2) + ahead.gap
+    trend = state.level + state.slope * damped_sum(group.smoothing.phi, steps[:, None] + 1)
+    pairs = zip(state.season, group.form.periods, strict=True)
+    season = combined(
+        group.form, [read(table, period, steps, state.elapsed) for table, period in pairs]
+    )
+    return (
+        trend
+        if season is None
+        else choose(group.form.relative_season, trend * season, trend + season)
+    )
+
+
+def cycle_moments(group: Group, ahead: Ahead) -> tuple[Array, Array]:
+    means = cycle_means(group, ahead)
+    return means, group.sigma2 * _growth(group, ahead) * choose(
+        group.form.relative_error, means**2, 1
+    )
+
+
+def cycle_scores(group: Group, ahead: Ahead, draws: Draws) -> Array:
+    """One model's errors on some paths, each over its deviation."""
+    psi, size = _responses(group, ahead.steps), 2 * ahead.steps
+    spectrum = jnp.fft.rfft(psi, size, axis=0) * jnp.fft.rfft(draws.shocks, size, axis=0)
+    growth = _growth(group, ahead)
+    # What the gap's errors add is taken to hold for the whole path.
+    before = jnp.sqrt((growth - jnp.cumsum(psi**2, axis=0)).clip(1e-12))
+    errors = jnp.fft.irfft(spectrum, size, axis=0)[: ahead.steps]
+    return (errors + before * draws.others(-jnp.ones(1, jnp.int32))) / jnp.sqrt(growth)
+
+
+def damped_sum(phi: Array, steps: Array) -> Array:
+    """φ + φ² + … for this many steps."""
+    steps, damped = steps.astype(phi.dtype), phi < 1
+    return jnp.where(
+        damped, phi * -jnp.expm1(steps * jnp.log(phi)) / jnp.where(damped, 1 - phi, 1), steps
+    )
+
+
+def _responses(group: Group, count: int) -> Array:
+    """ψ from j = 0, as (count, candidates, series)."""
+    (alpha, beta, _, phi), lag = group.smoothing, time_axis(count, 3)
+    psi = alpha + beta * damped_sum(phi, lag)
+    for gamma, period in zip(group.gammas, group.form.periods, strict=True):
+        off = (lag.astype(alpha.dtype) + period / 2) % period - period / 2
+        psi += gamma * (1 - jnp.abs(off)).clip(0)
+    return jnp.where(lag == 0, 1, psi)
+
+
+def _growth(group: Group, ahead: Ahead) -> Array:
+    totals = jnp.cumsum(_responses(group, ahead.longest_gap + ahead.steps) ** 2, axis=0)
+    return jnp.take_along_axis(totals, time_axis(ahead.steps, 3) + ahead.gap, axis=0)

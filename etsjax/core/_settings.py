@@ -129,12 +129,17 @@ LOCAL_ROWS = 29  # a regressor's effect on a count is measured against the level
 # Long seasons and dates. Chosen on the open tasks of docs/accuracy.md.
 
 LONG_PERIOD = 24  # from here a season is smoothed by the grid, with or without dates
-OFFSET, COUNT_OFFSET = 0.05, 0.5  # typical sales that are added before the log
+OFFSETS = 0.02, 0.5  # typical sales that may be added before the log
+LOG_CREDIT = 0.02  # in log likelihood a value, for the plain log over the other scales
+RECURRING_ZEROS = 0.5  # the share of zeros that must follow one, a step and a cycle later
+RECORD_MARGIN = 1.5  # an error this many times the largest earlier one begins to be a shift
+ZERO_SHARPNESS = 3.0  # log odds of a sale, for each scale that the median lies above zero
+MEDIAN_KNEE = 0.05  # as MEAN_KNEE
 GRID_POWER = 0.4  # as POWER
 # α, β/α and φ of the grid, for daily and weekly data and for finer
 TRENDS = (
     *((alpha, 0.0, 1.0) for alpha in (0.005, 0.03, 0.1, 0.3, 0.9)),
-    *((0.05, 0.02, 1.0), (0.3, 0.05, 0.97), (0.9, 0.3, 0.93)),
+    *((0.05, 0.02, 1.0), (0.3, 0.05, 0.97), (0.9, 0.3, 0.9), (0.8, 0.2, 0.995)),
 )
 FINE_TRENDS = (*((alpha, 0.0, 1.0) for alpha in (0.001, 0.01, 0.05, 0.3)), (0.02, 0.01, 0.999))
 FIRST_GAINS = (0.03, 0.12, 0.35)  # γ/(1 − α) of the day in finer data
@@ -150,7 +155,7 @@ SMALL_SAMPLE = 5.0  # the scale of n errors is widened by this over n, as the be
 # Bandwidths of the profiles: a season's as a share of it and at least some steps, the rest in days
 SEASON_WIDTHS = (0.01, 0.6), (0.05, 1.2)
 YEAR_WIDTHS, YEAR_STEP_WIDTH, MONTH_WIDTHS = (0.3, 4.0, 20.0), 0.22, (0.1, 1.5)
-YEARS_NEEDED = 1.15
+YEARS_NEEDED, MONTHS_NEEDED = 1.15, 2.9
 EMPTY_WEIGHT = 1e-3  # of a value: a place with none near it gets no effect
 CONFIRMED = 8.0  # typical departures that a cycle's value may lie past every other cycle's
 PROFILE_NOISE = 6.0  # a profile must explain this many cells' worth of noise to count at all

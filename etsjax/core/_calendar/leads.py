@@ -56,6 +56,7 @@ class Leads(NamedTuple):
     spread: Array  # (shortest period, series) the errors' relative size at each place
     lasting: Array  # the share of a far error's variance that runs in streaks
     decay: Array  # and how much of a streak is left a step later
+    record: Array  # (candidates, series) the largest one-step error before the last few
 
 
 def leads_of(model: Model) -> np.ndarray:
@@ -107,28 +108,28 @@ def judged(model: Model, form: Form, rest: Array, fused: bool) -> tuple[Leads, A
     steps = kernel_if(fused, lambda: run_cycles(group, z[:, None], seen[:, None])[0])()
 
     # Neighbouring origins make nearly the same errors.
-    every = next(n for n in (1, 5, 11, 23, 47, 97) if rows <= n * MOST_ORIGINS or n == 97)
+    every = next(
+        n for n in (1, 5, 11, 23, 47, 97) if window_of(model) <= n * MOST_ORIGINS or n == 97
+    )
     age = (last_observed(seen) - time_axis(rows, 2)).clip(0).astype(z.dtype)
     memory = jnp.maximum(ERROR_MEMORY * seen.sum(axis=0), LEAST_MEMORY).astype(z.dtype)
     say = (seen * jnp.exp(-age / memory))[::every]
     later = jnp.pad(z, ((0, leads[-1]), (0, 0)), constant_values=jnp.nan)
     tapes = [jnp.concatenate(pair) for pair in zip(group.initial.season, steps.season, strict=True)]
     level, slope, last = (part[::every] for part in (steps.level, steps.slope, steps.error))
-    tiny = resolution(z.dtype)
+    tiny, origins = resolution(z.dtype), np.arange(0, rows, every, dtype=np.int32)
 
     def at_lead(
-        before: tuple[Array, ...], lead: Array
+        before: tuple[Array, ...], ahead: tuple[Array, Array]
     ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-        earlier_lead, earlier_share, earlier_sizes, earlier_scale = before
+        (earlier_lead, earlier_share, earlier_sizes, earlier_scale), (lead, slopes) = before, ahead
 
         def window(values: Array, start: Array) -> Array:
-            return lax.dynamic_slice_in_dim(values, start, rows)[::every]
+            return values.at[origins + start].get(mode="promise_in_bounds")
 
         actual = window(later, lead)
         scored = (say * (actual == actual))[:, None]
-        errors = (
-            jnp.nan_to_num(actual)[:, None] - level - slope * damped_sum(group.smoothing.phi, lead)
-        )
+        errors = jnp.nan_to_num(actual)[:, None] - level - slope * slopes
         errors -= sum(
             window(tape, 1 + (lead - 1) % period) for tape, period in zip(tapes, whole, strict=True)
         )
@@ -159,10 +160,11 @@ def judged(model: Model, form: Form, rest: Array, fused: bool) -> tuple[Leads, A
         return (lead, share, sizes, scale), (weights, share, scale, mixed / scale, scored[:, 0])
 
     start = jnp.int32(0), *[jnp.zeros_like(group.weight)] * 2, jnp.zeros_like(z[0])
-    weights, carried, scale, errors, scored = lax.scan(at_lead, start, leads.astype(np.int32))[1]
+    ahead = leads.astype(np.int32), damped_sum(group.smoothing.phi, jnp.array(leads)[:, None, None])
+    weights, carried, scale, errors, scored = lax.scan(at_lead, start, ahead)[1]
 
     shortest = min(whole, default=1)
-    places = (np.arange(0, rows, every) + leads[:, None])[..., None] + skipped
+    places = (origins + leads[:, None])[..., None] + skipped
     spread = _spread(errors, scored, places % shortest, shortest)
     errors /= jnp.take_along_axis(spread[None], places % shortest, axis=1)
     count = seen.sum(axis=0).astype(z.dtype)
@@ -173,7 +175,11 @@ def judged(model: Model, form: Form, rest: Array, fused: bool) -> tuple[Leads, A
     )
     far = min(len(leads) - 1, FAR_LEAD)
     sigma2 = jnp.sum(steps.error**2, axis=0) / count.clip(1) + tiny**2
-    return Leads(weights, carried, scale, dof, spread, *_streaks(errors[far], every)), sigma2
+    earlier = (seen & (age > LEADS[-1]))[:, None]
+    record = jnp.where(earlier, jnp.abs(steps.error), 0).max(axis=0)
+    record = jnp.where(earlier.sum(axis=0) > LEADS[-1], record, jnp.inf)
+    streaks = _streaks(errors[far], every)
+    return Leads(weights, carried, scale, dof, spread, *streaks, record), sigma2
 
 
 def _spread(errors: Array, scored: Array, places: Array, period: int) -> Array:

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from etsjax.core._estimate.initial import guess_coefficients, window_sums
+from etsjax.core._estimate.initial import window_sums
 from etsjax.core._model.arrays import Array, last_observed, time_axis
 from etsjax.core._model.cycles import slots
-from etsjax.core._model.dates import MONTH_DAYS, YEAR_DAYS, Timing, places_of
+from etsjax.core._model.dates import MONTH_DAYS, YEAR_DAYS, Places, Timing, places_of
 from etsjax.core._model.errors import resolution
 from etsjax.core._model.names import Model
 from etsjax.core._settings import (
@@ -24,6 +24,7 @@ from etsjax.core._settings import (
     HOLIDAY_NOISE,
     HOLIDAY_SPAN,
     MONTH_WIDTHS,
+    MONTHS_NEEDED,
     MOST_STACKED,
     OLD_SAY,
     PROFILE_NOISE,
@@ -45,12 +46,14 @@ class Profiles(NamedTuple):
     month: Array  # (2, 31, series) by the day from its start, and from its end
     holidays: Array  # (names, series)
     fractional: tuple[Array, ...]  # (slots, series) for each fractional period
+    holiday_errors: Array = None  # the standard error of each effect, before it was shrunk
 
 
 class Solved(NamedTuple):
     profiles: Profiles
     tables: tuple[Array, ...]  # (period,) for each whole period
     coefficients: Array  # of the regressors, or None
+    errors: Array  # their standard errors
     rest: Array  # the series less all these, with each cycle's part found from the other cycles
     strengths: Array  # the variance of each part, in the order of `season_names`
 
@@ -79,14 +82,14 @@ def solved(model: Model, z: Array, regressors: Array | None, timing: Timing) -> 
     z, steps = jnp.where(seen, z, 0), jnp.arange(rows, dtype=jnp.int32)
     whole = model.whole_periods
     longest, fractional = max(whole, default=1), model.fractional
-    tables, strengths, coefficients = [], [], None
+    tables, strengths, coefficients, standard_errors = [], [], None, None
 
     def take_out(effect: Array) -> Array:
         strengths.append(_mean(effect**2, seen))
         return z - effect
 
     if regressors is not None:
-        coefficients = _coefficients(z, seen, regressors, longest)
+        coefficients, standard_errors = _coefficients(z, seen, regressors, longest)
         z -= regressors @ coefficients
     # Old cycles say little of a season that is smoothed too.
     recent = seen & (steps >= last_observed(seen) - window_of(model))
@@ -118,44 +121,54 @@ def solved(model: Model, z: Array, regressors: Array | None, timing: Timing) -> 
             season_widths(slots(period)),
         )
         profiles, z = profiles._replace(fractional=(*profiles.fractional, table)), take_out(own)
-    days = model.days_per_step
+    days = model.days_per_step or 1.0
     if timing.holidays is not None:
         holidays = jnp.nan_to_num(timing.holidays)
-        effects = _holiday_effects(z, seen, holidays, days or 1.0)
-        profiles, z = profiles._replace(holidays=effects), take_out(holidays @ effects)
+        effects, errors = _holiday_effects(z, seen, holidays, days)
+        profiles = profiles._replace(holidays=effects, holiday_errors=errors)
+        z = take_out(holidays @ effects)
     if model.dated:
-        places, span = places_of(timing.days), rows * days
+        places, reached = places_of(timing.days), last_observed(seen) - jnp.argmax(seen)
         if days < 2:
-            month, shape, halves = (
-                _from_zero(places.month, seen),
-                (int(span / 28) + 2, MONTH_DAYS),
-                [],
-            )
-            before, trend = z, centred_mean(z, seen, round(MONTH_DAYS / days))
-            for day in (places.day_of_month, places.days_left):
-                table, own = recurring(z - trend, seen, month, day, shape, MONTH_WIDTHS)
-                z, halves = z - own, [*halves, table]
-            strengths.append(_mean((z - before) ** 2, seen))
-            profiles = profiles._replace(month=jnp.stack(halves))
-        per_year, shape = round(365.25 / days), (int(span / 365) + 2, YEAR_DAYS)
-        widths = [max(width, YEAR_STEP_WIDTH * days) for width in YEAR_WIDTHS]
-        table, own = recurring(
-            _about_trend(z, seen, per_year),
-            seen,
-            _from_zero(places.year, seen),
-            places.day_of_year,
-            shape,
-            widths,
-        )
-        enough = last_observed(seen) - jnp.argmax(seen) > YEARS_NEEDED * per_year
-        profiles, z = profiles._replace(year=table * enough), take_out(own * enough)
+            month, own = _month_profile(z, seen, places, days, reached * days)
+            profiles, z = profiles._replace(month=month), take_out(own)
+        year, own = _year_profile(z, seen, places, days, reached * days)
+        profiles, z = profiles._replace(year=year), take_out(own)
     return Solved(
         profiles,
         tuple(tables),
         coefficients,
+        standard_errors,
         jnp.where(seen, z, jnp.nan),
         jnp.array(strengths, z.dtype),
     )
+
+
+def _month_profile(
+    z: Array, seen: Array, places: Places, days_per_step: float, days: Array
+) -> tuple[Array, Array]:
+    """By the day from the month's start, and then by the day from its end."""
+    span, needed = len(z) * days_per_step, MONTHS_NEEDED * MONTH_DAYS
+    if span <= needed:
+        return jnp.zeros((2, MONTH_DAYS), z.dtype), jnp.zeros_like(z)
+    month, shape = _from_zero(places.month, seen), (int(span / 28) + 2, MONTH_DAYS)
+    z -= centred_mean(z, seen, round(MONTH_DAYS / days_per_step))
+    forwards, first = recurring(z, seen, month, places.day_of_month, shape, MONTH_WIDTHS)
+    backwards, second = recurring(z - first, seen, month, places.days_left, shape, MONTH_WIDTHS)
+    return jnp.stack([forwards, backwards]) * (days > needed), (first + second) * (days > needed)
+
+
+def _year_profile(
+    z: Array, seen: Array, places: Places, days_per_step: float, days: Array
+) -> tuple[Array, Array]:
+    span, needed = len(z) * days_per_step, YEARS_NEEDED * YEAR_DAYS
+    if span <= needed:
+        return jnp.zeros(YEAR_DAYS, z.dtype), jnp.zeros_like(z)
+    year, shape = _from_zero(places.year, seen), (int(span / 365) + 2, YEAR_DAYS)
+    widths = [max(width, YEAR_STEP_WIDTH * days_per_step) for width in YEAR_WIDTHS]
+    z = _about_trend(z, seen, round(365.25 / days_per_step))
+    table, own = recurring(z, seen, year, places.day_of_year, shape, widths)
+    return table * (days > needed), own * (days > needed)
 
 
 def window_of(model: Model) -> int:
@@ -226,28 +239,41 @@ def _nonnegative_fit(columns: Array, target: Array) -> Array:
     return weights / jnp.maximum(weights.sum() / MOST_STACKED, 1)
 
 
-def _holiday_effects(z: Array, seen: Array, holidays: Array, days_per_step: float) -> Array:
-    """Each one's mean departure from the ordinary days around it, shrunk by its noise."""
+def _holiday_effects(
+    z: Array, seen: Array, holidays: Array, days_per_step: float
+) -> tuple[Array, Array]:
+    """Each one's mean departure from the ordinary days around it, shrunk by its noise, and the
+    standard error."""
     ordinary = seen & ~holidays.any(axis=1)
     departures = z - centred_mean(z, ordinary, max(round(HOLIDAY_SPAN / days_per_step), 5))
     noise, x = _mean(departures**2, ordinary), holidays * seen[:, None]
     gram, size = x.T @ x, jnp.sum(x**2, axis=0)
     effects = inverse(gram + jnp.diag(1e-3 * size + (size == 0))) @ (x.T @ departures)
     times = size * min(days_per_step, 1)  # the rows of one day are no separate evidence
-    return effects * (1 - HOLIDAY_NOISE * noise / (times * effects**2 + 1e-30)).clip(0)
+    kept = (1 - HOLIDAY_NOISE * noise / (times * effects**2 + 1e-30)).clip(0)
+    return effects * kept, lax.stop_gradient(jnp.sqrt(noise / times))
 
 
 @jax.default_matmul_precision("highest")
-def _coefficients(z: Array, seen: Array, regressors: Array, lag: int) -> Array:
-    """Least squares on the changes over a cycle, which hold no level and no season."""
-    if lag == 1 or lag >= len(z):
-        return guess_coefficients(z, seen, regressors)[0]
+def _coefficients(z: Array, seen: Array, regressors: Array, lag: int) -> tuple[Array, Array]:
+    """Least squares on the changes over a cycle, which hold no level and no season.
+
+    The standard errors allow for changes that follow each other as an AR(1) does.
+    """
+    lag = lag if lag < len(z) else 1
     pairs = seen[lag:] & seen[:-lag]
     age = (last_observed(seen) - jnp.arange(lag, len(z))).clip(0).astype(z.dtype)
     say = pairs * (jnp.exp(-age / max(REGRESSOR_MEMORY[0] * lag, REGRESSOR_MEMORY[1])) + OLD_SAY)
     x, change = regressors[lag:] - regressors[:-lag], z[lag:] - z[:-lag]
     gram, size = (x.T * say) @ x, _mean(regressors.T**2, seen) * say.sum()
-    return inverse(gram + jnp.diag(1e-4 * size + (size == 0))) @ ((x.T * say) @ change)
+    spread = inverse(gram + jnp.diag(1e-4 * size + (size == 0)))
+    coefficients = spread @ ((x.T * say) @ change)
+    scores = lax.stop_gradient((x.T * say * (change - x @ coefficients)).T @ spread)
+    variance = jnp.sum(scores**2, axis=0) + 1e-30
+    near, cycle = (jnp.sum(scores[k:] * scores[:-k], axis=0) / variance for k in (1, lag))
+    near = near.clip(0, 0.98)
+    variance *= (1 + near) / (1 - near) * (1 + 2 * cycle.clip(0))
+    return coefficients, jnp.where(size > 0, jnp.sqrt(variance), jnp.inf)
 
 
 def _about_trend(z: Array, seen: Array, period: int) -> Array:

@@ -7,6 +7,7 @@ binomial about such a rate.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -23,11 +24,14 @@ from etsjax.core._settings import (
     LARGEST_SHIFT,
     LAUNCH,
     LEAST_DISPERSION,
+    MEDIAN_KNEE,
     POWER,
+    RECURRING_ZEROS,
     SALE_SETS,
     SMALL_COUNT,
     SMALL_WHOLE,
     WIDEST,
+    ZERO_SHARPNESS,
 )
 
 _FIRST_SALE = 1 << 20  # among a path's other draws
@@ -72,6 +76,19 @@ def kind_of(y: Array, period: int, nonnegative: bool | None) -> tuple[Array, Arr
     return chosen, whole & (size < SMALL_WHOLE), counts
 
 
+def zeros_recur(y: Array, period: int) -> Array:
+    """Whether zeros come in streaks at much the same part of each cycle, as at night, so that
+    they are the season's low and no process of their own."""
+    zeros = y == 0
+    if not 7 < period < len(y):
+        return jnp.zeros(y.shape[1:], bool)
+    step, half, whole = (
+        jnp.sum(zeros[lag:] & zeros[:-lag], axis=0) / zeros[lag:].sum(axis=0).clip(1)
+        for lag in (1, period // 2, period)
+    )
+    return (step > RECURRING_ZEROS) & (whole - half > RECURRING_ZEROS)
+
+
 def launch_of(y: Array) -> tuple[Array, Array]:
     """The rows before the first sale, and whether they hold more zeros than the later ones explain."""
     delay = jnp.argmax((y == y) & (y != 0), axis=0)
@@ -86,9 +103,9 @@ def since_launch(demand: Demand, y: Array) -> Array:
 
 
 def amounts_of(demand: Demand, y: Array) -> Array:
-    """What the ETS candidates see: nothing of a count, and no zeros where those are apart."""
+    """What the ETS candidates see: nothing of a count, and no zeros that are apart or first."""
     hidden = (demand.rates.counts > 0) | ((demand.zeros_apart > 0) & (y == 0))
-    return jnp.where(hidden, jnp.nan, y)
+    return jnp.where(hidden | (time_axis(len(y), 2) < demand.delay), jnp.nan, y)
 
 
 def plain_demand(nonnegative: Array, model: Model, columns: int) -> Demand:
@@ -135,7 +152,11 @@ def demand_forecast(
         demand.rates.counts > 0,
         jnp.sqrt(variance),
     )
-    mean = jnp.where(positive, softly_positive(mean, 0 * mean), mean)
+    chance = jnp.where((demand.zeros_apart == 0) | (rate.mean > 1 - 1e-6), 1, rate.mean)
+    if median:  # zeros that are the season's low come where it reaches down to them
+        low = positive & (demand.zeros_apart == 0)
+        chance = jnp.where(low, jax.nn.sigmoid(ZERO_SHARPNESS * mean / deviation), chance)
+    mean = jnp.where(positive, softly_positive(mean, median * MEDIAN_KNEE * deviation), mean)
     size = jnp.where(positive, mean, 1)
     spread = jnp.minimum(deviation, WIDEST * size) / size
     # A shift is a share of the level if that is positive, and else a distance.
@@ -146,7 +167,7 @@ def demand_forecast(
         scale=jnp.where(positive, spread, deviation),
         dof=dof,
         power=(positive & ~counts) * (GRID_POWER if median else POWER),
-        chance=jnp.where(counts | (demand.zeros_apart == 0) | (rate.mean > 1 - 1e-6), 1, rate.mean),
+        chance=jnp.where(counts, 1, chance),
         dispersion=counts * jnp.maximum(rate.variance / (rate.mean + 1e-12), 1),
         shift=jnp.where(positive, shift.clip(-1), shift),
         ceiling=demand.ceiling,

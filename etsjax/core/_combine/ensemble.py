@@ -136,7 +136,9 @@ def leader(ensemble: Ensemble) -> Ensemble:
     grid = ensemble.grid
     if grid is not None:
         leads = grid.leads._replace(
-            weights=pick(0 * grid.leads.weights + 1), carried=pick(grid.leads.carried)
+            weights=pick(0 * grid.leads.weights + 1),
+            carried=pick(grid.leads.carried),
+            record=pick(grid.leads.record),
         )
         grid = replace(grid, leads=leads, last_error=pick(grid.last_error))
     return ensemble._replace(groups=(group._replace(weight=weight),), grid=grid)

@@ -21,20 +21,20 @@ from etsjax.core._combine.demand import (
     plain_demand,
     restarted,
     since_launch,
+    zeros_recur,
 )
 from etsjax.core._combine.ensemble import Ensemble, Kind, Regressors, rescaled_ensemble
 from etsjax.core._combine.filter import run_over
-from etsjax.core._combine.grid import Grid, to_scale, with_calendar
+from etsjax.core._combine.grid import Grid, scale_of, to_scale, with_calendar
 from etsjax.core._combine.outliers import odd_about, odd_values
 from etsjax.core._combine.rates import fit_rates
-from etsjax.core._estimate.data import Data, at_unit_size
+from etsjax.core._estimate.data import Data, at_unit_size, extremes
 from etsjax.core._estimate.fit import Plan
 from etsjax.core._model.arrays import Array, advanced, last_observed
 from etsjax.core._model.bounds import Bounds
 from etsjax.core._model.cycles import last_error, run_cycles
 from etsjax.core._model.names import Model, form_of
 from etsjax.core._model.types import Form, State
-from etsjax.core._settings import COUNT_OFFSET, OFFSET
 from etsjax.core._solve.xla import each_lane, kernel_if
 
 
@@ -71,7 +71,9 @@ class _Parts(NamedTuple):
     needs_rates: Array  # whether `demand` is not complete
 
 
-def _taken_apart(model: Model, data: Data, odd: Array | None = None) -> tuple[Data, _Parts]:
+def _taken_apart(
+    model: Model, data: Data, odd: Array | None = None, apart: Array = True
+) -> tuple[Data, _Parts]:
     """The amounts, from the first one on, and the rest."""
     dtype = data.y.dtype
     odd = odd_values(data.y, data.regressors, model.first_period) if odd is None else odd
@@ -80,18 +82,20 @@ def _taken_apart(model: Model, data: Data, odd: Array | None = None) -> tuple[Da
     nonnegative, whole, counts = (flag.astype(dtype) for flag in kind)
     columns = 0 if data.regressors is None else data.regressors.shape[1]
     demand = plain_demand(nonnegative, model, columns)
-    demand = demand._replace(rates=demand.rates._replace(counts=counts), whole=whole)
+    demand = demand._replace(
+        rates=demand.rates._replace(counts=counts), whole=whole, zeros_apart=nonnegative * apart
+    )
     if model.ceiling is not None:
         ceiling = jnp.full_like(whole, model.ceiling) / (1 if data.unit is None else data.unit)
         demand = demand._replace(ceiling=ceiling)
-    amounts, (delay, launched) = amounts_of(demand, y), launch_of(y)
+    delay, launched = launch_of(y)
     delay = jnp.where(nonnegative > 0, delay, jnp.argmax(y == y, axis=0))
+    demand = demand._replace(delay=delay.astype(dtype), launched=launched * nonnegative)
+    amounts = amounts_of(demand, y)
     reached = last_observed(jnp.where(counts > 0, y == y, amounts == amounts))
-    demand = demand._replace(
-        delay=delay.astype(dtype), launched=launched * nonnegative, phase=reached.astype(dtype)
-    )
+    demand = demand._replace(phase=reached.astype(dtype))
     odd_last = last_observed(odd) >= last_observed(y == y).clip(1)
-    needs_rates = (counts > 0) | jnp.any(data.y == 0, axis=0) | odd_last
+    needs_rates = (counts > 0) | (jnp.any(data.y == 0, axis=0) & apart) | odd_last
     moved = Data(*advanced((amounts, data.regressors, data.weights), delay), data.unit)
     return moved, _Parts(demand, data, odd, reached, needs_rates)
 
@@ -115,17 +119,14 @@ def _fit_grid(plan: Plan, model: Model, data: Data) -> tuple[Chosen, _Parts]:
     series, size, centres = at_unit_size(data)
     y, fused = series.y, plan.layout is not None and plan.layout.kernel is not None
     nonnegative, _, counts = kind_of(data.y, model.first_period, model.nonnegative)
-    logs = nonnegative & ~jnp.any(y < 0, axis=0)
-    # A count's profiles take in its zeros, which a larger offset keeps near its sales.
-    typical = jnp.nansum(jnp.abs(y), axis=0) / jnp.sum(jnp.abs(y) > 0, axis=0).clip(1).astype(
-        y.dtype
+    longest = max(model.whole_periods, default=1)
+    apart = nonnegative & ~counts & ~zeros_recur(y, longest)
+    y = jnp.where(apart & (y == 0), jnp.nan, y)
+    logs, offset = scale_of(y, nonnegative & ~jnp.any(y < 0, axis=0), counts, model.first_period)
+    found = each_lane(
+        partial(solved, model), to_scale(logs, offset, y), series.regressors, data.timing
     )
-    offset = logs * jnp.where(counts, COUNT_OFFSET, OFFSET) * (typical + (typical == 0))
-    z = to_scale(logs, offset, jnp.where(nonnegative & ~counts & (y == 0), jnp.nan, y))
-    profiles, tables, coefficients, rest, strengths = each_lane(
-        partial(solved, model), z, series.regressors, data.timing
-    )
-
+    profiles, tables, coefficients, errors, rest, strengths = found
     one = jnp.ones_like(size)[None]
     centres = 0 * one if centres is None else jnp.concatenate([centres, 0 * one])
     coefficients = one if coefficients is None else jnp.concatenate([coefficients, one])
@@ -133,8 +134,8 @@ def _fit_grid(plan: Plan, model: Model, data: Data) -> tuple[Chosen, _Parts]:
     grid = Grid(profiles, None, offset, strengths, None, model)
     columns = with_calendar(grid, data.regressors, data.timing)
     effect = jnp.sum((columns - centres) * coefficients, axis=1)
-    odd = odd_about(logs, offset, y, effect, model.first_period)
-    amounts, parts = _taken_apart(model, data, odd)
+    odd = odd_about(logs, offset, series.y, effect, model.first_period)
+    amounts, parts = _taken_apart(model, data, odd, apart | counts)
     delay, seen = parts.demand.delay, amounts.y == amounts.y
     rest = jnp.where(seen, advanced(rest, delay), jnp.nan)
     tables = [advanced(table, delay) for table in tables]
@@ -159,7 +160,11 @@ def _fit_grid(plan: Plan, model: Model, data: Data) -> tuple[Chosen, _Parts]:
         dof=0 * weight + count,
     )
     grid = replace(grid, leads=leads, last_error=error)
-    ensemble = rescaled_ensemble(Ensemble((group,), Regressors(centres), None, grid), size)
+    known = Regressors(centres)
+    if errors is not None:
+        ranges = extremes(jnp.where((series.y == series.y)[:, None], data.regressors, jnp.nan))
+        known = Regressors(centres, errors, jnp.minimum(*ranges), jnp.maximum(*ranges), one[0])
+    ensemble = rescaled_ensemble(Ensemble((group,), known, None, grid), size)
     tried = Tried(
         jnp.full_like(weight, jnp.nan),
         0 * weight,

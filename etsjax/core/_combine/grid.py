@@ -1,6 +1,6 @@
 """The default for long seasons and for dates: profiles, and a grid that is weighted lead by lead.
 
-Its amounts are smoothed on the log scale, unless the series has negative values.
+Its amounts are smoothed on the scale where their errors are most even: a log, or as they are.
 """
 
 import math
@@ -8,15 +8,18 @@ from dataclasses import dataclass, field, replace
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from etsjax.core._calendar.leads import Leads, at_leads, leads_of, scale_at
 from etsjax.core._calendar.profiles import Profiles, profile_effects
 from etsjax.core._model.arrays import Array, choose, time_axis
 from etsjax.core._model.dates import Timing
+from etsjax.core._model.errors import resolution
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import Group
 from etsjax.core._predict.cycles import cycle_means
 from etsjax.core._predict.future import Ahead
+from etsjax.core._settings import ERROR_MEMORY, LOG_CREDIT, OFFSETS, RECORD_MARGIN
 
 
 @jax.tree_util.register_dataclass
@@ -30,6 +33,35 @@ class Grid:
     strengths: Array  # (parts, series) the variance of each of `season_names`
     last_error: Array  # (candidates, series)
     model: Model = field(metadata={"static": True})
+
+
+def scale_of(y: Array, able: Array, counts: Array, lag: int) -> tuple[Array, Array]:
+    """Whether to take the log of each series that is `able` to, and what to add first.
+
+    The scales are compared by the Laplace likelihood of the latest changes from one cycle's step
+    to the next's. A count's profiles take in its zeros, which an offset keeps near its sales.
+    """
+    sales = jnp.sum(jnp.abs(y) > 0, axis=0).clip(1).astype(y.dtype)
+    typical = jnp.nansum(jnp.abs(y), axis=0) / sales
+    typical += typical == 0
+    offsets = jnp.array(OFFSETS, y.dtype)[:, None] * typical
+    values = lax.stop_gradient(y[:, None].clip(0) + offsets)
+    scales = jnp.concatenate([jnp.log(values), values[:, :1]], axis=1)
+    steps = jnp.diff(scales, axis=0)
+    lag = lag if 1 < lag < len(y) - 1 else 0
+    changes = steps[lag:] - steps[:-lag] if lag else steps
+    known = changes == changes
+    age = (known.sum(axis=0) - jnp.cumsum(known, axis=0)).astype(y.dtype)
+    say = known * jnp.exp(-age / (ERROR_MEMORY * known.sum(axis=0).clip(1)).astype(y.dtype))
+
+    def mean(rows: Array) -> Array:
+        return jnp.sum(say * jnp.nan_to_num(rows), axis=0) / say.sum(axis=0).clip(1e-9)
+
+    stretch = mean(scales[lag + 1 :]).at[-1].set(0)  # the log of dy/dz
+    score = jnp.log(mean(jnp.abs(changes)) + resolution(y.dtype)) + stretch
+    best = jnp.where(counts, len(OFFSETS) - 1, jnp.argmin(score.at[0].add(-LOG_CREDIT), axis=0))
+    logs = able & (best < len(OFFSETS))
+    return logs, jnp.sum(offsets * (logs & (time_axis(len(OFFSETS), 2) == best)), axis=0)
 
 
 def to_scale(logs: Array, offset: Array, y: Array) -> Array:
@@ -57,7 +89,7 @@ def rescaled_grid(grid: Grid, logs: Array, factor: Array) -> Grid:
     return replace(
         grid,
         profiles=jax.tree.map(lambda part: part * same, grid.profiles),
-        leads=grid.leads._replace(scale=grid.leads.scale * same),
+        leads=grid.leads._replace(scale=grid.leads.scale * same, record=grid.leads.record * same),
         offset=grid.offset * factor,
         last_error=grid.last_error * same,
     )
@@ -69,13 +101,14 @@ def grid_amounts(
     """The median and the scale of each step's amount."""
     leads, steps = leads_of(grid.model), time_axis(ahead.steps, 2) + ahead.gap + 1
     found, logs = grid.leads, group.form.logarithmic[0]
-    shares = at_leads(found.weights * found.carried * grid.last_error, leads, steps).sum(axis=1)
-    means = jnp.sum(
-        at_leads(found.weights, leads, steps) * (cycle_means(group, ahead) + effect), axis=1
-    )
-    median = from_scale(
-        logs, grid.offset, means + shares * (leads[-1] / steps).clip(max=1).astype(means.dtype)
-    )
+    # History says nothing of an error past all earlier ones, so that part is taken for a shift.
+    usual = grid.last_error.clip(-RECORD_MARGIN * found.record, RECORD_MARGIN * found.record)
+    shift = (1 - group.smoothing.alpha) * (grid.last_error - usual)
+    carried = at_leads(found.weights * found.carried * usual, leads, steps).sum(axis=1)
+    carried *= (int(leads[-1]) / steps.astype(carried.dtype)).clip(max=1)
+    means = cycle_means(group, ahead) + effect + shift
+    mean = jnp.sum(at_leads(found.weights, leads, steps) * means, axis=1)
+    median = from_scale(logs, grid.offset, mean + carried)
     places = (phase.astype(jnp.int32) + steps - 1) % len(found.spread)
     scale = scale_at(found, leads, steps) * jnp.take_along_axis(found.spread, places, axis=0)
     return median, scale * jnp.where(logs, median + grid.offset, 1)

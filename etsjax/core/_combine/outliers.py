@@ -41,7 +41,8 @@ def odd_values(y: Array, regressors: Array | None, period: int) -> Array:
 def odd_about(logs: Array, offset: Array, y: Array, effect: Array, period: int) -> Array:
     """The same, once a known effect on the grid's scale is taken out."""
     adjusted = jnp.where(logs, (y + offset) * jnp.exp(-effect), y - effect)
-    return odd_values(jnp.where(logs & (y == 0), 0, adjusted), None, period)
+    signed = jnp.any(y < 0, axis=0)
+    return odd_values(jnp.where(signed | (y != 0), adjusted, jnp.nan), None, period)
 
 
 def _odd(z: Array, seen: Array, period: int) -> Array:

@@ -28,7 +28,7 @@ def bounded(ensemble: Ensemble, regressors: Array | None) -> Array | None:
     if regressors is None or seen.errors is None:
         return regressors
     in_units = ensemble.joined(lambda g: g.coefficients * choose(g.form.logarithmic, seen.size, 1))
-    coefficients = ensemble.average(in_units)
+    coefficients = ensemble.average(in_units)[: len(seen.errors)]  # less the calendar's
     evident = jnp.abs(coefficients) > EVIDENT_EFFECT * seen.errors
     margin = seen.highest - seen.lowest
     return jnp.where(

@@ -7,6 +7,7 @@ order of use. A fractional one's has about as many slots, and is read between tw
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
@@ -44,32 +45,33 @@ def run_cycles(group: Group, y: Array, seen: Array) -> tuple[Step, State]:
     assert periods is not None
     smoothing, reached = group.smoothing._replace(gamma=1.0), last_observed(seen)
 
-    def advance(state: State, inputs: tuple[Array, ...]) -> tuple[State, Step]:
-        t, y, seen = inputs
+    def due_at(tables: Sequence[Array], t: Array) -> tuple[Array, ...]:
         shares = [_shares(period, t + initial.elapsed) for period in periods]
-        due = [
+        return tuple(
             _row(table, t) if share is None else jnp.sum(table * share, axis=0)
-            for table, share in zip(state.season, shares, strict=True)
-        ]
+            for table, share in zip(tables, shares, strict=True)
+        )
+
+    def advance(carry: tuple[State, Any], inputs: tuple[Array, ...]) -> tuple[Any, Step]:
+        (state, due), (t, y, seen) = carry, inputs
         whole = combined(form, due)
         after = step(form, smoothing, State(state.level, state.slope, whole), y, seen)
         tables, values = [], []
-        for table, share, own, gamma in zip(state.season, shares, due, group.gammas, strict=True):
-            change = gamma * (after.season - whole)
-            if form.relative_season is not False:
-                change *= jnp.where(
-                    form.relative_season, own / jnp.where(form.relative_season, whole, 1), 1
-                )
+        for table, period, own, gamma in zip(state.season, periods, due, group.gammas, strict=True):
+            change, share = gamma * (after.season - whole), _shares(period, t + initial.elapsed)
+            if (relative := form.relative_season) is not False:
+                change *= jnp.where(relative, own / jnp.where(relative, whole, 1), 1)
             values.append(own + change)
             tables.append(_row(table, t, own + change) if share is None else table + share * change)
-        level, slope = (
-            jnp.where(t < reached, *pair)
-            for pair in zip(after[:2], (state.level, state.slope), strict=True)
-        )
-        return State(level, slope, tuple(tables)), after._replace(season=tuple(values))
+        level = jnp.where(t < reached, after.level, state.level)
+        slope = jnp.where(t < reached, after.slope, state.slope)
+        # Reading the next seasons after the write lets XLA update the tables in place.
+        carry = State(level, slope, tuple(tables)), due_at(tables, t + 1)
+        return carry, after._replace(season=tuple(values))
 
     rows = jnp.arange(len(y), dtype=jnp.int32), jnp.where(seen, y, 0), seen
-    state, steps = lax.scan(advance, initial.replace(elapsed=None), rows)
+    start = initial.replace(elapsed=None), due_at(initial.season, jnp.int32(0))
+    (state, _), steps = lax.scan(advance, start, rows)
     turned = tuple(
         table
         if period % 1

@@ -4,6 +4,7 @@ from etsjax import core, explore, stats
 from etsjax._api import calendar, fit, forecast, from_core
 from etsjax._backtest import backtest
 from etsjax._methods import (
+    Best,
     Croston,
     Deseasonalised,
     Drift,
@@ -18,9 +19,11 @@ from etsjax._methods.ets import ETS
 from etsjax._results.fit import Fit, load
 from etsjax._results.forecast import Forecast
 from etsjax._results.models import FitWarning
+from etsjax._scores import scores
 
 __all__ = [
     "ETS",
+    "Best",
     "Croston",
     "Deseasonalised",
     "Drift",
@@ -41,5 +44,6 @@ __all__ = [
     "forecast",
     "from_core",
     "load",
+    "scores",
     "stats",
 ]

@@ -29,12 +29,14 @@ def fit(
     period: float | tuple[float, ...] | None = None,
     *,
     freq: str | int | None = None,
-    id_col: str = "unique_id",
+    id_col: str | Sequence[str] = "unique_id",
     time_col: str = "ds",
     target_col: str = "y",
     regressors: str | Sequence[str] | None = None,
     holidays: Any = None,
     absent: str | None = None,
+    hierarchy: str | None = None,
+    reconcile: str | None = None,
     transform: str | float | None = None,
     nonnegative: bool | None = None,
     ceiling: float | None = None,
@@ -54,11 +56,14 @@ def fit(
         period: The steps in a season, which may be fractional, or a tuple of several. Without it,
             the dates give the default model every season that they show.
         freq: The step between rows, such as "month" or "15min", where the dates do not tell it.
-        id_col, time_col, target_col: The columns of a long frame.
-        regressors: Further columns that explain the series.
+        id_col, time_col, target_col: The columns of a long frame. `id_col` may list several.
+        regressors: Further columns that explain the series: numbers, text or categories.
         holidays: A country such as "US" or "US-TX", or a table of `ds` and `name` (and ids).
         absent: What an absent row means: "zero" or "missing". By default it is missing, unless its
             time of the week never has a row, which is then closed.
+        hierarchy: Key columns to add up by, where / nests and * crosses: "region/store * item".
+        reconcile: How its levels are made to agree: "shrink" (the default), "variance",
+            "structural" or "bottom-up".
         transform: "log", "boxcox", or a Box-Cox lambda.
         nonnegative: Keep forecasts, intervals and paths at or above zero. The default model does
             so unless told not to, for each series that has never been negative.
@@ -82,6 +87,8 @@ def fit(
         regressors=regressors,
         holidays=holidays,
         absent=absent,
+        hierarchy=hierarchy,
+        reconcile=reconcile,
         transform=transform,
         nonnegative=nonnegative,
         ceiling=ceiling,
@@ -92,7 +99,7 @@ def fit(
         progress=progress,
     )
     methods, runtime = options.methods(model), options.runtime()
-    dataset = options.read(data).detached()
+    dataset = options.read(data, methods.values()).detached()
     models = {
         name: FittedMethod.fit(method, dataset.history, runtime) for name, method in methods.items()
     }
@@ -124,7 +131,7 @@ def forecast(
         from etsjax._dask import Job, forecast_lazily
 
         return forecast_lazily(data, future, Job(settings, methods, h, levels))
-    dataset = settings.read(data)
+    dataset = settings.read(data, methods.values())
     steps = dataset.horizon(h)
     regressors = matching.future_regressors(dataset, future, steps)
     table, statuses = forecast_table(dataset, methods, runtime, steps, levels, regressors)
@@ -138,7 +145,7 @@ def from_core(
     params: core.Params | core.Mixture,
     *,
     freq: str | int | None = None,
-    id_col: str = "unique_id",
+    id_col: str | Sequence[str] = "unique_id",
     time_col: str = "ds",
     target_col: str = "y",
     regressors: str | Sequence[str] | None = None,

@@ -1,4 +1,4 @@
-"""`forecast` for a Dask frame, all inside the graph.
+"""`forecast` and `backtest` for a Dask frame, all inside the graph.
 
 The rows are shuffled so that each partition holds whole series, the partitions' surveys are merged
 into one frequency, and each partition is then forecast as a pandas table is.
@@ -17,7 +17,7 @@ import pandas as pd
 
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import Method
-from etsjax._options import Options
+from etsjax._options import DASK_HIERARCHY, Options
 from etsjax._results.chunks import forecast_table
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import FitWarning, failure_message
@@ -29,6 +29,7 @@ from etsjax._tables.calendar.survey import Survey, survey
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.rows import Names
 from etsjax._tables.shapes import is_dask, is_time_index, read_rows, require_column
+from etsjax._windows import Schedule, TooShort, backtest_table
 
 _HORIZON = "the horizon h"
 
@@ -41,11 +42,15 @@ class Job:
     methods: Mapping[str, Method]
     h: int | str
     levels: list[float]
+    schedule: Schedule | None = None  # of a backtest
 
 
 def forecast_lazily(data: Any, future: Any, job: Job) -> dd.DataFrame:
     names, partitions = job.options.names(), data.npartitions
-    matching.check_future(names.regressors, future)
+    if job.options.hierarchy is not None:
+        raise ValueError(DASK_HIERARCHY)
+    if job.schedule is None:
+        matching.check_future(names.regressors, future)
     data = data.to_frame(names.target) if data.ndim == 1 else data
     parts = _whole_series(data, names, [names.target, *names.regressors], partitions)
     clock = _expected_clock(parts.dtypes[names.time], names.time)
@@ -54,7 +59,7 @@ def forecast_lazily(data: Any, future: Any, job: Job) -> dd.DataFrame:
     if future is not None:  # equal ids hash alike, so its partitions line up with the data's
         plans = _whole_series(_as_dask(future), names, list(names.regressors), partitions)
     surveyed = None
-    if job.options.freq is None:
+    if job.options.freq is None or job.options.absent == "zero":
         surveyed = parts.reduction(partial(_survey, names), _merge, meta=_boxed(Survey())[:0])
     # Dask already runs a partition on each core.
     workers = job.options.workers or (1 if partitions > 1 else None)
@@ -85,20 +90,24 @@ def _as_dask(future: Any) -> dd.DataFrame:
 
 def _whole_series(frame: Any, names: Names, values: list[str], partitions: int) -> dd.DataFrame:
     """The id, the time and these columns, with all the rows of a series in one partition."""
-    columns = [names.id, names.time, *values]
+    columns = [*names.keys, names.time, *values]
     select = partial(_select, names, columns)
     meta = select(frame._meta)
     frame = frame[[name for name in frame.columns if name in columns]]  # so the rest is not read
     frame = frame.map_partitions(select, meta=meta, clear_divisions=True)
     if frame.npartitions == partitions == 1:
         return frame
-    return frame.shuffle(names.id, npartitions=partitions)
+    return frame.shuffle(list(names.keys), npartitions=partitions)
 
 
 def _select(names: Names, columns: list[str], part: pd.DataFrame) -> pd.DataFrame:
     if names.time not in part and is_time_index(part.index, names):
         part = part.rename_axis(names.time)
-    if levels := [name for name in columns[:2] if name in part.index.names and name not in part]:
+    if levels := [
+        name
+        for name in columns[: len(names.keys) + 1]
+        if name in part.index.names and name not in part
+    ]:
         part = part.reset_index(levels)
     for name in columns:
         require_column(name, list(part.columns))
@@ -141,7 +150,9 @@ def _empty_result(meta: pd.DataFrame, clock: Clock | None, job: Job) -> pd.DataF
         times = clock.column(np.zeros(0, dtype=np.int64), "pandas")
         if clock.dated and clock.tick == DAY:  # Dask cannot write date objects to Parquet
             times = pd.array([], dtype="date32[pyarrow]")
-    columns = [(names.id, meta[names.id]), (names.time, times)]
+    columns = [*((key, meta[key]) for key in names.keys), (names.time, times)]
+    if job.schedule is not None:
+        columns += [("cutoff", times), (names.target, np.zeros(0))]
     for name in job.methods:
         columns += forecast_columns(name, Student(nothing, nothing), job.levels).items()
     return frames.make_frame("pandas", columns)
@@ -163,13 +174,17 @@ def _merge(surveys: pd.DataFrame) -> pd.DataFrame:
 
 
 def _read(job: Job, part: pd.DataFrame, surveyed: pd.DataFrame | None) -> Dataset:
-    if surveyed is None:
-        return job.options.read(part)
-    return replace(job.options, freq=surveyed["survey"].item().settle()).read(part)
+    options, found = job.options, Survey() if surveyed is None else surveyed["survey"].item()
+    if options.freq is None:
+        options = replace(options, freq=found.settle())
+    return options.read(part, job.methods.values(), found.last)
 
 
 def _steps(job: Job, part: pd.DataFrame, surveyed: pd.DataFrame | None) -> pd.Series:
-    return pd.Series([0 if part.empty else _read(job, part, surveyed).horizon(job.h)])
+    if part.empty:
+        return pd.Series([0])
+    dataset = _read(job, part, surveyed)
+    return pd.Series([(dataset.last_steps if job.schedule else dataset.horizon)(job.h)])
 
 
 def _forecast_partition(
@@ -191,17 +206,28 @@ def _forecast_partition(
         )
     if future is not None and future.empty:
         raise ValueError(f"{dataset.ids.label(0)}: its future values are missing from future=")
-    steps = dataset.horizon(h)
-    regressors = matching.future_regressors(dataset, future, steps)
-    table, statuses = forecast_table(
-        dataset, job.methods, job.options.runtime(), steps, job.levels, regressors
-    )
-    if (message := failure_message(dataset, statuses)) is not None:
+    runtime = job.options.runtime()
+    if job.schedule is None:
+        steps = dataset.horizon(h)
+        regressors = matching.future_regressors(dataset, future, steps)
+        table, statuses = forecast_table(
+            dataset, job.methods, runtime, steps, job.levels, regressors
+        )
+        message = failure_message(dataset, statuses)
+    else:
+        try:
+            table, message = backtest_table(
+                dataset, job.methods, runtime, h, job.schedule, job.levels
+            )
+        except TooShort as error:  # another partition may have longer series
+            table, message = empty.copy(), str(error)
+    if message:
         # On a cluster, distributed's own `warn` also carries the warning to the user's process.
         warn = sys.modules.get("distributed", warnings).warn
         warn(f"in one partition, {message}", FitWarning)
-    if isinstance(empty[names.id].dtype, pd.CategoricalDtype):  # a shuffle may drop unknown ones
-        table[names.id] = table[names.id].astype("category")
-    if isinstance(empty[names.time].dtype, pd.ArrowDtype):
-        table[names.time] = table[names.time].astype(empty[names.time].dtype)
+    for name, dtype in empty.dtypes.items():
+        if isinstance(dtype, pd.CategoricalDtype):  # a shuffle may drop unknown ones
+            table[name] = table[name].astype("category")
+        elif isinstance(dtype, pd.ArrowDtype):
+            table[name] = table[name].astype(dtype)
     return table

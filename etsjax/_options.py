@@ -3,13 +3,14 @@
 import difflib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import is_method, takes_regressors
+from etsjax._methods.best import Best
 from etsjax._methods.ets import ETS
 from etsjax._methods.protocol import Method
 from etsjax._methods.transformed import Transformed
@@ -17,10 +18,15 @@ from etsjax._tables import limits
 from etsjax._tables.calendar.frequency import Frequency
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.grid import read
+from etsjax._tables.hierarchy import chains_of, summed
 from etsjax._tables.rows import Names
+from etsjax._tables.shapes import is_dask
+from etsjax.core._combine.reconcile import check_method
 from etsjax.core._model.names import check_limits
 
 Models = str | Method | Mapping[str, str | Method]
+
+DASK_HIERARCHY = "a hierarchy needs all its series together, so call .compute() on the Dask frame"
 
 # What other libraries call our keywords.
 _OUR_NAMES = {
@@ -53,12 +59,14 @@ class Options:
 
     period: float | tuple[float, ...] | None = None
     freq: str | int | Frequency | None = None
-    id_col: str = "unique_id"
+    id_col: str | Sequence[str] = "unique_id"
     time_col: str = "ds"
     target_col: str = "y"
     regressors: str | Sequence[str] | None = None
     holidays: Any = None
     absent: str | None = None
+    hierarchy: str | None = None
+    reconcile: str | None = None
     transform: str | float | None = None
     nonnegative: bool | None = None
     ceiling: float | None = None
@@ -71,16 +79,48 @@ class Options:
     def names(self) -> Names:
         given: Any = () if self.regressors is None else self.regressors
         regressors = tuple(given) if np.iterable(given) and not isinstance(given, str) else (given,)
-        return Names(self.id_col, self.time_col, self.target_col, regressors)
+        keys: Any = self.id_col
+        if self.hierarchy is None:
+            if self.reconcile is not None:
+                raise ValueError("reconcile= needs hierarchy=, such as 'region/store * item'")
+            return Names(keys, self.time_col, self.target_col, regressors)
+        columns = [name for chain in chains_of(self.hierarchy) for name in chain]
+        names = Names(
+            columns if keys == Names.id else keys, self.time_col, self.target_col, regressors
+        )
+        if odd := sorted({*columns} ^ {*names.keys}):
+            raise ValueError(
+                f"the column {odd[0]!r} must be in both hierarchy= and id_col=, or in neither"
+            )
+        check_method(self.reconcile or "shrink")
+        if self.ceiling is not None:
+            raise ValueError(
+                "a ceiling cannot hold for both a sum and its parts: drop ceiling= or hierarchy="
+            )
+        return names
 
-    def read(self, data: Any) -> Dataset:
-        return read(
+    def read(self, data: Any, methods: Iterable[Method] = (), until: int | None = None) -> Dataset:
+        """For these methods, of which the default refuses gaps that are ambiguous."""
+        if self.hierarchy is not None and is_dask(data):
+            raise ValueError(DASK_HIERARCHY)
+        dataset = read(
             data,
             self.names(),
             period=self.period,
             freq=self.freq,
             holidays=self.holidays,
             absent=self.absent,
+            until=until,
+            strict=any(map(_is_default, methods)),
+        )
+        if self.hierarchy is None:
+            return dataset
+        if dataset.single or not dataset.timed:
+            raise ValueError(
+                f"a hierarchy needs a long table with the columns {list(dataset.names.keys)}"
+            )
+        return summed(
+            dataset, self.hierarchy, self.reconcile or "shrink", self.nonnegative is not False
         )
 
     def runtime(self) -> Runtime:
@@ -102,7 +142,7 @@ class Options:
             method = self._method(model)
             methods = {method.name: method}
         names = self.names()
-        if taken := methods.keys() & {names.id, names.time}:
+        if taken := methods.keys() & {*names.keys, names.time}:
             raise ValueError(f"a model cannot have the name of the column {taken.pop()!r}")
         if names.regressors and not any(map(takes_regressors, methods.values())):
             raise ValueError(f"regressors were named, but none of {list(methods)} can use them")
@@ -123,6 +163,10 @@ class Options:
         elif tuning:
             name = next(iter(tuning))
             raise ValueError(f"{name}= goes with a model named by text; else use ETS({name}=...)")
+        if isinstance(model, Best):
+            return replace(
+                model, methods={name: self._method(m) for name, m in model.methods.items()}
+            )
         check_limits(self.nonnegative, self.ceiling)
         ceiling = None if self.ceiling is None else float(self.ceiling)
         nonnegative = None if self.nonnegative is None else bool(self.nonnegative)
@@ -137,5 +181,7 @@ class Options:
 
 
 def _is_default(method: Method) -> bool:
+    if isinstance(method, Best):
+        return any(map(_is_default, method.choices))
     method = method.method if isinstance(method, Transformed) else method
     return isinstance(method, ETS) and method.model == "combined"

@@ -1,8 +1,7 @@
 """Run a JAX function over many series, in blocks of a few fixed shapes.
 
-This is the only place that pads, batches and threads. On a CPU a block's shape follows from a
-series' own size, so that it meets the same program, and gets the same result, whatever else is in
-the panel.
+This is the only place that pads, batches and threads. A block's shape follows from the sizes of
+its series, and from whether they are only a few. It changes a result by rounding at most.
 """
 
 import threading
@@ -22,6 +21,7 @@ from etsjax._batch.runtime import QUIET, Runtime, progress_bar
 _CPU_VALUES = (
     1 << 15
 )  # in a block's largest array: it stays in cache, and wastes little on one series
+FEW = 8  # series, which may have a narrow block, since a wide one would mostly hold padding
 _ACCELERATOR_FACTOR = 1 << 9  # how many times wider a block may be there
 
 
@@ -80,7 +80,7 @@ def map_blocks(
 
     def run(task: _Block) -> int:
         block = structure.unflatten(_padded(leaf, task, hardware.dtype) for leaf in leaves)
-        programs = partial(run_programs, task.size, hardware)
+        programs = partial(run_programs, hardware, size=task.size)
         results = (
             function(programs, *static, *block)
             if staged
@@ -114,7 +114,7 @@ def _blocks(
             rows = rows[np.argsort(-panel.lengths[rows], kind="stable")]
         devices, each = len(hardware.devices), width(size)
         if not hardware.on_cpu:
-            each = min(each * _ACCELERATOR_FACTOR, rounded_up(-(-len(rows) // devices), each, 8))
+            each = min(each * _ACCELERATOR_FACTOR, rounded_up(-(-len(rows) // devices), each, 2))
         for part in np.array_split(rows, max(1, -(-len(rows) // (each * devices)))):
             in_order = len(part) and (np.diff(part) == 1).all()  # then no copy is needed
             places = slice(int(part[0]), int(part[-1]) + 1) if in_order else part

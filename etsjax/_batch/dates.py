@@ -20,6 +20,9 @@ class Almanac(Protocol):
     def changes_clock(self) -> bool: ...
 
     @property
+    def closes(self) -> bool: ...
+
+    @property
     def holiday_names(self) -> tuple[str, ...]: ...
 
     def local_steps(self, series: np.ndarray, steps: np.ndarray) -> np.ndarray:

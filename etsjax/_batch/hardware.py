@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from etsjax._batch.runtime import Runtime
+from etsjax.core._solve.xla import check_process
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -26,6 +27,7 @@ class Hardware:
     @classmethod
     def of(cls, runtime: Runtime) -> "Hardware":
         """JAX's default device if one is set, else every local device of its default backend."""
+        check_process()
         chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
         if chosen is None or isinstance(chosen, str):
             devices = tuple(jax.local_devices(backend=chosen))

@@ -1,5 +1,6 @@
 """The forecasting methods, each behind the protocol in `protocol.py`."""
 
+from etsjax._methods.best import Best
 from etsjax._methods.croston import Croston
 from etsjax._methods.deseasonalised import Deseasonalised
 from etsjax._methods.holt_winters import HoltWinters
@@ -9,6 +10,7 @@ from etsjax._methods.regression import Mean, Regression
 from etsjax._methods.transformed import Transformed
 
 __all__ = [
+    "Best",
     "Croston",
     "Deseasonalised",
     "Drift",

@@ -1,9 +1,9 @@
 """What the simpler methods share: statuses, one candidate a series, and wrapping another fit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,6 +27,22 @@ def statuses(*faults: tuple[np.ndarray, str | Callable[[int], str]]) -> np.ndarr
 def gap_after(panel: Panel, before: np.ndarray | int = 0) -> np.ndarray:
     """The missing rows that end each series, going on from a gap of `before` rows."""
     return panel.lengths - panel.last_observed + np.where(panel.counts == 0, before, 0)
+
+
+def coefficient_table(
+    terms: Sequence[str], estimates: np.ndarray, errors: np.ndarray, logs: Any = False
+) -> Columns:
+    """From (series, terms) arrays, and for each series whether its effects are on the log scale."""
+    rows = np.repeat(np.arange(len(estimates)), len(terms))
+    scales = np.array(["y", "log y"], object)[np.broadcast_to(1 * logs, len(estimates))[rows]]
+    names = np.tile(np.array(terms, object), len(estimates))
+    return {
+        "row": rows,
+        "term": names,
+        "estimate": estimates.ravel(),
+        "std_error": errors.ravel(),
+        "scale": scales,
+    }
 
 
 def is_method(value: object) -> bool:
@@ -69,6 +85,12 @@ class SingleModel(ABC):
         columns: Columns = {name: summary[name][rows] for name in shown}
         return {"row": rows, **columns, "weight": np.ones(len(rows))}
 
+    def coefficients(self) -> Columns:
+        return coefficient_table((), *np.zeros((2, len(self.status), 0)))
+
+    def contradicted(self) -> np.ndarray:
+        return np.zeros(len(self.status), bool)
+
     def best(self) -> Self:
         return self
 
@@ -89,6 +111,12 @@ class Wrapper:
 
     def candidates(self) -> Columns:
         return self.inner.candidates()
+
+    def coefficients(self) -> Columns:
+        return self.inner.coefficients()
+
+    def contradicted(self) -> np.ndarray:
+        return self.inner.contradicted()
 
     def best(self) -> Self:
         return replace(self, inner=self.inner.best())

@@ -28,3 +28,14 @@ class Student:
         dof, inverse = np.unique(self.dof, return_inverse=True)  # the t quantile is slow
         standard = special.stdtrit(dof, probability)[inverse]
         return self.mean + self.scale * standard.reshape(-1, 1)
+
+
+@dataclass(frozen=True)
+class Tabulated:
+    """A distribution of which only some quantiles were kept."""
+
+    mean: np.ndarray
+    quantiles: dict[float, np.ndarray]
+
+    def quantile(self, probability: float) -> np.ndarray:
+        return self.quantiles[probability]

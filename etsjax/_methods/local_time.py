@@ -18,10 +18,14 @@ from etsjax._methods.protocol import Columns, Fitted, Horizon, Method, Trace
 from etsjax._methods.streams import Streams
 
 
-def fit_locally(method: Method, panel: Panel, runtime: Runtime) -> Fitted:
+def needs_local_time(method: Method, panel: Panel) -> bool:
     dates = panel.dates
     shifts = dates is not None and dates.almanac is not None and dates.almanac.changes_clock
-    if not (shifts and panel.period > 1 and is_seasonal_method(method)):
+    return shifts and panel.period > 1 and is_seasonal_method(method)
+
+
+def fit_locally(method: Method, panel: Panel, runtime: Runtime) -> Fitted:
+    if not needs_local_time(method, panel):
         return method.fit(panel, runtime)
     local = _on_clock(panel, _first_steps(panel))[0]
     inner = method.fit(local, runtime)

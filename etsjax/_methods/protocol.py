@@ -53,6 +53,12 @@ class Fitted(Protocol):
     def candidates(self) -> Columns:
         """A row for each model tried: `row` (its series), `model`, `weight` and criteria."""
 
+    def coefficients(self) -> Columns:
+        """A row for each regressor and holiday of each series, as `coefficient_table` makes it."""
+
+    def contradicted(self) -> np.ndarray:
+        """(series,) whether the rows since the fit call for another."""
+
     def best(self) -> "Fitted":
         """The candidate of highest weight alone."""
 

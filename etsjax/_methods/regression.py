@@ -7,7 +7,7 @@ import numpy as np
 
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
-from etsjax._methods.base import Details, SingleModel, statuses
+from etsjax._methods.base import Details, SingleModel, coefficient_table, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.streams import Streams
@@ -138,6 +138,13 @@ class RegressionFit(SingleModel):
         summary = self.summary()
         shown = [name for name in summary if name not in ("model", "mean")]
         return details | {"Fit": {name: float(summary[name][row]) for name in shown}}
+
+    def coefficients(self) -> Columns:
+        estimates = self.estimates
+        errors = np.hypot.reduce(estimates.root, axis=1, initial=0.0) * estimates.sigma[:, None]
+        return coefficient_table(
+            self.regressors, estimates.slopes[:, self.trend :], errors[:, self.trend :]
+        )
 
     def trace(self, history: Panel) -> Trace:
         seasons, x = self._design(history.positions, history.regressors)

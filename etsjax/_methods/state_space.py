@@ -14,14 +14,15 @@ import numpy as np
 from scipy import special
 
 from etsjax import core
-from etsjax._batch.blocks import ByRow, Points, map_blocks, rounded_up, width_for
+from etsjax._batch.blocks import FEW, ByRow, Points, map_blocks, rounded_up, width_for
 from etsjax._batch.dates import Dates
 from etsjax._batch.panel import Panel, join
-from etsjax._batch.programs import Target
+from etsjax._batch.programs import Common, Target, is_common
 from etsjax._batch.runtime import QUIET
 from etsjax._methods.protocol import Columns, Horizon
 from etsjax._methods.streams import Streams
 from etsjax.core._combine import predict
+from etsjax.core._combine.alarm import alarm_after
 from etsjax.core._combine.components import components, season_names
 from etsjax.core._combine.demand import Demand, amounts_of, plain_demand
 from etsjax.core._combine.ensemble import (
@@ -114,49 +115,49 @@ class StateSpace:
         return replace(space, ensemble=space.ensemble._replace(demand=demand))
 
     def distribution(self, horizon: Horizon) -> "Predicted":
-        steps = _horizon_size(horizon.steps)
-        if (
-            self.kind is Kind.SIMULATED
-            and (reach := self.gap.max() + horizon.steps) > _MOST_SIMULATED
-        ):
+        steps, simulated = horizon_size(horizon.steps), self.kind is Kind.SIMULATED
+        if simulated and (reach := self.gap.max() + horizon.steps) > _MOST_SIMULATED:
             raise ValueError(
                 "this model's intervals are simulated, so it forecasts at most "
                 f"{_MOST_SIMULATED:,} steps past the last value, not {reach:,}"
             )
-        paths = SIMULATED_PATHS if self.kind is Kind.SIMULATED else 1
+        if simulated and horizon.steps <= 24:  # each step costs thousands of paths
+            steps = rounded_up(horizon.steps, 6, 2)
         found = map_blocks(
-            _forecast,
+            forecast_block,
             (self.kind, steps),
             self._origin(horizon, steps),
-            sizes=_gap_sizes(self.gap),
-            width=lambda _: self._width(steps, paths),
+            sizes=gap_sizes(self.gap),
+            width=lambda _: self._width(steps, SIMULATED_PATHS if simulated else 1),
             runtime=replace(QUIET, workers=horizon.workers),
         )
-        return Predicted(
-            jax.tree.map(lambda part: part[: horizon.steps].T.ravel(), found), self.unit
-        )
+        return Predicted(found, self.unit, horizon.steps)
 
     def paths(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         """A series' paths go in batches, each of which is a series of its own to `core`."""
         n, series, steps = shocks.shape
-        size, each = _horizon_size(steps), _PATH_BATCHES[n > 8 * _PATH_BATCHES[0]]
+        size, each = horizon_size(steps), _PATH_BATCHES[n > 8 * _PATH_BATCHES[0]]
+        if streams.shared:
+            size, each, shocks = rounded_up(steps, 12, 2), n, shocks[:, :1]
         batches = -(-n // each)
-        padded = np.zeros((size, batches * each, series))
+        padded = np.zeros((size, batches * each, shocks.shape[1]))
         padded[:steps, :n] = np.moveaxis(shocks, -1, 0)
         rows, seeds = np.tile(np.arange(series), batches), streams.seeds(batches).ravel()
+        draws: Any = padded.reshape(size, each, -1), seeds
         values = map_blocks(
             _paths,
             (self.kind,),
             (
                 *take_lanes(self._origin(horizon, size), rows),
-                padded.reshape(size, each, batches * series),
-                seeds,
+                Common((draws[0], seeds[:1])) if streams.shared else draws,
             ),
-            sizes=_gap_sizes(self.gap)[rows],
-            width=lambda _: self._width(size, each),
+            sizes=gap_sizes(self.gap)[rows],
+            width=lambda _: max(self._width(size, each), FEW * streams.shared),
+            runtime=replace(QUIET, workers=horizon.workers),
         )
         values = values[:steps].reshape(steps, -1, series)[:, :n]
-        return np.moveaxis(values * self.unit, 0, -1)
+        values *= self.unit
+        return np.moveaxis(values, 0, -1)
 
     def advance(
         self,
@@ -165,6 +166,7 @@ class StateSpace:
         again: Any = 0,
         follows_data: bool = True,
         delayed: bool = False,
+        alarm: np.ndarray | None = None,
     ) -> tuple["StateSpace", "Advanced"]:
         """Move each final state on to the last value of `new` that it takes.
 
@@ -186,7 +188,7 @@ class StateSpace:
             self.ensemble.demand,
         )
         start = start._replace(demand=demand and demand._replace(delay=delayed * demand.delay))
-        found = self.over(_advance, start, panel, odd, static=(follows_data,))
+        found = self.over(_advance, start, panel, odd, static=(follows_data,), more=(alarm,))
         pairs = zip(self.ensemble.groups, found.finals, strict=True)
         groups = tuple(group._replace(final=final) for group, final in pairs)
         grid = self.ensemble.grid and replace(self.ensemble.grid, last_error=found.last_error)
@@ -216,8 +218,9 @@ class StateSpace:
         panel: Panel,
         odd: np.ndarray | None,
         static: tuple[Any, ...] = (),
+        more: tuple[Any, ...] = (),
     ) -> Any:
-        """`function(target, kind, *static, ensemble, data, odd, unit)` for the panel's rows."""
+        """`function(target, kind, *static, ensemble, data, odd, unit, *more)` for the panel's rows."""
         ensemble = ensemble.each(lambda group: group._replace(final=None))
         return map_blocks(
             function,
@@ -227,9 +230,10 @@ class StateSpace:
                 data_of(panel, self.unit, self.ensemble.grid and self.ensemble.grid.model),
                 0.0 if odd is None else Points(panel, odd),
                 self.unit,
+                *more,
             ),
             sizes=rounded_up(panel.lengths, 8, 4),
-            width=lambda size: width_for(size * len(self.weights) // 4 + self._period),
+            width=lambda size: width_for(size * len(self.weights) // 4 + self._period, 256),
         )
 
     def _by_row(self, function: Callable[..., Any], history: Panel, odd: np.ndarray | None) -> Any:
@@ -256,15 +260,12 @@ class StateSpace:
 
     def _width(self, steps: int, paths: int) -> int:
         candidates = len(self.weights) if self.kind is Kind.COMBINED else 1
-        return width_for((candidates * (steps + 4 * self._period) + paths * steps) // 8)
+        most = FEW if len(self.unit) <= FEW and paths == 1 else 256
+        return width_for((candidates * (steps + self._period) + 4 * paths * steps) // 16, most)
 
     def _origin(self, horizon: Horizon, steps: int) -> tuple[Any, ...]:
-        future = None
-        if self.columns:
-            future = np.zeros((steps, len(self.columns), len(self.unit)))
-            for i, name in enumerate(self.columns):
-                future[: horizon.steps, i] = horizon.regressors[name].T
-        ensemble = self.ensemble.each(lambda group: group._replace(initial=None))
+        future = future_of(horizon, self.columns, steps)
+        ensemble = without_start(self.ensemble)
         timing, dates, rows = None, horizon.dates, np.arange(len(self.unit))
         if ensemble.demand is not None and dates is not None:
             ahead = np.arange(steps)[:, None]
@@ -283,10 +284,11 @@ class StateSpace:
 
 @dataclass(frozen=True)
 class Predicted:
-    """A forecast from `core`, with a lane for each step of each series."""
+    """A forecast from `core`, whose arrays are (steps, series) and may run past the horizon."""
 
     forecast: core.Forecast
     unit: np.ndarray
+    steps: int
 
     @cached_property
     def mean(self) -> np.ndarray:
@@ -297,20 +299,39 @@ class Predicted:
         return self._in_units(np.sqrt(self.forecast.variance))
 
     def quantile(self, probability: float) -> np.ndarray:
-        points = len(self.forecast.mean)
-        width = 1 << (10 if points <= 1 << 13 or self.forecast.simulated else 15)
-        args = self.forecast, special.ndtri(probability)
-        sizes = np.zeros(points, np.int8)
-        return self._in_units(map_blocks(_at_score, (), args, sizes=sizes, width=lambda _: width))
+        size = len(self.forecast.mean) * (32 if self.forecast.simulated else 4)
+        width = width_for(size, FEW if len(self.unit) <= FEW else 256)
+        args, sizes = (self.forecast, special.ndtri(probability)), np.zeros(len(self.unit), np.int8)
+        return self._in_units(map_blocks(at_score, (), args, sizes=sizes, width=lambda _: width))
 
     def _in_units(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return values.reshape(len(self.unit), -1) * self.unit[:, None]
+        return in_units(values[: self.steps], self.unit)
+
+
+def in_units(values: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """From (steps, series) at the states' size to (series, steps)."""
+    with np.errstate(over="ignore"):
+        return np.multiply(values.T, unit[:, None], order="C")
+
+
+def future_of(horizon: Horizon, columns: Sequence[str], steps: int) -> np.ndarray | None:
+    """(steps, columns, series)"""
+    if not columns:
+        return None
+    future = np.stack([horizon.regressors[name].T for name in columns], axis=1)
+    return np.pad(future, ((0, steps - horizon.steps), (0, 0), (0, 0)))
+
+
+def without_start(ensemble: Ensemble) -> Ensemble:
+    """What a forecast needs."""
+    return ensemble.each(lambda group: group._replace(initial=None))
 
 
 def data_of(panel: Panel, unit: np.ndarray, model: Model | None = None) -> Data:
     """For `map_blocks`. Near unit size, squares stay within even float32's range."""
-    y, timing = panel.values / np.repeat(unit, panel.lengths), None
+    y, timing = panel.values, None
+    if (unit != 1).any():
+        y = y / np.repeat(unit, panel.lengths)
     regressors = np.stack([*panel.regressors.values()]) if panel.regressors else None
     if model is not None and model.gridded:
         dates = panel.dates or Dates(None, None, panel.lengths, 0 * panel.lengths)
@@ -364,15 +385,15 @@ def alone(group: Group) -> Ensemble:
     return Ensemble((jax.tree.map(lambda part: part[..., None, :], group),))
 
 
-def _horizon_size(steps: int) -> int:
+def horizon_size(steps: int) -> int:
     return rounded_up(steps, 24, 2 if steps > 96 else 4)
 
 
-def _gap_sizes(gaps: np.ndarray) -> np.ndarray:
+def gap_sizes(gaps: np.ndarray) -> np.ndarray:
     return np.where(gaps > 0, rounded_up(gaps, 8, 8), 0)
 
 
-def _forecast(
+def forecast_block(
     target: Target,
     kind: Kind,
     steps: int,
@@ -386,7 +407,9 @@ def _forecast(
     )
 
 
-def _at_score(target: Target, forecast: core.Forecast, score: jax.Array) -> jax.Array:
+def at_score(target: Target, forecast: core.Forecast, score: jax.Array) -> jax.Array:
+    if (shape := forecast.shape) is not None:  # the steps share them
+        forecast = replace(forecast, shape=shape._replace(dof=shape.dof[:1]))
     return forecast.at_score(score)
 
 
@@ -397,12 +420,14 @@ def _paths(
     gap: jax.Array,
     future: jax.Array,
     timing: Timing | None,
-    shocks: jax.Array,
-    seeds: jax.Array,
+    draws: Any,
 ) -> jax.Array:
+    shared = is_common(draws)
+    shocks, seeds = draws.value if shared else draws
+    shocks = shocks.astype(ensemble.weights.dtype)
     ahead = Ahead(len(shocks), gap, target.size, 0, target.fused, timing)
     return predict.sample(
-        kind, ensemble, ahead, future, Draws(shocks, jax.vmap(jax.random.key)(seeds))
+        kind, ensemble, ahead, future, Draws(shocks, jax.vmap(jax.random.key)(seeds), shared)
     )
 
 
@@ -416,6 +441,7 @@ class Advanced(NamedTuple):
     density: np.ndarray | None  # their log likelihood, if the errors are not normal
     count: np.ndarray  # the values in those sums
     able: np.ndarray  # whether each series has a candidate left that can take the new values
+    alarm: np.ndarray | None
 
 
 def _advance(
@@ -426,6 +452,7 @@ def _advance(
     data: Data,
     odd: Any,
     unit: Any,
+    alarm: Any,
 ) -> Advanced:
     kept = jnp.where(odd > 0, jnp.nan, data.y)
     ensemble, able = able_to_take(ensemble, kept, follows_data)
@@ -455,6 +482,7 @@ def _advance(
         density,
         jnp.sum(kept == kept, axis=0),
         able,
+        None if alarm is None else alarm_after(alarm, past, data.y),
     )
 
 

@@ -10,11 +10,17 @@ class Streams:
     """Each call gives new draws of shape (paths, series, count).
 
     A draw is a hash of the key, the call, the path and its place, so more of any of them only adds
-    to the draws that there were.
+    to the draws that there were. If they are `shared`, every series has the same key.
     """
 
-    def __init__(self, keys: np.ndarray, paths: range) -> None:
-        self._keys, self._paths, self._calls = keys.astype(np.uint64), paths, 0
+    def __init__(
+        self, keys: np.ndarray, paths: range, shared: bool = False, calls: int = 0
+    ) -> None:
+        self._keys, self._paths, self._calls = keys.astype(np.uint64), paths, calls
+        self.shared = shared
+
+    def take(self, rows: np.ndarray) -> "Streams":
+        return Streams(self._keys[rows], self._paths, self.shared, self._calls)
 
     def bits(self, count: int, paths: range | None = None) -> np.ndarray:
         self._calls += 1

@@ -155,6 +155,11 @@ class BoxCoxFit(Wrapper):
     def summary(self) -> Columns:
         return {**self.inner.summary(), "lambda": self.power}
 
+    def coefficients(self) -> Columns:
+        columns = self.inner.coefficients()
+        scales = np.array(["Box-Cox of y", "log y"], object)[1 * (self.power[columns["row"]] == 0)]
+        return columns | {"scale": np.where(columns["scale"] == "y", scales, "log of " + scales)}
+
     def details(self, row: int) -> Details:
         figures: Details = {
             "Box-Cox transformation of y / unit": {

@@ -38,7 +38,7 @@ def grid(count: int) -> list[Axes]:
 
 
 def value_label(dataset: Dataset) -> str:
-    return str(dataset.ids.values[0]) if dataset.single else dataset.names.target
+    return dataset.ids.title(0) if dataset.single else dataset.names.target
 
 
 def series_values(dataset: Dataset, row: int, points: np.ndarray) -> np.ndarray:

@@ -4,16 +4,19 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import cast
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from etsjax._batch.panel import Panel
 from etsjax._methods.distributions import Distribution
 from etsjax._plots import drawing
 from etsjax._tables import limits
 from etsjax._tables.dataset import Dataset
+from etsjax._tables.ids import ids_in
 
 
 def fan_charts(
@@ -23,6 +26,7 @@ def fan_charts(
     levels: list[float],
     history: int | None,
     ax: Axes | Iterable[Axes] | None,
+    actual: Panel | None = None,
 ) -> Axes | Figure:
     axes = drawing.grid(len(rows)) if ax is None else list(np.ravel(np.array(ax, dtype=object)))
     if len(axes) < len(rows):
@@ -37,8 +41,15 @@ def fan_charts(
             history,
         )
         if not dataset.single:
-            chart.set_title(str(dataset.ids.values[row]), parse_math=False, fontsize="medium")
+            chart.set_title(dataset.ids.title(row), parse_math=False, fontsize="medium")
     entries = _fans(charts, dataset, forecasts, levels)
+    steps = next(iter(forecasts.values())).mean.shape[1]
+    for row, chart in charts if actual is not None else ():
+        times = drawing.axis_times(chart, dataset, row, dataset.lengths[row] + np.arange(steps))
+        values = actual.padded(np.array([row]), steps)[0]
+        entries["actual"] = chart.plot(
+            times, values, ".-", color="0.15", linewidth=0.6, markersize=3, zorder=4
+        )[0]
     figure, own_grid = cast(Figure, axes[0].figure), ax is None and len(rows) > 1
     drawing.legend(figure if own_grid else axes[0], entries)
     if own_grid and len(rows) < len(dataset):
@@ -83,12 +94,13 @@ def backtest_figure(
     """Each series, under every window's forecasts and their intervals."""
     rows, names = dataset.find(series, default=12), dataset.names
     charts, entries = drawing.grid(len(rows)), dict[str, Artist]()
+    owners = ids_in(nw.from_native(table), names.keys, dataset.ids)
     for row, chart in zip(rows.tolist(), charts, strict=True):
         drawing.line(
             chart, dataset, row, drawing.series_values(dataset, row, dataset.history.values)
         )
-        chart.set_title(str(dataset.ids.values[row]), parse_math=False, fontsize="medium")
-        for _, window in table[table[names.id] == dataset.ids.values[row]].groupby("cutoff"):
+        chart.set_title(dataset.ids.title(row), parse_math=False, fontsize="medium")
+        for _, window in table[owners == row].groupby("cutoff"):
             times = window[names.time].to_numpy()
             for number, name in enumerate(models):
                 colour = f"C{number}"

@@ -6,10 +6,15 @@ from itertools import pairwise
 
 import numpy as np
 
+from etsjax._batch.hardware import Hardware
 from etsjax._batch.runtime import Runtime, progress_bar
-from etsjax._methods.protocol import Columns, Method
+from etsjax._methods.ets.method import ETS
+from etsjax._methods.local_time import needs_local_time
+from etsjax._methods.protocol import Columns, Horizon, Method
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import FittedMethod
+from etsjax._results.reconciled import reconciled
+from etsjax._tables import limits
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
 
@@ -27,15 +32,28 @@ def forecast_table(
     """The forecasts and each model's statuses, holding only one chunk's fits at a time."""
     columns: dict[str, Columns] = {name: {} for name in methods}
     statuses = {name: np.empty(len(dataset), dtype=object) for name in methods}
-    for chunk, chunk_runtime in _chunks(len(dataset), runtime):
+    probabilities = [p for level in levels for p in limits.tails(level)]
+    # A hierarchy's series need each other, and an accelerator needs several blocks at a time.
+    most = CHUNK_SERIES if Hardware.of(runtime).on_cpu else 20 * CHUNK_SERIES
+    for chunk, chunk_runtime in _chunks(
+        len(dataset), len(dataset) if dataset.hierarchy else most, runtime
+    ):
         panel = dataset.history.take(np.arange(chunk.start, chunk.stop))
         future = {name: column[chunk] for name, column in regressors.items()}
         for name, method in methods.items():
-            model = FittedMethod.fit(method, panel, chunk_runtime)
-            statuses[name][chunk] = model.fitted.status
-            distribution = model.fitted.forecast(
-                model.horizon(steps, future, panel.later, runtime.workers)
-            )
+            found = None
+            if isinstance(method, ETS) and not (
+                dataset.hierarchy or needs_local_time(method, panel)
+            ):
+                found = method.forecast(panel, chunk_runtime, Horizon(steps, future), probabilities)
+            if found is None:
+                model = FittedMethod.fit(method, panel, chunk_runtime)
+                distribution = model.forecast(steps, future, panel.later)
+                found = (
+                    model.fitted.status,
+                    reconciled(dataset.hierarchy, model, panel, distribution),
+                )
+            statuses[name][chunk], distribution = found
             for header, values in forecast_columns(name, distribution, levels).items():
                 if header not in columns[name]:
                     columns[name][header] = np.empty(len(dataset) * steps)
@@ -43,12 +61,12 @@ def forecast_table(
     return dataset.table(*dataset.future(steps), *columns.values()), statuses
 
 
-def _chunks(series: int, runtime: Runtime) -> Iterator[tuple[slice, Runtime]]:
+def _chunks(series: int, most: int, runtime: Runtime) -> Iterator[tuple[slice, Runtime]]:
     """Even chunks. Over several, one bar here stands in for a bar from each fit."""
-    if series <= CHUNK_SERIES:
+    if series <= most:
         yield slice(0, series), runtime
         return
-    edges = np.linspace(0, series, -(-series // CHUNK_SERIES) + 1).astype(int).tolist()
+    edges = np.linspace(0, series, -(-series // most) + 1).astype(int).tolist()
     with progress_bar(runtime, series) as advance:
         for first, stop in pairwise(edges):
             yield slice(first, stop), replace(runtime, progress=False)

@@ -5,10 +5,13 @@ from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import narwhals as nw
 import numpy as np
 
 from etsjax import core
 from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
+from etsjax._methods.distributions import Distribution
 from etsjax._methods.ets.exchange import to_params
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.local_time import LocalTimeFit
@@ -16,11 +19,14 @@ from etsjax._methods.protocol import OK, Columns
 from etsjax._methods.transformed import LimitedFit
 from etsjax._results import metrics, text
 from etsjax._results.forecast import Forecast
-from etsjax._results.models import FittedMethod, only, pick
+from etsjax._results.models import FittedMethod, only, pick, report_failures
+from etsjax._results.reconciled import reconciled
 from etsjax._storage import files
-from etsjax._tables import frames, limits, matching
+from etsjax._storage.options import method_of, options_of
+from etsjax._tables import frames, limits, matching, revision
 from etsjax._tables.dataset import Dataset, naming
 from etsjax._tables.frames import Frame
+from etsjax._tables.ids import Keys
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,8 +59,7 @@ class Fit:
         if future is not None or self._uses_regressors:
             regressors = matching.future_regressors(self._dataset, future, steps)
         distributions = {
-            name: model.fitted.forecast(model.horizon(steps, regressors, self._dataset.later))
-            for name, model in self._models.items()
+            name: self._ahead(m, steps, regressors) for name, m in self._models.items()
         }
         return Forecast(self._dataset, self._models, distributions, steps, regressors)
 
@@ -63,17 +68,24 @@ class Fit:
 
         def columns(model: FittedMethod) -> Columns:
             summary = model.fitted.summary()
-            return {"model": summary["model"], "status": model.fitted.status, **summary}
+            refitted = (
+                np.zeros(len(self._dataset), bool) if model.refitted is None else model.refitted
+            )
+            own = {"refitted": refitted} if "chance_of_sale" in summary or refitted.any() else {}
+            return {"model": summary["model"], "status": model.fitted.status, **summary, **own}
 
         return self._by_series(columns)
 
     def candidates(self) -> Frame:
         """A row for every model tried on each series, with its criteria and weight."""
-        tables = []
-        for name, model in self._models.items():
-            columns = dict(model.fitted.candidates())
-            tables.append(self._table(name, columns.pop("row"), None, columns))
-        return frames.stack(tables)
+        return self._listed(lambda model: model.fitted.candidates())
+
+    def coefficients(self) -> Frame:
+        """The effect of each regressor and holiday on each series, with its standard error.
+
+        They are those of the best candidate. `scale` says whether they add to y or to its log.
+        """
+        return self._listed(lambda model: model.fitted.coefficients())
 
     def best(self) -> "Fit":
         """Each series' candidate of highest weight alone, without refitting."""
@@ -125,13 +137,13 @@ class Fit:
                     history, model.fitted.trace(model.view(history)).fitted, history
                 )
             )
-        actual = matching.held_out(self._dataset, test)
+        actual = revision.held_out(self._dataset, test)
         steps = self._dataset.horizon(actual.lengths.max())
         regressors = regressors_over(actual, steps)
         return self._by_series(
             lambda model: metrics.forecast_accuracy(
                 actual,
-                model.fitted.forecast(model.horizon(steps, regressors, self._dataset.later)),
+                self._ahead(model, steps, regressors),
                 history,
                 level,
             )
@@ -156,18 +168,48 @@ class Fit:
 
         return self._by_series(columns)
 
-    def update(self, new_data: Any) -> "Fit":
-        """A new fit with the same parameters, and the states moved over rows that follow."""
+    def update(self, new_data: Any, *, restate: bool = False, refit: bool = True) -> "Fit":
+        """A new fit that has seen these rows too, in time proportional to them.
+
+        The states move over the rows that follow, and the parameters stay. New series are fitted
+        by the same method, and rows that the fit has already are ignored. `summary()` shows which
+        series were `refitted`.
+
+        Args:
+            new_data: Rows in any shape that `fit` takes.
+            restate: Accept rows that differ from those that the fit has, and refit their series.
+            refit: Let the default model refit the series that their new rows contradict, and any
+                model those that it could not fit before.
+        """
+        restate, refit = limits.flag(restate, "restate"), limits.flag(refit, "refit")
         if isinstance(new_data, Sized) and len(new_data) == 0:  # a night with no new rows
             return self
-        dataset = matching.extended(self._dataset, new_data)
-        with naming(dataset.ids):
-            models = {name: m.advance(dataset.newest) for name, m in self._models.items()}
-        return replace(self, _dataset=dataset, _models=models)
+        found = revision.revised(self._dataset, new_data, restate)
+        fit = self._revised(found, refit)
+        statuses = {
+            name: np.where(found.source < 0, m.fitted.status, OK) for name, m in fit._models.items()
+        }
+        report_failures(found.dataset, statuses)
+        return fit
+
+    def select(self, ids: Any) -> "Fit":
+        """A fit of these series alone, in the order that they have now.
+
+        `ids` is a list of ids or, with several keys, of tuples or a table of them. In a hierarchy
+        they are bottom series, and the sums that change are fitted again.
+        """
+        if frames.is_frame(ids):
+            ids = nw.from_native(ids).select(self._dataset.names.keys).to_native()
+            ids = ids if isinstance(self._dataset.ids, Keys) else nw.from_native(ids).to_numpy()
+        rows = np.unique(self._dataset.find(ids, default=len(self._dataset)))
+        return self._revised(revision.selected(self._dataset, rows), True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit and its data to a file that `etsjax.load` reads."""
-        models = {name: vars(model) for name, model in self._models.items()}
+        models = {
+            name: {**vars(m), "method": options_of(m.method), "runtime": m.runtime.dtype}
+            for name, m in self._models.items()
+        }
         content = {"dataset": self._dataset, "models": models, "side_by_side": self._side_by_side}
         files.write(content, path)
 
@@ -219,6 +261,26 @@ class Fit:
     def _uses_regressors(self) -> bool:
         return any(model.takes_regressors for model in self._models.values())
 
+    def _ahead(self, model: FittedMethod, steps: int, regressors: Columns) -> Distribution:
+        dataset = self._dataset
+        base = model.forecast(steps, regressors, dataset.later)
+        return (
+            reconciled(dataset.hierarchy, model, dataset.history, base)
+            if dataset.hierarchy
+            else base
+        )
+
+    def _revised(self, found: revision.Revision, refit: bool) -> "Fit":
+        with naming(self._dataset.ids):
+            models = {name: model.revised(found, refit) for name, model in self._models.items()}
+        return replace(self, _dataset=found.dataset, _models=models)
+
+    def _listed(self, columns: Callable[[FittedMethod], Columns]) -> Frame:
+        tables = {name: dict(columns(model)) for name, model in self._models.items()}
+        return frames.stack(
+            [self._table(name, own.pop("row"), None, own) for name, own in tables.items()]
+        )
+
     def _by_series(self, columns: Callable[[FittedMethod], Columns]) -> Frame:
         rows = np.arange(len(self._dataset))
         tables = [self._table(name, rows, None, columns(m)) for name, m in self._models.items()]
@@ -252,7 +314,7 @@ class Fit:
         model, row = only(self._models), self._dataset.find_one(series, verb)
         if (status := model.fitted.status[row]) != OK:
             raise ValueError(f"{self._dataset.ids.label(row)}: {status}")
-        title = f"{self._dataset.ids.values[row]}: {text.chosen(model.fitted.summary(), row)}"
+        title = f"{self._dataset.ids.title(row)}: {text.chosen(model.fitted.summary(), row)}"
         return model, row, title
 
     def _preview(self) -> text.Preview:
@@ -261,9 +323,7 @@ class Fit:
         summaries = [
             {**m.fitted.summary(), "status": m.fitted.status} for m in self._models.values()
         ]
-        columns: list[tuple[str, Any]] = [
-            (dataset.names.id, np.tile(dataset.ids.values[:shown], count))
-        ]
+        columns = text.key_columns(dataset, np.tile(np.arange(shown), count))
         if self._side_by_side:
             columns.append(("name", np.repeat(list(self._models), shown)))
         for header in (*_PREVIEW_COLUMNS, "status"):
@@ -297,7 +357,13 @@ def load(path: str | os.PathLike[str]) -> Fit:
 
 def _from_content(content: Any) -> Fit:
     dataset = content["dataset"]
-    models = {name: FittedMethod(**each) for name, each in content["models"].items()}
+    models = {
+        name: FittedMethod(
+            **each
+            | {"method": method_of(each["method"]), "runtime": Runtime(dtype=each["runtime"])}
+        )
+        for name, each in content["models"].items()
+    }
     if {len(model.fitted.status) for model in models.values()} != {len(dataset)}:
         raise ValueError("its arrays do not agree in size")
     return Fit(dataset, models, content["side_by_side"])

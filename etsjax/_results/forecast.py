@@ -9,8 +9,9 @@ from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import Columns
 from etsjax._results import text
 from etsjax._results.models import FittedMethod, only, pick
-from etsjax._results.sampling import Sampler, keys_of, standardised
-from etsjax._tables import limits
+from etsjax._results.reconciled import Reconciled
+from etsjax._results.sampling import Sampler, standardised
+from etsjax._tables import limits, revision
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
 from etsjax._tables.limits import Levels
@@ -18,6 +19,9 @@ from etsjax._tables.limits import Levels
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+
+_SHOWN_HORIZONS, _FEWEST_SHOWN = 5, 120
 
 
 class Forecast:
@@ -52,8 +56,13 @@ class Forecast:
     def quantile(self, q: float | Iterable[float]) -> np.ndarray:
         """The quantile at a probability such as 0.9. Several add a leading axis."""
         distribution = only(self._distributions)
-        quantiles = [distribution.quantile(p) for p in limits.probabilities(q)]
-        return self._shaped(np.stack(quantiles) if np.iterable(q) else quantiles[0])
+        probabilities, shape = limits.probabilities(q), (len(self._dataset), self._steps)
+        limits.check_cells(len(probabilities) * shape[0] * shape[1], "the quantiles")
+        quantiles = np.empty((len(probabilities), *shape))
+        for each, probability in zip(quantiles, probabilities, strict=True):
+            each[:] = distribution.quantile(probability)
+        quantiles = quantiles[:, 0] if self._dataset.single else quantiles
+        return quantiles if np.iterable(q) else quantiles[0]
 
     def interval(self, level: float = 95) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of the central interval that holds `level` percent."""
@@ -71,19 +80,51 @@ class Forecast:
         return paths[:, 0] if self._dataset.single else paths
 
     def total_quantile(
-        self, q: float | Iterable[float], *, n: int = 10_000, seed: int = 0, bootstrap: bool = False
+        self,
+        q: float | Iterable[float],
+        *,
+        n: int | None = None,
+        seed: int = 0,
+        bootstrap: bool = False,
     ) -> np.ndarray:
-        """The quantile of each series' total over the whole horizon, from `n` paths.
+        """The quantile of each series' total over the whole horizon.
 
         This is the stock that meets the demand of a lead time of `h` steps with probability `q`.
+        By default the series share a few balanced paths. With `n`, it is from those of `sample`.
         """
-        probabilities = limits.probabilities(q)
-        n = limits.whole_number(n, "the number of paths")
-        limits.check_cells(n * len(self._dataset), f"the totals of n={n:,} paths")
-        totals = self._sampler(bootstrap, seed).totals(n)
-        wanted = probabilities if np.iterable(q) else probabilities[0]
-        totals = totals[:, 0] if self._dataset.single else totals
-        return np.quantile(totals, wanted, axis=0, overwrite_input=True)
+        probabilities, count = limits.probabilities(q), len(self._dataset)
+        if n is not None:
+            n = limits.whole_number(n, "the number of paths")
+            limits.check_cells(n * count, f"the totals of n={n:,} paths")
+        limits.check_cells(len(probabilities) * count, "the quantiles")
+        wanted, steps = (
+            np.repeat(np.array(probabilities)[:, None], count, axis=1),
+            np.full(count, self._steps),
+        )
+        found = self._sampler(bootstrap, seed).totals(wanted, steps, n)
+        found = found[:, 0] if self._dataset.single else found
+        return found if np.iterable(q) else found[0]
+
+    def totals(self, q: Any, steps: Any = None) -> Frame:
+        """A table of the stock that meets each series' demand over a lead time.
+
+        Args:
+            q: The service level: the probability that the total is no more than the stock.
+            steps: The lead time, by default the whole horizon.
+
+        Each is a number, or a pandas Series that is indexed by id.
+        """
+        dataset = self._dataset
+        wanted = dataset.for_each(q, "q", lambda value: limits.probabilities(value)[0])
+        lead = self._steps if steps is None else steps
+        lead = dataset.for_each(
+            lead, "steps", lambda value: dataset.steps(value, "the lead time in steps", self._steps)
+        )
+        columns = {
+            name: self[name]._sampler(False, 0).totals(wanted[None], lead, None)[0]
+            for name in self._models
+        }
+        return dataset.table(np.arange(len(dataset)), None, columns)
 
     def to_frame(self, level: Levels = None) -> Frame:
         """A row for each series and step, with an interval for each `level`, such as [80, 95]."""
@@ -97,19 +138,23 @@ class Forecast:
         *,
         series: Any = None,
         history: int | str | None = None,
+        actual: Any = None,
         ax: "Axes | Iterable[Axes] | None" = None,
     ) -> "Axes | Figure":
         """Draw the data and a fan chart. Returns the axes of one series, or the figure of a grid.
 
         `series` is an id or a list of ids, by default the first twelve. `history` limits the data
-        shown to its last steps. `ax` gives the axes to draw on, one for each series.
+        shown to its last steps, by default a few horizons or seasons. `actual` is a table of what
+        happened. `ax` gives the axes to draw on, one for each series.
         """
         from etsjax._plots.forecasts import fan_charts
 
         rows = self._dataset.find(series, default=12)
-        shown = None if history is None else self._dataset.steps(history, "history")
+        usual = max(_SHOWN_HORIZONS * self._steps, 3 * self._dataset.period, _FEWEST_SHOWN)
+        shown = usual if history is None else self._dataset.steps(history, "history")
+        later = None if actual is None else revision.held_out(self._dataset, actual)
         levels = limits.percentages(level)
-        return fan_charts(self._dataset, self._distributions, rows, levels, shown, ax)
+        return fan_charts(self._dataset, self._distributions, rows, levels, shown, ax, later)
 
     def __repr__(self) -> str:
         return self._preview().as_text()
@@ -121,7 +166,7 @@ class Forecast:
         dataset, total = self._dataset, len(self._dataset) * self._steps
         rows, steps = np.divmod(np.arange(min(total, text.PREVIEW_ROWS)), self._steps)
         times = map(dataset.calendar.text, rows, dataset.lengths[rows] + steps)
-        columns = [(dataset.names.id, dataset.ids.values[rows]), (dataset.names.time, list(times))]
+        columns = [*text.key_columns(dataset, rows), (dataset.names.time, list(times))]
         for name, distribution in self._distributions.items():
             shown = forecast_columns(name, distribution, [95] if len(self._models) == 1 else [])
             columns += [(header, column[: len(rows)]) for header, column in shown.items()]
@@ -138,7 +183,9 @@ class Forecast:
             errors = standardised(history, model.fitted.trace(history).innovations)
         seed = limits.whole_number(seed, "seed", least=0, most=2**128)
         horizon = model.horizon(self._steps, self._regressors, self._dataset.later)
-        return Sampler(model.fitted, horizon, errors, keys_of(self._dataset.ids.values, seed))
+        joint = only(self._distributions)
+        joint = joint if isinstance(joint, Reconciled) else None
+        return Sampler(model.fitted, horizon, errors, self._dataset.ids, seed, joint)
 
 
 def forecast_columns(name: str, distribution: Distribution, levels: list[float]) -> Columns:

@@ -41,10 +41,7 @@ def point_accuracy(actual: Panel, predicted: np.ndarray, history: Panel) -> Colu
 def forecast_accuracy(test: Panel, forecast: Distribution, history: Panel, level: float) -> Columns:
     """Each series of `test` starts at the forecast's first step."""
     y, cells = test.values, (test.rows, test.positions)
-    tails = limits.tails(level)
-    lower, upper = (forecast.quantile(probability)[cells] for probability in tails)
-    outside = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
-    interval_score = test.mean(upper - lower + outside / tails[0])
+    lower, upper = (forecast.quantile(probability)[cells] for probability in limits.tails(level))
     # CRPS is twice the pinball loss, integrated over the probability.
     pinball = np.zeros_like(y)
     for probability in _CRPS_PROBABILITIES:
@@ -52,9 +49,19 @@ def forecast_accuracy(test: Panel, forecast: Distribution, history: Panel, level
         pinball += miss * (probability - (miss < 0))
     return {
         **point_accuracy(test, forecast.mean[cells], history),
-        "coverage": test.mean(np.where(np.isnan(outside), np.nan, outside == 0)),
-        "MSIS": _ratio(interval_score, history.mean(np.abs(_naive_errors(history)))),
+        **interval_accuracy(test, lower, upper, history, level),
         "CRPS": test.mean(2 * pinball / len(_CRPS_PROBABILITIES)),
+    }
+
+
+def interval_accuracy(
+    actual: Panel, lower: np.ndarray, upper: np.ndarray, history: Panel, level: float
+) -> Columns:
+    outside = np.maximum(lower - actual.values, 0) + np.maximum(actual.values - upper, 0)
+    score = actual.mean(upper - lower + outside / limits.tails(level)[0])
+    return {
+        "coverage": actual.mean(np.where(np.isnan(outside), np.nan, outside == 0)),
+        "MSIS": _ratio(score, history.mean(np.abs(_naive_errors(history)))),
     }
 
 

@@ -9,15 +9,22 @@ import numpy as np
 
 from etsjax._batch.dates import Dates
 from etsjax._batch.panel import Panel
-from etsjax._batch.runtime import Runtime
+from etsjax._batch.runtime import QUIET, Runtime
 from etsjax._methods.base import takes_regressors
+from etsjax._methods.distributions import Distribution
+from etsjax._methods.gathering import gathered
 from etsjax._methods.local_time import fit_locally
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method
 from etsjax._tables.dataset import Dataset
+from etsjax._tables.revision import Revision
 
 Value = TypeVar("Value")
 
 NAMED_IN_WARNING = 3
+_NO_METHOD = (
+    "this fit does not know its method: it came from `from_core`, or from a file that could not "
+    "hold its options. Fit again"
+)
 
 
 class FitWarning(UserWarning):
@@ -28,25 +35,57 @@ class FitWarning(UserWarning):
 class FittedMethod:
     fitted: Fitted
     takes_regressors: bool
+    method: Method | None = None  # to fit other series by; None where it is not known
+    runtime: Runtime = QUIET
+    refitted: np.ndarray | None = None  # (series,) by the last update
 
     @classmethod
     def fit(cls, method: Method, panel: Panel, runtime: Runtime) -> "FittedMethod":
         takes = takes_regressors(method)
         return cls(
-            fit_locally(method, panel if takes else replace(panel, regressors={}), runtime), takes
+            fit_locally(method, panel if takes else replace(panel, regressors={}), runtime),
+            takes,
+            method,
+            runtime,
         )
 
     def view(self, panel: Panel) -> Panel:
         """The panel as this method sees it."""
         return panel if self.takes_regressors else replace(panel, regressors={})
 
-    def horizon(
-        self, steps: int, regressors: Columns, dates: Dates | None, workers: int | None = 1
-    ) -> Horizon:
-        return Horizon(steps, regressors if self.takes_regressors else {}, workers, dates)
+    def horizon(self, steps: int, regressors: Columns, dates: Dates | None) -> Horizon:
+        return Horizon(
+            steps, regressors if self.takes_regressors else {}, self.runtime.workers, dates
+        )
+
+    def forecast(self, steps: int, regressors: Columns, dates: Dates | None) -> Distribution:
+        return self.fitted.forecast(self.horizon(steps, regressors, dates))
 
     def advance(self, new: Panel) -> "FittedMethod":
         return replace(self, fitted=self.fitted.advance(self.view(new)))
+
+    def revised(self, revision: Revision, refit: bool) -> "FittedMethod":
+        """With the states moved on, and those series fitted afresh that need it."""
+        dataset, new, source, changed = revision
+        fitted = self.advance(new).fitted if len(new.values) else self.fitted
+        afresh = source < 0
+        if afresh.any() and self.method is None:
+            raise ValueError(f"{dataset.ids.label(int(afresh.argmax()))} is new, but {_NO_METHOD}")
+        if changed.any() and dataset.hierarchy is None and not (refit and self.method):
+            why = _NO_METHOD if refit else "refit=False forbids that"
+            raise ValueError(
+                f"{dataset.ids.label(int(changed.argmax()))} is restated and needs a new fit, but {why}"
+            )
+        if refit and self.method is not None:
+            stale = (new.counts > 0) & (fitted.contradicted() | (fitted.status != OK))
+            afresh |= changed | stale[source]
+        fits, rows = [fitted], np.flatnonzero(afresh)
+        if self.method is not None and len(rows):
+            fits.append(self.fit(self.method, dataset.history_of(rows), self.runtime).fitted)
+        places = np.where(afresh, len(new) + np.cumsum(afresh) - 1, source)
+        if not np.array_equal(places, np.arange(len(new))):
+            fitted = gathered(fits, places)
+        return replace(self, fitted=fitted, refitted=afresh)
 
 
 def pick(items: Mapping[str, Value], name: str) -> dict[str, Value]:
@@ -84,7 +123,8 @@ def failure_message(
 
 def report_failures(dataset: Dataset, statuses: Mapping[str, np.ndarray]) -> None:
     """Raise for a lone series and warn once for a panel. Public functions call this directly."""
-    if (message := failure_message(dataset, statuses)) is not None:
+    outcome = "could not be fitted, and take part with their last value" * bool(dataset.hierarchy)
+    if (message := failure_message(dataset, statuses, *filter(None, [outcome]))) is not None:
         if dataset.single:
             raise ValueError(message)
         warnings.warn(message, FitWarning, stacklevel=3)

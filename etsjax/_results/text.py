@@ -9,6 +9,7 @@ import numpy as np
 
 from etsjax._methods.protocol import OK, Columns, Fitted
 from etsjax._tables.dataset import Dataset
+from etsjax._tables.ids import Keys
 
 PREVIEW_ROWS = 12
 
@@ -54,6 +55,13 @@ class Preview:
         return [f"and {counted(self.total - shown, 'more row')}"] * (self.total > shown)
 
 
+def key_columns(dataset: Dataset, rows: np.ndarray) -> list[tuple[str, Iterable[Any]]]:
+    ids = dataset.ids.plain(rows)
+    columns = zip(*ids, strict=True) if isinstance(dataset.ids, Keys) else [ids]
+    shown = (["(all)" if key is None else key for key in column] for column in columns)
+    return list(zip(dataset.names.keys, shown, strict=True))
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -78,7 +86,7 @@ def series_report(
     calendar, length = dataset.calendar, int(dataset.lengths[row])
     span = f" from {calendar.text(row, 0)} to {calendar.text(row, length - 1)}" if length else ""
     lines = [
-        f"Series: {dataset.ids.values[row]}",
+        f"Series: {dataset.ids.title(row)}",
         f"Data:   {counted(length, 'step')}{span}, period {dataset.period}",
     ]
     if name is not None:

@@ -1,17 +1,37 @@
 """The container: a zip of NumPy arrays, and JSON that says how they nest. Never a pickle."""
 
+import datetime
+import decimal
 import json
 import os
+import uuid
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
+import pandas as pd
 
-from etsjax._storage.atomic import replacing
+from etsjax._batch.atomic import replacing
 
 _INDEX = "etsjax.json"
+_TYPED = {
+    datetime.datetime: "datetime",
+    datetime.date: "date",
+    datetime.time: "time",
+    uuid.UUID: "uuid",
+    decimal.Decimal: "decimal",
+    bytes: "bytes",
+}
+_READERS: dict[str, Callable[[str], Any]] = {
+    "datetime": pd.Timestamp,
+    "date": datetime.date.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "uuid": uuid.UUID,
+    "decimal": decimal.Decimal,
+    "bytes": bytes.fromhex,
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +75,10 @@ def read(file: BinaryIO, newest: int) -> tuple[int, Any]:
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, np.ndarray) and value.dtype == object:
-        return {"objects": _plain(value.ravel().tolist()), "shape": value.shape}
+        items = value.ravel().tolist()
+        if any(issubclass(kind, tuple(_TYPED)) for kind in set(map(type, items))):
+            return {"typed": [_as_text(item) for item in items]}
+        return {"objects": _plain(items), "shape": value.shape}
     if isinstance(value, np.ndarray):
         arrays.append(value)
         return {"array": f"{len(arrays) - 1}.npy"}
@@ -68,12 +91,33 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     return _plain([value])[0]
 
 
+def _as_text(value: Any) -> Any:
+    """An id that JSON has no type for, as that type's name and its text."""
+    name = next((name for kind, name in _TYPED.items() if isinstance(value, kind)), None)
+    if name is None:
+        return _plain([value])[0]
+    if isinstance(value, datetime.datetime):
+        return [
+            name,
+            value.isoformat(),
+            getattr(value.tzinfo, "key", getattr(value.tzinfo, "zone", None)),
+        ]
+    return [name, value.hex() if isinstance(value, bytes) else str(value)]
+
+
+def _from_text(name: str, text: str, zone: str | None = None) -> Any:
+    value = _READERS[name](text)
+    return value if zone is None else value.tz_convert(zone)
+
+
 def _plain(values: list[Any]) -> list[Any]:
     """The values as JSON gives them back, or an error for one that it would not."""
     kinds = set(map(type, values))
     for kind in kinds:
         if not issubclass(kind, str | int | float | np.number | np.bool_ | None):
-            raise ValueError(f"a {kind.__name__} cannot be saved: only text and numbers can")
+            raise ValueError(
+                f"a {kind.__name__} cannot be saved: only text, numbers, dates and UUIDs can"
+            )
     if any(issubclass(kind, np.generic) for kind in kinds):
         return [value.item() if isinstance(value, np.generic) else value for value in values]
     return values
@@ -83,6 +127,10 @@ def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
     match node:
         case {"objects": objects, "shape": shape}:
             return np.fromiter(objects, dtype=object, count=len(objects)).reshape(shape)
+        case {"typed": items}:
+            return np.fromiter(
+                (_from_text(*i) if isinstance(i, list) else i for i in items), dtype=object
+            )
         case {"array": name}:
             with archive.open(name) as member:
                 array = np.lib.format.read_array(member, allow_pickle=False)

@@ -9,14 +9,20 @@ import numpy as np
 from etsjax._batch.panel import Panel
 from etsjax._methods.base import Wrapper
 from etsjax._methods.ets.fitted import ETSFit
+from etsjax._methods.ets.method import ETS
 from etsjax._methods.ets.watch import last_rows
+from etsjax._methods.protocol import Method
+from etsjax._methods.random_walk import Drift, Naive, SeasonalNaive
+from etsjax._methods.regression import Mean
 from etsjax._methods.state_space import unfitted
+from etsjax._methods.transformed import LimitedFit, Transformed
 from etsjax._storage.archive import Record, map_nodes
+from etsjax._storage.options import options_of
 from etsjax._storage.records import to_records
 from etsjax.core._combine.demand import plain_demand
 from etsjax.core._combine.ensemble import Kind, Regressors
 from etsjax.core._model.errors import residual_dof
-from etsjax.core._model.names import Model, by_group
+from etsjax.core._model.names import Model, by_group, parameters_of
 
 _RENAMED = {
     "Ids": "key",
@@ -55,16 +61,32 @@ def completed(content: dict[str, Any]) -> dict[str, Any]:
         history = content["dataset"].history
         history = history if each["takes_regressors"] else replace(history, regressors={})
         each["fitted"] = complete(each["fitted"], history)
+        each |= {"method": options_of(_method_of(each["fitted"])), "runtime": None}
     return content
+
+
+def _method_of(fitted: Any) -> Method | None:
+    """Format 1 kept no options, so this is the plain method, where the fit shows what that was."""
+    if isinstance(fitted, LimitedFit):
+        inner = _method_of(fitted.inner)
+        return inner and Transformed(inner, nonnegative=True)
+    if isinstance(fitted, ETSFit):
+        free = [sum(parameters_of(code)) for code in fitted.codes] == fitted.estimated.tolist()
+        return ETS(fitted.model.code) if free else None
+    simple = {each.name: each for each in (Naive(), SeasonalNaive(), Drift(), Mean())}
+    return simple.get(getattr(fitted, "model", ""))
 
 
 def _data(
     names: Record, ids: Record, calendar: Record, stretches: tuple[Record], **rest: Any
 ) -> Record:
     columns, panel, grid = names.fields, stretches[0].fields, dict(calendar.fields)
-    grid |= grid.pop("clock").fields | grid.pop("frequency").fields
+    grid |= grid.pop("clock").fields | grid.pop("frequency").fields | {"arrow": False}
     keys = {
-        "keys": {columns["id"]: upgraded(ids)},
+        "key": columns["id"],
+        "ids": upgraded(ids),
+        "columns": (*panel["regressors"],),
+        "levels": {},
         "time": columns["time"],
         "target": columns["target"],
     }
@@ -154,7 +176,16 @@ def _ets(
         "ets",
         fields
         | {
-            "watch": Record("watch", watch | {"later_squares": squares, "recent": None})
+            "watch": Record(
+                "watch",
+                watch
+                | {
+                    "later_squares": squares,
+                    "recent": None,
+                    "alarm": np.zeros(shape[1]),
+                    "fitted_rows": old["lengths"],
+                },
+            )
             if combined
             else None
         },

@@ -12,6 +12,7 @@ import numpy as np
 
 from etsjax._batch.panel import Panel
 from etsjax._methods import deseasonalised, moving_average, random_walk, regression, transformed
+from etsjax._methods.assorted import Assorted
 from etsjax._methods.croston import CrostonFit
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.ets.watch import Watch
@@ -24,8 +25,8 @@ from etsjax._tables.calendar.clock import Clock
 from etsjax._tables.calendar.frequency import Frequency
 from etsjax._tables.calendar.holidays import Holidays
 from etsjax._tables.calendar.steps import TimeGrid
-from etsjax._tables.dataset import Dataset
-from etsjax._tables.frames import Ids
+from etsjax._tables.dataset import Dataset, Hierarchy
+from etsjax._tables.ids import AnyIds, Ids, Keys
 from etsjax._tables.rows import Names
 from etsjax.core._calendar.leads import Leads
 from etsjax.core._calendar.profiles import Profiles
@@ -52,7 +53,7 @@ def plain(kind: type, fields: str) -> Schema:
 
 def _write_data(data: Dataset) -> tuple[Any, ...]:
     names, panel = data.names, data.history
-    columns = {names.id: data.ids}, names.time, names.target
+    columns = names.id, data.ids, names.time, names.target, names.regressors, names.levels
     series = (
         panel.values,
         panel.lengths,
@@ -62,14 +63,18 @@ def _write_data(data: Dataset) -> tuple[Any, ...]:
         data.holidays,
         data.closures,
         data.absent,
+        data.hierarchy,
     )
     return *columns, data.single, data.timed, data.calendar, *series
 
 
 def _read_data(
-    keys: dict[str, Ids],
+    key: str | tuple[str, ...],
+    ids: AnyIds,
     time: str,
     target: str,
+    columns: tuple[str, ...],
+    levels: dict[str, tuple[str, ...]] | None,
     single: bool,
     timed: bool,
     calendar: TimeGrid,
@@ -79,11 +84,10 @@ def _read_data(
     regressors: dict[str, np.ndarray],
     **reading: Any,
 ) -> Dataset:
-    ((key, ids),) = keys.items()
     if not len(ids) == len(lengths) == len(calendar.origins) or lengths.sum() != len(values):
         raise ValueError("its arrays do not agree in size")
     names, panel = (
-        Names(key, time, target, (*regressors,)),
+        Names(key, time, target, columns, levels),
         Panel(values, lengths, period, regressors),
     )
     return Dataset(names, ids, single, timed, calendar, (panel,), lengths, **reading)
@@ -92,13 +96,19 @@ def _read_data(
 def _write_calendar(calendar: TimeGrid) -> tuple[Any, ...]:
     clock, step = calendar.clock, calendar.frequency
     grid = calendar.origins, calendar.time_of_day, calendar.anchors
-    return clock.dtype, clock.zone, clock.periods, step.unit, step.count, *grid
+    return clock.dtype, clock.zone, clock.periods, clock.arrow, step.unit, step.count, *grid
 
 
 def _read_calendar(
-    dtype: str, zone: str | None, periods: str | None, unit: str, count: int, **grid: np.ndarray
+    dtype: str,
+    zone: str | None,
+    periods: str | None,
+    arrow: bool,
+    unit: str,
+    count: int,
+    **grid: np.ndarray,
 ) -> TimeGrid:
-    return TimeGrid(Clock(dtype, zone, periods), Frequency(unit, count), **grid)
+    return TimeGrid(Clock(dtype, zone, periods, arrow), Frequency(unit, count), **grid)
 
 
 def _write_recursions(space: StateSpace) -> tuple[Any, ...]:
@@ -152,14 +162,18 @@ def _schema(kind: type, fields: str, write: Callable[..., Any], read: Callable[.
 SCHEMAS = {
     "data": _schema(
         Dataset,
-        "keys time target single timed calendar values lengths period regressors seasons holidays closures absent",
+        "key ids time target columns levels single timed calendar values lengths period "
+        "regressors seasons holidays closures absent hierarchy",
         _write_data,
         _read_data,
     ),
     "key": plain(Ids, "values library dtype categories ordered"),
+    "keys": plain(Keys, "parts codes"),
+    "hierarchy": plain(Hierarchy, "formula method nonnegative bottom groups"),
+    "assorted": plain(Assorted, "parts names regressed owner"),
     "calendar": _schema(
         TimeGrid,
-        "dtype zone periods unit count origins time_of_day anchors",
+        "dtype zone periods arrow unit count origins time_of_day anchors",
         _write_calendar,
         _read_calendar,
     ),
@@ -177,7 +191,8 @@ SCHEMAS = {
     ),
     "form": plain(
         Form,
-        "relative_error trended damped relative_trend relative_season classical logarithmic family periods",
+        "relative_error trended damped relative_trend relative_season classical logarithmic "
+        "family periods",
     ),
     "state": _schema(State, "level slope seasons elapsed", _write_state, _read_state),
     "regressors": plain(Regressors, "centres errors lowest highest size"),
@@ -186,9 +201,10 @@ SCHEMAS = {
         "code period family nonnegative ceiling skip_leading days_per_step dated holidays searched",
     ),
     "ets": plain(
-        ETSFit, "status model codes space estimated count loglik parameters converged watch"
+        ETSFit,
+        "status model codes space estimated count loglik parameters converged watch holidays",
     ),
-    "watch": plain(Watch, "recent discounted lengths later_count later_squares"),
+    "watch": plain(Watch, "recent discounted lengths later_count later_squares alarm fitted_rows"),
     "holt-winters": plain(
         HoltWintersFit, "status code space beta_star gamma_star estimated window squares converged"
     ),
@@ -211,7 +227,7 @@ SCHEMAS = {
         Demand,
         "rates nonnegative zeros_apart whole ceiling delay launched phase surprise inflation",
     ),
-    "rates": plain(Rates, "state counts mean dispersion seasons coefficients centres"),
+    "rates": plain(Rates, "state counts mean dispersion seasons coefficients centres errors"),
     "grid": plain(Grid, "profiles leads offset strengths last_error model"),
     "profiles": plain(Profiles, "year month holidays fractional holiday_errors"),
     "leads": plain(Leads, "weights carried scale dof spread lasting decay record"),

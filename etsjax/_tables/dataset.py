@@ -1,12 +1,13 @@
 """A user's data as a panel, with the ids and calendar that turn results back into tables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from etsjax._batch.dates import Dates
 from etsjax._batch.panel import Panel, SeriesError, join
@@ -15,7 +16,8 @@ from etsjax._tables.calendar.almanac import TableAlmanac
 from etsjax._tables.calendar.frequency import parse_span
 from etsjax._tables.calendar.holidays import Holidays
 from etsjax._tables.calendar.steps import TimeGrid
-from etsjax._tables.frames import Column, Frame, Ids
+from etsjax._tables.frames import Column, Frame
+from etsjax._tables.ids import AnyIds
 from etsjax._tables.rows import BLOCK_ROWS, Names
 
 _HORIZON = "the horizon h"
@@ -24,7 +26,7 @@ _HORIZON = "the horizon h"
 @dataclass(frozen=True, eq=False)
 class Dataset:
     names: Names
-    ids: Ids
+    ids: AnyIds
     single: bool  # one series, whose results have no axis of series
     timed: bool  # False for bare numbers, whose times are their positions
     calendar: TimeGrid
@@ -34,6 +36,7 @@ class Dataset:
     holidays: Holidays | None = None
     closures: np.ndarray | None = None  # as in `TableAlmanac`
     absent: str | None = None  # what the user said that an absent row means
+    hierarchy: "Hierarchy | None" = None  # if the series are a table's own and their sums
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -42,12 +45,27 @@ class Dataset:
     def history(self) -> Panel:
         return replace(join(self.stretches), dates=self.dates(0))
 
-    @property
-    def newest(self) -> Panel:
-        """The rows of the last update."""
+    def history_of(self, rows: np.ndarray) -> Panel:
+        """In time proportional to these series' own rows."""
+        panel = join([stretch.take(rows) for stretch in self.stretches])
+        return replace(panel, dates=self.dates(0).moved(0, rows))
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        places = np.full(len(self), -1)
+        places[rows] = np.arange(len(rows))
         return replace(
-            self.stretches[-1], dates=self.dates(self.lengths - self.stretches[-1].lengths)
+            self,
+            ids=self.ids.take(rows),
+            calendar=self.calendar.take(rows),
+            stretches=(self.history_of(rows),),
+            lengths=self.lengths[rows],
+            holidays=self.holidays and self.holidays.moved(places),
+            closures=None if self.closures is None else self.closures[rows],
         )
+
+    @property
+    def last_ticks(self) -> np.ndarray:
+        return self.calendar.ticks(np.arange(len(self)), self.lengths - 1)
 
     @property
     def later(self) -> Dates:
@@ -101,22 +119,42 @@ class Dataset:
         """The rows of one id or a list of them, or for None the first `default` rows."""
         if series is None:
             return np.arange(min(len(self), default))
-        wanted = series.tolist() if hasattr(series, "tolist") else series
-        wanted = list(wanted) if isinstance(wanted, list | tuple | range) else [wanted]
-        if not wanted:
+        wanted = self.ids.listed(series)
+        if not len(wanted):
             raise ValueError("series is empty: name at least one id")
-        rows = self.ids.find(np.fromiter(wanted, dtype=object))
+        rows = self.ids.find(wanted)
         if (rows < 0).any():
-            raise ValueError(f"there is no series {wanted[rows.argmin()]!r} in the fit")
+            raise ValueError(f"there is no series {wanted.tolist()[rows.argmin()]!r} in the fit")
         return rows
 
     def find_one(self, series: Any, verb: str = "draws") -> int:
         """The row of one series, which needs no name if it is the only one."""
         rows = self.find(series, default=2)
         if len(rows) > 1:
-            example = self.ids.values[:1].tolist()[0]
+            example = self.ids.plain([0])[0]
             raise ValueError(f"this {verb} one series: name it, such as series={example!r}")
         return int(rows[0])
+
+    def for_each(self, given: Any, name: str, read: Callable[[Any], Any]) -> np.ndarray:
+        """A value for each series, from one for all or a pandas Series indexed by id."""
+        if not isinstance(given, pd.Series):
+            if np.ndim(given) or isinstance(given, Mapping):
+                raise ValueError(f"{name} must be a number, or a pandas Series indexed by id")
+            return np.full(len(self), read(given))
+        if given.index.nlevels > 1 and {*given.index.names} == {*self.names.keys}:
+            given = given.reorder_levels(self.names.keys)
+        rows, (codes, values) = (
+            self.ids.find(self.ids.listed(given.index.tolist())),
+            given.factorize(),
+        )
+        known = (rows >= 0) & (codes >= 0)
+        if ((counts := np.bincount(rows[known], minlength=len(self))) != 1).any():
+            row = int((counts != 1).argmax())
+            raise ValueError(
+                f"{self.ids.label(row)} has {counts[row]} values of {name}, and needs one"
+            )
+        used, codes = np.unique(codes[known], return_inverse=True)
+        return np.array([*map(read, values[used].tolist())])[codes][np.argsort(rows[known])]
 
     def future(self, steps: int) -> tuple[np.ndarray, np.ndarray]:
         """The series and the step of each forecast, series by series."""
@@ -134,7 +172,7 @@ class Dataset:
         self, rows: np.ndarray, steps: np.ndarray | None, *columns: Mapping[str, Column]
     ) -> Frame:
         """A table in the user's library: the ids, the times if `steps` are given, the columns."""
-        keys = [(self.names.id, self.ids.column(rows))]
+        keys = list(zip(self.names.keys, self.ids.columns(rows), strict=True))
         if steps is not None:
             keys.append((self.names.time, self.times(rows, steps)))
         rest = [item for group in columns for item in group.items()]
@@ -142,14 +180,29 @@ class Dataset:
 
     def detached(self) -> "Dataset":
         """The same, sharing no memory with the user's table, which may change later."""
+        if self.hierarchy is not None:  # whose own arrays are new
+            return replace(
+                self, hierarchy=replace(self.hierarchy, bottom=self.hierarchy.bottom.detached())
+            )
         panel = self.history
         regressors = {name: column.copy() for name, column in panel.regressors.items()}
         panel = replace(panel, values=panel.values.copy(), regressors=regressors)
         return replace(self, stretches=(panel,))
 
 
+@dataclass(frozen=True, eq=False)
+class Hierarchy:
+    """How a dataset's first series are sums of the rest."""
+
+    formula: str  # such as "region/store * item"
+    method: str  # as in `core.reconcile`
+    nonnegative: bool  # whether a series that has never been negative is kept so
+    bottom: Dataset  # as it was given
+    groups: np.ndarray  # (levels, bottom series) the row of each one's sum at each level
+
+
 @contextmanager
-def naming(ids: Ids) -> Iterator[None]:
+def naming(ids: AnyIds) -> Iterator[None]:
     """Give a `SeriesError` the id of its series."""
     try:
         yield

@@ -1,7 +1,5 @@
-"""Columns of pandas and Polars: ids and numbers in, tables out."""
+"""Columns of pandas and Polars: values and numbers in, tables out."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import narwhals as nw
@@ -14,74 +12,30 @@ Frame = Any  # a pandas or Polars DataFrame
 Column = Any  # a pandas or Polars Series
 
 
-@dataclass(frozen=True, eq=False)
-class Ids:
-    """The names of the series, with what it takes to give them back in the type they came in."""
-
-    values: np.ndarray
-    library: str  # "pandas" or "polars"
-    dtype: str  # as that library spells it
-    categories: "Ids | None" = None
-    ordered: bool = False
-
-    @classmethod
-    def of(cls, column: Column) -> "Ids":
-        dtype = column.dtype
-        if not isinstance(column, pd.Series):
-            name = dtype.base_type().__name__
-            categories = cls.of(dtype.categories) if name == "Enum" else None
-            return cls(column.to_numpy(), "polars", name, categories)
-        values = column.to_numpy(copy=True)
-        if isinstance(dtype, pd.CategoricalDtype):
-            categories = cls.of(pd.Series(dtype.categories))
-            return cls(values, "pandas", "category", categories, bool(dtype.ordered))
-        name = f"string[{dtype.storage}]" if str(dtype) == "string" else str(dtype)
-        return cls(values, "pandas", name)
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def label(self, row: int) -> str:
-        return f"series {self.values[row : row + 1].tolist()[0]!r}"
-
-    def find(self, values: np.ndarray) -> np.ndarray:
-        """The row of each id, or -1."""
-        return self._index.get_indexer(_as_index(values))
-
-    def column(self, rows: np.ndarray) -> Column:
-        return take(self._column, rows)
-
-    @cached_property
-    def _index(self) -> pd.Index:
-        return _as_index(self.values)
-
-    @cached_property
-    def _column(self) -> Column:
-        if self.library == "pandas":
-            if self.categories is None:
-                return pd.Series(self.values, dtype=self.dtype)
-            dtype = pd.CategoricalDtype(pd.Index(self.categories._column), self.ordered)
-            return pd.Series(self.values, dtype=dtype)
-        import polars as pl
-
-        column = pl.Series(self.values.tolist() if self.values.dtype == object else self.values)
-        if self.categories is not None:
-            return column.cast(pl.Enum(self.categories._column))
-        return column.cast(pl.Categorical) if self.dtype == "Categorical" else column
+def series_of(column: Column) -> nw.Series[Any]:
+    return nw.from_native(column, series_only=True)
 
 
-def _as_index(values: np.ndarray) -> pd.Index:
-    return pd.Index(values, dtype=values.dtype if values.dtype == object else None)
+def is_frame(data: object) -> bool:
+    return nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_polars_dataframe(data)
 
 
 def take(column: Column, rows: np.ndarray) -> Column:
-    if isinstance(column, pd.Series):
+    if isinstance(column, pd.Series):  # narwhals would take the index too, at twice the cost
         return pd.Series(column.array.take(rows), dtype=column.dtype, copy=False)
     return column.gather(rows)
 
 
+def decoded(column: Column) -> Column:
+    """Arrow's categories as their values, since pandas cannot compare or sort them."""
+    arrow = getattr(column.dtype, "pyarrow_dtype", None)
+    return (
+        column.astype(pd.ArrowDtype(arrow.value_type)) if hasattr(arrow, "index_type") else column
+    )
+
+
 def first_null(column: Column) -> int | None:
-    nulls = nw.from_native(column, series_only=True).is_null()
+    nulls = series_of(column).is_null()
     return int(nulls.to_numpy().argmax()) if nulls.any() else None
 
 
@@ -99,15 +53,15 @@ def factorize(column: Column) -> tuple[np.ndarray, Column]:
     if isinstance(column, pd.Series):
         codes, distinct = column.factorize(sort=True)
         return codes, pd.Series(distinct, dtype=column.dtype)
-    distinct = column.unique().sort()
-    codes = column.replace_strict(distinct, np.arange(len(distinct)))
-    return codes.to_numpy().astype(np.int64), distinct
+    return column.rank("dense").to_numpy().astype(np.int64) - 1, column.unique().sort()
 
 
 def numbers(column: Column | np.ndarray) -> np.ndarray:
     """A column as float64, with NaN for what is missing. A `SeriesError` gives a bad row."""
     if isinstance(column, pd.Series) and column.dtype.kind in "biuf":
         column = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    elif not isinstance(column, np.ndarray | pd.Series) and series_of(column).dtype.is_numeric():
+        column = series_of(column).cast(nw.Float64)
     values = column if isinstance(column, np.ndarray) else column.to_numpy()
     if values.dtype.kind in "OUT":
         values = _parse_numbers(values.astype(object))

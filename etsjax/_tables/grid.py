@@ -12,9 +12,12 @@ from etsjax._tables.calendar.frequency import Frequency, parse_frequency
 from etsjax._tables.calendar.holidays import Holidays
 from etsjax._tables.calendar.steps import TimeGrid
 from etsjax._tables.calendar.survey import survey
+from etsjax._tables.categories import with_own_baselines
 from etsjax._tables.dataset import Dataset, naming
 from etsjax._tables.rows import Names, Rows
 from etsjax._tables.shapes import read_rows
+
+_MOST_ABSENT, _FEWEST_GAPS = 1 / 3, 6
 
 
 def read(
@@ -25,7 +28,10 @@ def read(
     freq: object = None,
     holidays: Any = None,
     absent: str | None = None,
+    until: int | None = None,
+    strict: bool = False,
 ) -> Dataset:
+    """`until` is the last tick, if this is a part of a table. `strict` refuses ambiguous gaps."""
     seasons = limits.period(period)
     if absent not in (None, "zero", "missing"):
         raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}")
@@ -34,23 +40,76 @@ def read(
     check_regressors(rows)
     frequency = frequency or survey(rows).settle()
     period = frequency.period if seasons is None else round(min(np.atleast_1d(seasons).tolist()))
-    if rows.shape == "wide":
-        rows = _without_padding(rows)
-    with naming(rows.ids):
-        calendar, panel, present = _on_grid(rows, frequency, period, absent == "zero")
-    single, timed = rows.shape == "single", rows.ticks is not None
-    dataset = Dataset(
-        names, rows.ids, single, timed, calendar, (panel,), panel.lengths, seasons, absent=absent
+    dataset, present = on_grid(
+        rows, replace(names, levels=rows.levels), frequency, period, absent, until
     )
+    dataset = replace(dataset, seasons=seasons)
+    if strict and absent is None and present is not None:
+        _refuse_ambiguous(dataset, present)
     if (almanac := dataset.almanac) is None:
         if holidays is not None:
             raise ValueError("holidays need data with dates")
         return dataset
     if holidays is not None:
-        ends = almanac.days(np.arange(len(panel)), np.stack([0 * panel.lengths, panel.lengths]))[0]
+        ends = almanac.days(np.arange(len(dataset)), np.outer([0, 1], dataset.lengths))[0]
         holidays = Holidays.of(holidays, names, rows.ids, int(ends.min()), int(ends.max()))
-    closures = None if present is None or absent else almanac.closures_in(panel, present)
-    return replace(dataset, holidays=holidays, closures=closures)
+    return replace(dataset, holidays=holidays)
+
+
+def on_grid(
+    rows: Rows,
+    names: Names,
+    frequency: Frequency,
+    period: int,
+    absent: str | None,
+    until: int | None,
+) -> tuple[Dataset, np.ndarray | None]:
+    """Also says which of the dataset's rows were given, unless all were."""
+    if rows.shape == "wide":
+        rows = _without_padding(rows)
+    with naming(rows.ids):
+        calendar, panel, present = _on_grid(rows, frequency, period, absent == "zero", until)
+    single, timed, panel = (
+        rows.shape == "single",
+        rows.ticks is not None,
+        with_own_baselines(panel, rows.levels),
+    )
+    dataset = Dataset(
+        names, rows.ids, single, timed, calendar, (panel,), panel.lengths, absent=absent
+    )
+    if present is not None and absent is None and dataset.almanac is not None:
+        dataset = replace(dataset, closures=dataset.almanac.closures_in(panel, present))
+    return dataset, present
+
+
+def _refuse_ambiguous(dataset: Dataset, present: np.ndarray) -> None:
+    """A till has no row where nothing was sold, and to skip those would inflate every forecast."""
+    panel, absent = dataset.stretches[0], ~present
+    if (
+        absent.sum() <= _MOST_ABSENT * len(absent)
+        or (panel.values == 0).any()
+        or (panel.values % 1 > 0).any()
+    ):
+        return
+    if dataset.almanac is not None and dataset.closures is not None:
+        absent &= ~dataset.closures.ravel()[
+            dataset.almanac.cells(panel.rows, panel.positions, dataset.closures.shape[1])
+        ]
+    # A place in the season that never has a row is regular, and so is one long gap.
+    places = panel.rows * panel.period + panel.positions % panel.period
+    spanned, given = (np.bincount(places, weights) for weights in (None, present))
+    absent &= ((given > 0) | (spanned < 3) | (given.sum() < 0.5 * spanned[given > 0].sum()))[places]
+    gaps = np.count_nonzero(absent[1:] & ~absent[:-1])
+    share = absent.sum() / (absent.sum() + present.sum())
+    if (
+        share > _MOST_ABSENT
+        and gaps >= _FEWEST_GAPS
+        and gaps > 1.5 * np.count_nonzero(panel.reduce(np.logical_or, absent, False))
+    ):
+        raise ValueError(
+            f"{share:.0%} of the table's dates have no row, and no value is 0. Pass absent='zero' if "
+            "nothing was sold then, or absent='missing' if those values are not known"
+        )
 
 
 def check_regressors(rows: Rows) -> None:
@@ -96,7 +155,7 @@ def _without_padding(rows: Rows) -> Rows:
 
 
 def _on_grid(
-    rows: Rows, frequency: Frequency, period: int, zeros: bool
+    rows: Rows, frequency: Frequency, period: int, zeros: bool, until: int | None
 ) -> tuple[TimeGrid, Panel, np.ndarray | None]:
     """Give every absent date a row of its own, with NaN or `zeros`, and say which rows were given."""
     series = np.arange(len(rows.counts))
@@ -105,7 +164,9 @@ def _on_grid(
         return calendar, Panel(rows.values, rows.counts, period), None
     calendar = TimeGrid.starting(rows.ticks[rows.offsets], rows.clock, frequency)
     ends = rows.ticks[rows.offsets + rows.counts - 1]
-    last, _ = calendar.locate(series, np.full_like(ends, ends.max()) if zeros else ends)
+    last, _ = calendar.locate(
+        series, np.full_like(ends, ends.max() if until is None else until) if zeros else ends
+    )
     # A span too long for int64 wraps round to a negative one.
     lengths = np.maximum(np.where(last < 0, 2**62, np.minimum(last, 2**62) + 1), rows.counts)
     check_span(lengths, rows.counts)

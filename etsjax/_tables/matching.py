@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from etsjax._batch.panel import Panel, SeriesError, ranges
+from etsjax._tables.calendar.steps import TimeGrid
 from etsjax._tables.dataset import Dataset, naming
 from etsjax._tables.grid import check_regressors, check_span, with_zeros
+from etsjax._tables.hierarchy import mean_over
 from etsjax._tables.rows import Rows
 from etsjax._tables.shapes import read_rows
 
 
 @dataclass(frozen=True, eq=False)
-class _Matched:
+class Matched:
     """A table's rows, each with its place in the fit."""
 
     table: Rows
@@ -23,39 +25,15 @@ class _Matched:
     anchors: np.ndarray  # 0 for a time that is off the calendar
 
 
-def extended(dataset: Dataset, data: Any) -> Dataset:
-    """The dataset with new rows as its last stretch."""
-    matched, shared = _match_observations(dataset, data)
-    if (early := matched.ahead < 0).any():
-        row = int(early.argmax())
-        series, calendar = matched.series[row], dataset.calendar
-        given = calendar.clock.text(matched.ticks[row])
-        last = calendar.text(series, dataset.lengths[series] - 1)
-        raise ValueError(
-            f"{dataset.ids.label(series)}: the new row at {given} is not after the last one, {last}"
-        )
-    new = _as_panel(dataset, matched, np.arange(len(matched.series)))
-    closures, almanac = dataset.closures, dataset.almanac
-    if closures is not None and almanac is not None:  # a time that has a row is open after all
-        steps, closures = dataset.lengths[matched.series] + matched.ahead, closures.copy()
-        closures.ravel()[almanac.cells(matched.series, steps, closures.shape[1])] = False
-    firsts = matched.table.offsets[matched.table.counts > 0]
-    return replace(
-        dataset,
-        calendar=dataset.calendar.narrowed(matched.series[firsts], shared),
-        stretches=(*dataset.stretches, new),
-        lengths=dataset.lengths + new.lengths,
-        closures=closures,
-    )
-
-
 def held_out(dataset: Dataset, data: Any) -> Panel:
     """The rows of a table that come after the fit's, each series from its first future step."""
-    matched, _ = _match_observations(dataset, data)
+    matched = match(dataset, data, target=True)
+    refuse_unknown(matched)
+    check_observations(dataset, matched)
     later = np.flatnonzero(matched.ahead >= 0)
     if len(later) == 0:
         raise ValueError("the test data has no rows after those that were fitted")
-    return _as_panel(dataset, matched, later)
+    return as_panel(dataset, matched, later)
 
 
 def check_future(regressors: tuple[str, ...], future: Any) -> None:
@@ -67,11 +45,15 @@ def check_future(regressors: tuple[str, ...], future: Any) -> None:
 
 def future_regressors(dataset: Dataset, future: Any, steps: int) -> dict[str, np.ndarray]:
     """Each regressor as `(series, steps)`. Rows for other series or dates are ignored."""
-    names = dataset.names.regressors
-    check_future(names, future)
+    names = dataset.stretches[0].regressors
+    check_future(dataset.names.regressors, future)
     if not names:
         return {}
-    matched = _match(dataset, future, target=False)
+    if (tree := dataset.hierarchy) is not None:
+        own = dataset.take(np.arange(len(dataset) - len(tree.bottom), len(dataset)))
+        found = future_regressors(replace(own, ids=tree.bottom.ids, hierarchy=None), future, steps)
+        return {name: np.concatenate([mean_over(tree.groups, x), x]) for name, x in found.items()}
+    matched = match(dataset, future, target=False)
     used = (matched.series >= 0) & (matched.anchors != 0)
     used &= (matched.ahead >= 0) & (matched.ahead < steps)
     # In a finer table, several rows may suit one step. The one at the forecast's own time wins.
@@ -92,42 +74,51 @@ def future_regressors(dataset: Dataset, future: Any, steps: int) -> dict[str, np
     return columns
 
 
-def _match_observations(dataset: Dataset, data: Any) -> tuple[_Matched, np.ndarray]:
-    """Match rows that must all have a place. Also gives the anchors that suit each series."""
-    matched = _match(dataset, data, target=True)
-    table = matched.table
+def refuse_unknown(matched: Matched) -> None:
     if (unknown := matched.series < 0).any():
-        label = table.ids.label(table.series_of(int(unknown.argmax())))
+        label = matched.table.ids.label(matched.table.series_of(int(unknown.argmax())))
         raise ValueError(f"{label} is unknown: it is not in the fit")
-    check_regressors(table)
-    if len(matched.series) == 0:
-        return matched, matched.anchors
+
+
+def check_observations(dataset: Dataset, matched: Matched) -> TimeGrid:
+    """The rows of the fit's own series must lie on its calendar, which they may narrow."""
+    check_regressors(matched.table)
+    known = matched.series >= 0
+    if not known.any():
+        return dataset.calendar
+    series, *rows = (
+        part[known] for part in (matched.series, matched.ticks, matched.ahead, matched.anchors)
+    )
     with naming(dataset.ids):
-        rows = matched.series, matched.ticks, matched.ahead, matched.anchors
-        return matched, dataset.calendar.check(*rows)
+        shared = dataset.calendar.check(series, *rows)
+    return dataset.calendar.narrowed(series[np.diff(series, prepend=-1) != 0], shared)
 
 
-def _match(dataset: Dataset, data: Any, target: bool) -> _Matched:
+def match(dataset: Dataset, data: Any, target: bool) -> Matched:
     table = read_rows(data, dataset.names, target=target, panel=not dataset.single)
     series = np.repeat(_series_in_fit(dataset, table), table.counts)
     calendar = dataset.calendar
     if table.ticks is None:
         ahead = ranges(np.zeros_like(table.counts), table.counts)
         ticks = calendar.ticks(series, dataset.lengths[series] + ahead)
-        return _Matched(table, series, ticks, ahead, calendar.anchors[series])
+        return Matched(table, series, ticks, ahead, calendar.anchors[series])
     try:
         ticks = calendar.clock.convert(table.ticks, table.clock)
     except SeriesError as error:
         raise ValueError(f"{table.ids.label(table.series_of(error.row))}: {error.cause}") from None
     steps, anchors = calendar.locate(series, ticks)
-    return _Matched(table, series, ticks, steps - dataset.lengths[series], anchors)
+    return Matched(table, series, ticks, steps - dataset.lengths[series], anchors)
 
 
 def _series_in_fit(dataset: Dataset, table: Rows) -> np.ndarray:
     if table.ticks is None and dataset.timed:
         raise ValueError("the fit has dates, so this data needs them too: pass a table or Series")
     named = table.shape == "single" and table.ids.values[0] != dataset.names.target
-    if table.shape in ("long", "wide") or (named and not dataset.single):
+    if (
+        len(dataset.names.keys) > 1
+        or table.shape in ("long", "wide")
+        or (named and not dataset.single)
+    ):
         return dataset.ids.find(table.ids.values)
     if len(table.ids) != len(dataset):
         raise ValueError(
@@ -136,14 +127,12 @@ def _series_in_fit(dataset: Dataset, table: Rows) -> np.ndarray:
     return np.arange(len(dataset))
 
 
-def _as_panel(dataset: Dataset, matched: _Matched, kept: np.ndarray) -> Panel:
+def as_panel(dataset: Dataset, matched: Matched, kept: np.ndarray) -> Panel:
     series, ahead = matched.series[kept], matched.ahead[kept]
     lengths = np.zeros(len(dataset), dtype=np.int64)
     np.maximum.at(lengths, series, np.minimum(ahead, 2**62) + 1)
-    if (
-        dataset.absent == "zero" and dataset.timed and len(kept)
-    ):  # every series runs to the last date
-        last = np.full(len(dataset), matched.ticks[kept].max())
+    if dataset.absent == "zero" and dataset.timed:  # every series runs to the last date
+        last = np.full(len(dataset), matched.ticks.max())
         reached = dataset.calendar.locate(np.arange(len(dataset)), last)[0] + 1 - dataset.lengths
         lengths = np.maximum(lengths, reached)
     with naming(dataset.ids):
@@ -165,4 +154,11 @@ def _as_panel(dataset: Dataset, matched: _Matched, kept: np.ndarray) -> Panel:
     )
     if dataset.absent != "zero":
         return panel
-    return with_zeros(panel, filled(np.ones(len(matched.series))) > 0)
+    present = filled(np.ones(len(matched.series))) > 0
+    if (
+        lacking := panel.offsets[lengths > 0][~present[panel.offsets[lengths > 0]]]
+    ).size and regressors:
+        before = dataset.history_of(panel.rows[lacking])
+        for name, column in regressors.items():
+            column[lacking] = before.regressors[name][before.offsets + before.lengths - 1]
+    return with_zeros(panel, present)

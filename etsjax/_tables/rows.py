@@ -1,14 +1,15 @@
 """A table's rows as arrays, in order of series and time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from etsjax._batch.panel import ranges
 from etsjax._tables.calendar.clock import Clock
 from etsjax._tables.calendar.frequency import Frequency
-from etsjax._tables.frames import Ids
+from etsjax._tables.ids import AnyIds
 
 BLOCK_ROWS = 1 << 17  # few enough for temporary arrays to stay in the processor's cache
 
@@ -17,37 +18,40 @@ BLOCK_ROWS = 1 << 17  # few enough for temporary arrays to stay in the processor
 class Names:
     """What the user's columns are called."""
 
-    id: str = "unique_id"
+    id: str | tuple[str, ...] = "unique_id"
     time: str = "ds"
     target: str = "y"
     regressors: tuple[str, ...] = ()
+    levels: dict[str, tuple[str, ...]] | None = None  # of those that are categories, once known
 
     def __post_init__(self) -> None:
         if isinstance(self.id, list | tuple):
-            parts = list(self.id)
-            raise ValueError(
-                f"id_col takes one column, not {self.id!r}. Join them into one: in pandas, "
-                f"df['unique_id'] = df[{parts}].astype(str).agg('/'.join, axis=1); in "
-                f"Polars, df.with_columns(unique_id=pl.concat_str({parts}, separator='/'))"
-            )
-        columns = [self.id, self.time, self.target, *self.regressors]
+            if not self.id:
+                raise ValueError("id_col is empty: name at least one column")
+            object.__setattr__(self, "id", tuple(self.id) if len(self.id) > 1 else self.id[0])
+        columns = [*self.keys, self.time, self.target, *self.regressors]
         for column in columns:
             if not isinstance(column, str):
                 raise ValueError(f"columns and regressors are named by text, not {column!r}")
             if columns.count(column) > 1:
                 raise ValueError(f"the column {column!r} is named twice")
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.id if isinstance(self.id, tuple) else (self.id,)
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
     shape: str  # "single", "long", "wide" or "arrays"
-    ids: Ids
+    ids: AnyIds
     counts: np.ndarray  # (series,) rows in each, at least one where there are ticks
     values: np.ndarray  # (rows,)
     ticks: np.ndarray | None = None  # (rows,) rising within a series; None for bare numbers
     clock: Clock = field(default_factory=lambda: Clock("int64"))
     regressors: dict[str, np.ndarray] = field(default_factory=dict)
     declared: Frequency | None = None  # what a pandas index or Period type says of itself
+    levels: dict[str, tuple[str, ...]] = field(default_factory=dict)  # as in `Names`
 
     @cached_property
     def offsets(self) -> np.ndarray:
@@ -60,6 +64,17 @@ class Rows:
             return False
         return bool(
             (self.ticks.reshape(len(self.counts), -1) == self.ticks[: self.counts[0]]).all()
+        )
+
+    def take(self, series: np.ndarray) -> "Rows":
+        points = ranges(self.offsets[series], self.counts[series])
+        return replace(
+            self,
+            ids=self.ids.take(series),
+            counts=self.counts[series],
+            values=self.values[points],
+            ticks=None if self.ticks is None else self.ticks[points],
+            regressors={name: column[points] for name, column in self.regressors.items()},
         )
 
     def series_of(self, row: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import narwhals as nw
@@ -12,7 +13,9 @@ from etsjax._batch.panel import SeriesError, ranges
 from etsjax._tables import frames
 from etsjax._tables.calendar.clock import DAY, Clock
 from etsjax._tables.calendar.frequency import Frequency, from_pandas
-from etsjax._tables.frames import Column, Frame, Ids
+from etsjax._tables.categories import indicators, levels_of
+from etsjax._tables.frames import Column, Frame
+from etsjax._tables.ids import AnyIds, Ids, grouped
 from etsjax._tables.rows import Names, Rows
 from etsjax._tables.times import read_times
 
@@ -42,13 +45,15 @@ def read_rows(data: Any, names: Names, *, target: bool = True, panel: bool = Fal
     """
     if is_dask(data):
         raise ValueError(
-            "a Dask frame goes only to etsjax.forecast, as its data and then also as future=. "
+            "a Dask frame goes only to etsjax.forecast or backtest, as its data and then also as future=. "
             "Call .compute() on it first"
         )
     if isinstance(data, pd.Series) and data.index.nlevels > 1:
         data = _series_as_frame(data, names)
-    if nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_polars_dataframe(data):
+    if frames.is_frame(data):
         return _read_frame(data, names, target)
+    if len(names.keys) > 1:
+        raise ValueError(f"several keys need a table with the columns {list(names.keys)}")
     if names.regressors:
         raise ValueError(f"regressors need a table with the columns {list(names.regressors)}")
     if isinstance(data, pd.Series):
@@ -60,7 +65,7 @@ def read_rows(data: Any, names: Names, *, target: bool = True, panel: bool = Fal
 
 
 def _series_as_frame(series: pd.Series, names: Names) -> Frame:
-    if not {names.id, names.time} <= set(series.index.names):
+    if not {*names.keys, names.time} <= set(series.index.names):
         raise ValueError(f"the index needs levels {names.id!r} and {names.time!r}. {_LONG_HINT}")
     return series.to_frame(names.target)
 
@@ -123,7 +128,9 @@ def _lone_id(names: Names, library: str) -> Ids:
 def _read_frame(native: Frame, names: Names, target: bool) -> Rows:
     is_pandas = isinstance(native, pd.DataFrame)
     if is_pandas:
-        levels = [n for n in (names.id, names.time) if n in native.index.names and n not in native]
+        levels = [
+            n for n in (*names.keys, names.time) if n in native.index.names and n not in native
+        ]
         native = native.reset_index(levels) if native.index.nlevels > 1 and levels else native
     frame = nw.from_native(native, eager_only=True)
     columns = list(frame.columns)
@@ -146,8 +153,15 @@ def _read_frame(native: Frame, names: Names, target: bool) -> Rows:
     regressors = {name: column(name) for name in names.regressors}
     if not long:
         ids = _lone_id(names, "pandas" if is_pandas else "polars")
-        return _read_long("single", ids, None, times, values, regressors)
-    return _read_long("long", *_group(column(names.id), names.id), times, values, regressors)
+        return _read_long("single", ids, None, times, values, regressors, names.levels)
+    return _read_long(
+        "long",
+        *grouped({name: column(name) for name in names.keys}),
+        times,
+        values,
+        regressors,
+        names.levels,
+    )
 
 
 def is_time_index(index: pd.Index, names: Names) -> bool:
@@ -172,25 +186,14 @@ def _declared(index: pd.Index) -> Frequency | None:
     return None if freq is None or freq.n < 1 else from_pandas(freq)
 
 
-def _group(column: Column, name: str) -> tuple[Ids, tuple[np.ndarray, np.ndarray]]:
-    """The sorted ids, and the runs of rows with one id: where each starts, and its series."""
-    if (row := frames.first_null(column)) is not None:
-        raise ValueError(f"row {row} has no id in the column {name!r}")
-    starts = frames.run_starts(column)
-    try:
-        codes, distinct = frames.factorize(frames.take(column, starts))
-    except TypeError as error:
-        raise ValueError(f"the ids in {name!r} must be text or numbers ({error})") from None
-    return Ids.of(distinct), (starts, codes)
-
-
 def _read_long(
     shape: str,
-    ids: Ids,
+    ids: AnyIds,
     runs: tuple[np.ndarray, np.ndarray] | None,
     times: Column,
     values: Column,
     regressors: dict[str, Column],
+    levels: dict[str, tuple[str, ...]] | None = None,
 ) -> Rows:
     if len(times) == 0:
         raise ValueError(_EMPTY)
@@ -205,15 +208,25 @@ def _read_long(
 
     ticks, clock = named(read_times, times, lambda row: "")
 
-    def numbers(column: Column, what: str = "") -> np.ndarray:
-        return named(frames.numbers, column, lambda row: f"{what} at {clock.text(ticks[row])}")
+    def numbers(read: Callable[[Column], Result], column: Column, what: str = "") -> Result:
+        return named(read, column, lambda row: f"{what} at {clock.text(ticks[row])}")
 
-    values = numbers(values)
-    regressors = {name: numbers(x, f", column {name!r}") for name, x in regressors.items()}
+    if levels is None:
+        levels = {name: found for name, x in regressors.items() if (found := levels_of(name, x))}
+    values, columns = numbers(frames.numbers, values), {}
+    for name, x in regressors.items():
+        if name in levels:
+            columns |= numbers(
+                partial(indicators, name, levels=levels[name]), x, f", column {name!r}"
+            )
+        else:
+            columns[name] = numbers(frames.numbers, x, f", column {name!r}")
     counts, order = _sort(starts, codes, ticks, len(ids))
-    regressors = {name: column[order] for name, column in regressors.items()}
+    regressors = {name: column[order] for name, column in columns.items()}
     declared = _period_frequency(clock)
-    rows = Rows(shape, ids, counts, values[order], ticks[order], clock, regressors, declared)
+    rows = Rows(
+        shape, ids, counts, values[order], ticks[order], clock, regressors, declared, levels
+    )
     _refuse_repeats(rows)
     return rows
 

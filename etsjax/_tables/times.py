@@ -19,13 +19,21 @@ def read_times(column: Column) -> tuple[np.ndarray, Clock]:
     """A time column as ticks. A `SeriesError` gives the row of a value that is not a time."""
     if (row := frames.first_null(column)) is not None:
         raise SeriesError(row, "a row has no date")
+    column = frames.decoded(column)
     dtype = column.dtype
+    if isinstance(dtype, pd.ArrowDtype) and dtype.kind == "M":
+        arrow = dtype.pyarrow_dtype
+        values = np.asarray(column.array.__arrow_array__())
+        values = values if hasattr(arrow, "tz") else values.astype("datetime64[D]")
+        ticks, clock = _from_array(values, getattr(arrow, "tz", None))
+        return ticks, replace(clock, arrow=True)
     if isinstance(column, pd.Series):
         if isinstance(dtype, pd.DatetimeTZDtype) or (
             isinstance(dtype, np.dtype) and dtype.kind in "iuM"
         ):
             return _from_index(pd.Index(column, copy=False))
     elif dtype.is_integer() or dtype.base_type().__name__ in ("Date", "Datetime"):
+        column = column.cast(int) if str(dtype).endswith("128") else column
         return _from_array(column.to_numpy(), getattr(dtype, "time_zone", None))
     # Text and objects are slow to read, and a panel has few distinct ones.
     if isinstance(column, pd.Series):

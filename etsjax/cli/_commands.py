@@ -1,4 +1,4 @@
-"""The three commands: arguments and files in, tables out."""
+"""The commands: arguments and files in, tables out."""
 
 import io
 from enum import StrEnum
@@ -12,17 +12,22 @@ from typer import Option
 import etsjax
 from etsjax._options import Options
 from etsjax._tables import limits
-from etsjax.cli import _outputs
+from etsjax._tables.frames import Frame
+from etsjax.cli import _outputs, _saved
 from etsjax.cli._files import writing
-from etsjax.cli._files.reading import Table, read_table
+from etsjax.cli._files.reading import read_table
 from etsjax.cli._shared import Shared, levels, number_or_text, output_option, with_shared
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
-Part = StrEnum("Part", ["summary", "candidates", "components", "fitted", "accuracy", "diagnostics"])
+Part = StrEnum(
+    "Part",
+    ["summary", "candidates", "components", "fitted", "accuracy", "diagnostics", "coefficients"],
+)
 Horizon = Annotated[
     str, Option("--horizon", "-h", metavar="STEPS", help="Steps ahead, or a span: '2 years'.")
 ]
+Saved = Annotated[str, Option("--fit", metavar="FILE", help="Where to save it: a .etsjax file.")]
 Levels = Annotated[
     list[str] | None,
     Option("--level", "-l", metavar="PERCENT", help="Prediction intervals to add, such as 80,95."),
@@ -56,23 +61,60 @@ def forecast(
     ] = None,
     plot: Annotated[str | None, output_option("FILE", "Draw fan charts: .png, .svg, .pdf.")] = None,
 ) -> None:
-    """Forecast every series, with a row for each future step."""
+    """Forecast every series of a file or of a saved fit, with a row for each future step."""
     form, percents = _prepare(shared, [plot], future), limits.percentages(levels(level))
-    if bool(shared.regressors) != (future is not None):
-        raise ValueError("--regressors and --future, the file of their future values, go together")
-    table, options = shared.load()
-    ahead = None if future is None else read_table(future, table.reading, table).data
-    steps = number_or_text(horizon)
-    if plot is None:  # which holds only a part of the fits at a time
-        result = etsjax.forecast(table.data, steps, level=percents, future=ahead, **options)
-        return _deliver(shared, table, form, result, {})
-    from etsjax.cli import _pictures
+    steps, ahead = number_or_text(horizon), None
+    if _saved.is_saved(shared.file):
+        fitted = _saved.load(shared, shared.file)
+        ahead = None if future is None else _saved.read_for(fitted, future, shared, future=True)
+    else:
+        if bool(shared.regressors) != (future is not None):
+            raise ValueError(
+                "--regressors and --future, the file of their future values, go together"
+            )
+        table, options = shared.load()
+        ahead = None if future is None else read_table(future, table.reading, table).data
+        if plot is None:  # which holds only a part of the fits at a time
+            result = etsjax.forecast(table.data, steps, level=percents, future=ahead, **options)
+            return _deliver(shared, form, result, {})
+        fitted = etsjax.fit(table.data, **options)
+    forecasts, pictures = fitted.forecast(steps, future=ahead), {}
+    if plot is not None:
+        from etsjax.cli import _pictures
 
-    forecasts = etsjax.fit(table.data, **options).forecast(steps, future=ahead)
-    drawing = forecasts.plot(percents or (80, 95), series=shared.chosen(table))
-    _deliver(
-        shared, table, form, forecasts.to_frame(percents), {plot: _pictures.encoded(drawing, plot)}
+        drawing = forecasts.plot(percents or (80, 95), series=shared.chosen(fitted._dataset))
+        pictures[plot] = _pictures.encoded(drawing, plot)
+    _deliver(shared, form, forecasts.to_frame(percents), pictures)
+
+
+@app.command()
+@with_shared
+def fit(shared: Shared, *, save: Saved) -> None:
+    """Fit every series and save the fit. Writes its summary."""
+    _saved.check_name(save)
+    form = _prepare(shared, [], saved=save)
+    table, options = shared.load()
+    fitted = etsjax.fit(table.data, **options)
+    fitted.save(save)
+    _deliver(shared, form, fitted.summary(), {})
+
+
+@app.command()
+@with_shared
+def update(
+    shared: Shared,
+    *,
+    save: Annotated[str, Option("--fit", metavar="FILE", help="The saved fit, which is replaced.")],
+    restate: Annotated[bool, Option("--restate", help="Accept rows that change old ones.")] = False,
+    refit: Annotated[bool, Option(help="Refit the series that the new rows contradict.")] = True,
+) -> None:
+    """Add a file's rows to a saved fit. Writes its summary."""
+    form, fitted = _prepare(shared, [], saved=save), _saved.load(shared, save)
+    fitted = fitted.update(
+        _saved.read_for(fitted, shared.file, shared), restate=restate, refit=refit
     )
+    fitted.save(save)
+    _deliver(shared, form, fitted.summary(), {})
 
 
 @app.command()
@@ -106,14 +148,14 @@ def backtest(
         **options,
     )
     if plot is None:
-        return _deliver(shared, table, form, result, {})
+        return _deliver(shared, form, result, {})
     from etsjax._plots.forecasts import backtest_figure
     from etsjax.cli import _pictures
 
     model, settings = options.pop("model"), Options(**options)
     dataset, names = settings.read(table.data), list(settings.methods(model))
-    figure = backtest_figure(dataset, result, names, shared.chosen(table))
-    _deliver(shared, table, form, result, {plot: _pictures.encoded(figure, plot)})
+    figure = backtest_figure(dataset, result, names, shared.chosen(dataset))
+    _deliver(shared, form, result, {plot: _pictures.encoded(figure, plot)})
 
 
 @app.command()
@@ -133,8 +175,12 @@ def report(
         raise ValueError(f"the report is text: choose a --table to write as {form}")
     if (plot or plot_residuals) and len(shared.model or ()) > 1:
         raise ValueError("these plots show one model: give --model once")
-    table, options = shared.load()
-    fit, series = etsjax.fit(table.data, **options), shared.chosen(table)
+    if _saved.is_saved(shared.file):
+        fit = _saved.load(shared, shared.file)
+    else:
+        table, options = shared.load()
+        fit = etsjax.fit(table.data, **options)
+    series = shared.chosen(fit._dataset)
     pictures = {}
     for path, draw in ((plot, fit.plot_components), (plot_residuals, fit.plot_residuals)):
         if path is not None:
@@ -142,24 +188,26 @@ def report(
 
             pictures[path] = _pictures.encoded(draw(series), path)
     if part is not None:
-        return _deliver(shared, table, form, getattr(fit, part)(), pictures)
+        return _deliver(shared, form, getattr(fit, part)(), pictures)
     text = fit.report(series).replace("with series=, or see summary()", "with --series")
     _outputs.write({**pictures, shared.output: io.BytesIO(f"{text}\n".encode())})
 
 
-def _prepare(shared: Shared, plots: list[str | None], future: str | None = None) -> str:
+def _prepare(
+    shared: Shared, plots: list[str | None], future: str | None = None, saved: str | None = None
+) -> str:
     """Refuse outputs that cannot be written before any work is done. Returns the table's form."""
     for plot in plots:
         if plot is not None:
             from etsjax.cli import _pictures
 
             _pictures.prepare(plot)
-    _outputs.check([shared.output, *plots], [shared.file, future])
+    _outputs.check([shared.output, *plots, saved], [shared.file, future])
     return _outputs.table_format(shared.output, shared.format)
 
 
-def _deliver(
-    shared: Shared, table: Table, form: str, result: pd.DataFrame, pictures: dict[str, BinaryIO]
-) -> None:
-    with writing.encoded(table.with_keys(result), form, shared.workers) as file:
+def _deliver(shared: Shared, form: str, result: Frame, pictures: dict[str, BinaryIO]) -> None:
+    if not isinstance(result, pd.DataFrame):  # a fit that was saved from Polars
+        result = pd.DataFrame(result.to_dict(as_series=False))
+    with writing.encoded(result, form, shared.workers) as file:
         _outputs.write({**pictures, shared.output: file})

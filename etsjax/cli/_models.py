@@ -77,7 +77,11 @@ def _build(kind: type, given: list[ast.expr], named: dict[str, ast.expr]) -> Met
         bound = signature.bind(*given, **named)
         for name, node in bound.arguments.items():
             wraps = signature.parameters[name].annotation in (Method, "Method")
-            bound.arguments[name] = _method(node) if wraps else _value(node)
+            if name == "methods" and isinstance(node, ast.Dict):  # those of `Best`
+                pairs = zip(node.keys, node.values, strict=True)
+                bound.arguments[name] = {_value(k): _method(v) for k, v in pairs if k}
+            else:
+                bound.arguments[name] = _method(node) if wraps else _value(node)
         return kind(*bound.args, **bound.kwargs)
     except TypeError as error:
         options = ", ".join(signature.parameters) or "no options"

@@ -11,7 +11,7 @@ from typing import IO, BinaryIO
 
 import typer
 
-from etsjax._storage.atomic import replacing
+from etsjax._batch.atomic import replacing
 from etsjax.cli._files.sheet import PIPE
 
 _BROKEN_PIPE = 141  # what a shell reports of any program whose reader has gone

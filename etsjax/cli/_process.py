@@ -11,11 +11,11 @@ from typing import NoReturn
 
 import typer
 
-from etsjax.cli import _cache
+from etsjax._batch.store import private_folder
 from etsjax.cli._commands import app
 
 _INTERRUPTED = ("Query interrupted",)
-_KEYWORDS = "id_col|time_col|target_col|freq|period|future|regressors|series|transform|nonnegative"
+_KEYWORDS = "id_col|time_col|target_col|freq|period|future|regressors|series|transform|nonnegative|absent|restate|holidays|hierarchy|reconcile|ceiling"
 _KEYWORD = re.compile(rf"(?<=[ (])({_KEYWORDS})=(True|(?=['\w]))?")
 
 
@@ -31,8 +31,10 @@ def main() -> NoReturn:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, stop)
     logging.getLogger("jax").setLevel(logging.ERROR)  # such as that a GPU goes unused
-    if (refusal := _cache.enable()) is not None:
-        _say("warning", refusal)
+    try:
+        private_folder()
+    except (OSError, RuntimeError) as error:
+        _say("warning", f"compiled programs are not kept, so each run starts slowly: {error}")
     status = run(sys.argv[1:])
     if stopped:  # the files are tidied: die of the signal, so that a shell loop stops too
         signal.raise_signal(stopped[0])
@@ -42,7 +44,7 @@ def main() -> NoReturn:
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit status. Changes no setting of the process."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _warn(str(message))
+        warnings.showwarning = lambda message, *_, **__: _say("warning", _as_options(str(message)))
         try:
             command = typer.main.get_command(app)
             return command.main(list(arguments) or ["--help"], "etsjax", standalone_mode=False) or 0
@@ -76,11 +78,6 @@ def _as_options(message: str) -> str:
         return f"--{match[1].replace('_', '-')}{' ' if match[2] == '' else ''}"
 
     return _KEYWORD.sub(option, message)
-
-
-def _warn(message: str) -> None:
-    if not _cache.mend(message):
-        _say("warning", _as_options(message))
 
 
 def _say(kind: str, message: str) -> None:

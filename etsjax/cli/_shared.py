@@ -13,14 +13,14 @@ import pandas as pd
 from typer import Argument, Option
 
 from etsjax._options import Options
+from etsjax._tables.dataset import Dataset
+from etsjax._tables.hierarchy import chains_of
 from etsjax.cli._files.reading import Reading, Table, read_table
 from etsjax.cli._files.sheet import PIPE
 from etsjax.cli._models import methods, parse_models
 
 Format = StrEnum("Format", ["csv", "tsv", "parquet"])
 Decimal = StrEnum("Decimal", ["point", "comma"])
-Encoding = StrEnum("Encoding", {"utf8": "utf-8", "utf16": "utf-16", "latin1": "latin-1"})
-_UTF8 = Encoding("utf-8")
 
 
 def _group(title: str) -> Callable[..., Any]:
@@ -57,6 +57,12 @@ class Shared:
     absent: Annotated[str | None, _model("WORD", "What an absent row means: zero or missing.")] = (
         None
     )
+    hierarchy: Annotated[
+        str | None, _model("KEYS", "Key columns to add up by: 'region/store * item'.")
+    ] = None
+    reconcile: Annotated[
+        str | None, _model("HOW", "shrink (the default), variance, structural or bottom-up.")
+    ] = None
     freq: Annotated[str | None, _model("STEP", "The step between rows: month, 15min.")] = None
     transform: Annotated[str | None, _model("NAME", "log, boxcox or a Box-Cox lambda.")] = None
     nonnegative: Annotated[
@@ -91,7 +97,7 @@ class Shared:
         list[str] | None, _text("TEXT", "A cell that means no value. May be repeated.")
     ] = None
     separator: Annotated[str | None, _text("CHAR", "What is between fields, or 'tab'.")] = None
-    encoding: Annotated[Encoding, _text(None, "The encoding of text.")] = _UTF8
+    encoding: Annotated[str, _text("NAME", "The encoding of text: cp1252, utf-16.")] = "utf-8"
     output: Annotated[
         str, output_option("FILE", "Where to write, or - for standard output.", "--output", "-o")
     ] = PIPE
@@ -109,6 +115,8 @@ class Shared:
             "period": levels(self.period),
             "holidays": self._holidays(),
             "absent": self.absent,
+            "hierarchy": self.hierarchy,
+            "reconcile": self.reconcile,
             "freq": number_or_text(self.freq or ("1" if self.date_format == "integer" else None)),
             "transform": number_or_text(self.transform),
             "nonnegative": self.nonnegative,
@@ -117,29 +125,40 @@ class Shared:
             "regressors": self.regressors,
         }
         Options(**options).methods(model)
-        table = read_table(self.file, self._reading())
+        table = read_table(self.file, self.reading())
         names = table.names
         columns = {"id_col": names.id, "time_col": names.time, "target_col": names.target}
         if isinstance(table.data, pd.DataFrame) and names.time not in table.data.columns:
             del columns["target_col"]
         return table, {"model": model, **options, **columns}
 
-    def chosen(self, table: Table) -> list[object] | None:
-        """`--series`, as integers where a Parquet file's ids are."""
+    def chosen(self, dataset: Dataset) -> list[object] | None:
+        """`--series`, which names each as a plot's title does."""
         if not self.series:
             return None
-        data, name = table.data, table.names.id
-        ids = data.get(name, data.columns) if isinstance(data, pd.DataFrame) else pd.Index([""])
-        return [number_or_text(each) if ids.dtype.kind in "iu" else each for each in self.series]
+        titles = {dataset.ids.title(row): value for row, value in enumerate(dataset.ids.values)}
+        return [titles.get(each, each) for each in self.series]
+
+    def refuse_model_options(self) -> None:
+        """A saved fit has its own."""
+        for field in dataclasses.fields(self):
+            panel = getattr(field.type.__metadata__[0], "rich_help_panel", None)  # type: ignore[union-attr]
+            if panel == "Model" and getattr(self, field.name) is not None:
+                raise ValueError(f"a saved fit keeps its own options, so drop --{field.name}")
 
     def _holidays(self) -> Any:
         if self.holidays is None or not Path(self.holidays).is_file():
             return self.holidays
         return pd.read_csv(self.holidays, dtype=str, encoding="utf-8-sig")
 
-    def _reading(self) -> Reading:
+    def reading(self) -> Reading:
+        nested = (
+            [name for chain in chains_of(self.hierarchy) for name in chain]
+            if self.hierarchy
+            else ()
+        )
         return Reading(
-            id_cols=self.id_col or (),
+            id_cols=self.id_col or nested,
             time_cols=self.time_col or (),
             target_cols=self.target_col or (),
             regressors=self.regressors or (),
@@ -148,7 +167,7 @@ class Shared:
             decimal=self.decimal and {"point": ".", "comma": ","}[self.decimal],
             missing=self.missing or (),
             separator="\t" if self.separator in ("tab", "\\t") else self.separator,
-            encoding=str(self.encoding),
+            encoding=self.encoding,
             workers=self.workers,
         )
 

@@ -7,6 +7,7 @@ from etsjax.core._api.fit import Fit, fit
 from etsjax.core._api.forecast import forecast, simulate
 from etsjax.core._api.mixture import Mixture
 from etsjax.core._api.pooled import fit_pooled
+from etsjax.core._api.reconcile import reconcile
 from etsjax.core._model.dates import Calendar
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import Params, State
@@ -30,6 +31,7 @@ __all__ = [
     "log_jacobian",
     "log_likelihood",
     "losses",
+    "reconcile",
     "simulate",
     "unconstrain",
     "update",

@@ -34,7 +34,7 @@ CREDIT = 1.5  # in AICc, for a multiplicative error and for a trend
 # Beta(a, b) priors on how far alpha, beta, gamma and phi lie through their ranges
 PRIORS = ((2.0, 1.0), (1.0, 8.0), (1.5, 2.0), (1.5, 1.0))
 COMBINED_STARTS = ((0.4, 0.05, 0.15, 0.8, 1.0),)  # the priors smooth local optima away
-COMBINED_TOLERANCE = 1e-2  # a weight needs only a rough AICc
+COMBINED_TOLERANCE = 1e-1  # a weight needs only a rough AICc
 SLOPE_DOUBT = 0.5  # a trend's variance grows by this share for each history's length ahead
 DISAGREEMENT = 2.3  # the candidates' variance about their mean counts this many times
 TEMPERATURE = 17.0  # a weight is exp(−ΔAICc·n^¼ / this); Akaike's trusts the winner too much
@@ -61,7 +61,6 @@ EVIDENT_EFFECT = 3.5  # standard errors from zero, past which a regressor is ext
 
 # Amounts that are never negative. Chosen by MSIS on M3, and checked on simulated series.
 
-POWER = 0.5  # an amount to this power is Student's t
 MEAN_KNEE = 0.2  # deviations above zero, below which a falling mean bends to stay positive
 LOG_VARIANCE = 1.0  # the most variance on the log scale that counts towards a mean
 
@@ -74,6 +73,15 @@ ODD_MEMORY = 7  # an odd last value also differs from one at least this many row
 ODD_WINDOW = 128  # the rows, or three cycles if that is more, that an update judges new values by
 SHIFT_CHANCE = 0.03  # that an odd last value is a shift: enough for a 95% interval to hold it
 LARGEST_SHIFT = 2.0  # a shift that is believed adds at most this many times the level
+ABSURD_SHIFT = 20.0  # and a value past this many is only an accident
+
+# When an update fits a series again. Chosen on simulated series, and checked on M5 items.
+ALARM = 3.0, 20.0  # the surprise that a row may bring, and the sum past that which is too much
+ALARM_DOF = 6.0  # an error's surprise is that of Student's t, so that one counts only so far
+OUTGROWN = 2.0  # times the rows that were fitted
+
+# Hierarchies. Chosen on simulated series.
+DORMANT = 0.05  # of its errors' size: a forecast below this is of an item that has stopped
 
 # Counts and zeros. Chosen by quantile loss on car parts, daily pasta sales and M5 items.
 
@@ -135,7 +143,6 @@ RECURRING_ZEROS = 0.5  # the share of zeros that must follow one, a step and a c
 RECORD_MARGIN = 1.5  # an error this many times the largest earlier one begins to be a shift
 ZERO_SHARPNESS = 3.0  # log odds of a sale, for each scale that the median lies above zero
 MEDIAN_KNEE = 0.05  # as MEAN_KNEE
-GRID_POWER = 0.4  # as POWER
 # α, β/α and φ of the grid, for daily and weekly data and for finer
 TRENDS = (
     *((alpha, 0.0, 1.0) for alpha in (0.005, 0.03, 0.1, 0.3, 0.9)),

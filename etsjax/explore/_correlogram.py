@@ -49,7 +49,7 @@ class Correlogram:
         row, shown = self._dataset.find_one(series), self.lags > 0
         values, band = self._values[row, shown], self._bands(level)[row]
         ax = correlogram(ax, self.lags[shown], values, band, self.kind.upper())
-        ax.set_title(str(self._dataset.ids.values[row]), parse_math=False)
+        ax.set_title(self._dataset.ids.title(row), parse_math=False)
         return ax
 
     def _bands(self, level: float) -> np.ndarray:

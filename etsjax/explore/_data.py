@@ -1,7 +1,7 @@
 """Reading the data, and telling of series that have no result."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
@@ -18,7 +18,7 @@ class Layout(TypedDict, total=False):
 
     period: int | None
     freq: str | int | None
-    id_col: str
+    id_col: str | Sequence[str]
     time_col: str
     target_col: str
 
@@ -28,7 +28,7 @@ def read_data(
     *,
     period: int | None = None,
     freq: str | int | None = None,
-    id_col: str = Names.id,
+    id_col: str | Sequence[str] = Names.id,
     time_col: str = Names.time,
     target_col: str = Names.target,
 ) -> Dataset:

@@ -36,7 +36,7 @@ class Decomposition:
         from etsjax._plots.diagnostics import decomposition_figure
 
         dataset, row = self._dataset, self._dataset.find_one(series)
-        title = f"{dataset.ids.values[row]}: {self.kind} decomposition"
+        title = f"{dataset.ids.title(row)}: {self.kind} decomposition"
         neutral = float(self.kind == "multiplicative")
         return decomposition_figure(dataset, row, self._parts(), neutral, title)
 

@@ -8,7 +8,8 @@ import numpy as np
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import statuses
-from etsjax._methods.ets.fitted import ETSFit, grid_codes, not_counts, not_for
+from etsjax._methods.ets.causes import not_counts, not_for
+from etsjax._methods.ets.fitted import ETSFit, grid_codes, holidays_in
 from etsjax._methods.ets.watch import Watch
 from etsjax._methods.protocol import OK
 from etsjax._methods.searching import unit_for
@@ -88,7 +89,9 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
     if model.combined:
         nothing = panel.windows(np.arange(len(panel)), first, first)
         watch = replace(
-            Watch.after_fit(nothing, np.zeros((2, 0), np.int64), len(codes)), lengths=first
+            Watch.after_fit(nothing, np.zeros((2, 0), np.int64), len(codes)),
+            lengths=first,
+            fitted_rows=panel.lengths,
         )
         watch, rows, odd = watch.judged(rows, space, model)
     space, found = space.advance(rows, odd, follows_data=model.nonnegative is None, delayed=True)
@@ -128,6 +131,7 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
         space=space.only(status == OK),
         count=count,
         watch=watch,
+        holidays=holidays_in(model, panel),
         estimated=estimated,
         loglik=np.where(tried & (not model.gridded), loglik, np.nan),
         parameters=k * tried * (not model.gridded),

@@ -12,13 +12,15 @@ import numpy as np
 from etsjax._batch.blocks import map_blocks
 from etsjax._batch.panel import Panel, SeriesError
 from etsjax._batch.programs import Target
-from etsjax._methods.base import Details, statuses
+from etsjax._methods.base import Details, coefficient_table, statuses
 from etsjax._methods.distributions import Distribution
+from etsjax._methods.ets.causes import not_counts, not_for
 from etsjax._methods.ets.watch import Watch
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace, unfitted
 from etsjax._methods.streams import Streams
 from etsjax.core._calendar.leads import grid_of
+from etsjax.core._combine.alarm import calls_for_refit
 from etsjax.core._combine.ensemble import Kind, with_later_errors
 from etsjax.core._combine.rates import Rates, expected_ahead, mean_smoothing
 from etsjax.core._combine.weights import all_converged
@@ -41,6 +43,7 @@ class ETSFit:
     parameters: np.ndarray  # (codes, series) k; 0 if not tried
     converged: np.ndarray | None  # (codes, series); None where the search is not known
     watch: Watch | None  # of the combination
+    holidays: tuple[str, ...] = ()  # their names
 
     @classmethod
     def none(
@@ -122,6 +125,47 @@ class ETSFit:
             }
         order = np.lexsort((columns["aicc"], -columns["weight"], columns["row"]))
         return {name: column[order] for name, column in columns.items()}
+
+    def coefficients(self) -> Columns:
+        space, (_, seen, demand, grid) = self.space, self.space.ensemble
+        logs = space.of_leaders(
+            space.joined(lambda g: g.form.logarithmic & (g.weight == g.weight)), False
+        )
+        terms, unit, parts = (
+            list(space.columns),
+            np.where(logs, 1, space.unit),
+            [np.zeros((2, 0, len(logs)))],
+        )
+        if terms:
+            own = space.joined(lambda group: group.coefficients)[: len(terms)]
+            own = np.array([*map(space.of_leaders, own)])
+            errors = (
+                np.nan * own if seen.errors is None else seen.errors / np.where(logs, seen.size, 1)
+            )
+            parts.append(np.array([own, errors]) * unit)
+            if demand is not None:
+                counted = np.array([demand.rates.coefficients, demand.rates.errors])[
+                    :, : len(terms)
+                ]
+                parts[-1] = np.where(space.counts, counted, parts[-1])
+        if grid is not None and grid.profiles.holidays is not None:
+            terms += self.holidays
+            share = np.where(
+                space.counts, demand.rates.coefficients[-1], unit
+            )  # of the calendar's effect
+            parts.append(
+                np.array(
+                    [grid.profiles.holidays * share, grid.profiles.holiday_errors * np.abs(share)]
+                )
+            )
+        estimates, errors = np.where(self.status == OK, np.concatenate(parts, axis=1), np.nan)
+        return coefficient_table(terms, estimates.T, errors.T, logs | space.counts)
+
+    def contradicted(self) -> np.ndarray:
+        watch = self.watch
+        if watch is None:
+            return np.zeros(len(self.status), bool)
+        return calls_for_refit(watch.alarm, watch.lengths, watch.fitted_rows)
 
     def best(self) -> "ETSFit":
         best = np.arange(len(self.codes))[:, None] == self._best
@@ -206,7 +250,9 @@ class ETSFit:
         if watch is not None:
             watch, rows, odd = watch.judged(new, self.space, self.model)
         again, follows_data = rows.lengths - new.lengths, self.model.nonnegative is None
-        space, found = self.space.advance(rows, odd, again, follows_data)
+        space, found = self.space.advance(
+            rows, odd, again, follows_data, alarm=watch and watch.alarm
+        )
         causes = statuses(
             not_counts(self.model, new),
             (
@@ -219,7 +265,10 @@ class ETSFit:
         if watch is not None:
             squares = watch.later_squares + found.total.squares
             watch = replace(
-                watch, later_count=watch.later_count + found.count, later_squares=squares
+                watch,
+                later_count=watch.later_count + found.count,
+                later_squares=squares,
+                alarm=found.alarm,
             )
         return replace(self, space=space, watch=watch)
 
@@ -310,30 +359,13 @@ def for_panel(model_of: Callable[..., Model], panel: Panel) -> Model:
     return model.on(almanac.periods, almanac.days_per_step, bool(almanac.holiday_names))
 
 
+def holidays_in(model: Model, panel: Panel) -> tuple[str, ...]:
+    almanac = panel.dates and panel.dates.almanac
+    return almanac.holiday_names if almanac is not None and model.holidays else ()
+
+
 def _chance(counts: np.ndarray, rate: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
     return np.where(counts, -np.expm1(-rate * np.log(dispersion) / (dispersion - 1)), rate)
-
-
-def not_counts(model: Model, panel: Panel) -> tuple[np.ndarray, Callable[[int], str]]:
-    """The series that negative binomial errors cannot take, and the cause."""
-    if model.family != COUNTS:
-        return np.zeros(len(panel), bool), str
-    wrong = np.where((panel.values < 0) | (panel.values % 1 > 0), panel.values, np.nan)
-    value = panel.reduce(np.fmin, wrong, np.nan)
-    return (
-        value == value,
-        lambda row: (
-            f"has the value {value[row]:g}, but negative binomial errors need whole numbers from 0 up"
-        ),
-    )
-
-
-def not_for(code: str, lowest: float, update: bool = False) -> str:
-    where, remedy = ("new data", "fit again") if update else ("series", "use an additive model")
-    return (
-        f"{label(code)} is multiplicative and needs positive values, but the {where} has "
-        f"{lowest:g}; {remedy}"
-    )
 
 
 def _figures(loglik: np.ndarray, count: np.ndarray, k: np.ndarray) -> Columns:

@@ -22,11 +22,20 @@ class Watch:
     lengths: np.ndarray  # (series,) rows seen
     later_count: np.ndarray  # (series,) the amounts that updates have taken in
     later_squares: np.ndarray  # (candidates, series) the sum of their squared innovations
+    alarm: np.ndarray  # (series,) how far those rows contradict the fit
+    fitted_rows: np.ndarray  # (series,) the rows that were fitted
 
     @classmethod
     def after_fit(cls, history: Panel, discounted: np.ndarray, candidates: int) -> "Watch":
         later = np.zeros(len(history), np.int64), np.zeros((candidates, len(history)))
-        return cls(last_rows(history), discounted, history.lengths, *later)
+        return cls(
+            last_rows(history),
+            discounted,
+            history.lengths,
+            *later,
+            np.zeros(len(history)),
+            history.lengths,
+        )
 
     def marked(self, history: Panel) -> np.ndarray:
         odd = np.zeros(len(history.values), bool)

@@ -79,8 +79,7 @@ class HoltWintersFit(SingleModel):
 
     def forecast(self, horizon: Horizon) -> Distribution:
         found = self.space.distribution(horizon)
-        known = np.repeat(self._has_variance, horizon.steps)
-        variance = np.where(known, found.forecast.variance, np.nan)
+        variance = np.where(self._has_variance, found.forecast.variance, np.nan)
         return replace(found, forecast=replace(found.forecast, variance=variance))
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:

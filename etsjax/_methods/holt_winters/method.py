@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from etsjax._batch.blocks import Points, map_blocks, rounded_up, width_for
+from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel
 from etsjax._batch.programs import Target
 from etsjax._batch.runtime import Runtime
@@ -103,8 +104,10 @@ class HoltWinters:
             _fit_block,
             (model, plan, way),
             (bounds, start.state, data, ok, 1.0 * start.unknowns, sizes),
-            sizes=capacities(scored.lengths) if searching else rounded_up(scored.lengths, 64, 2),
-            width=partial(search_width, len(plan.starts)) if searching else width_for,
+            sizes=capacities(scored.lengths, Hardware.of(runtime).on_cpu)
+            if searching
+            else rounded_up(scored.lengths, 64, 2),
+            width=partial(search_width, len(plan.starts), len(panel)) if searching else width_for,
             runtime=runtime,
         )
         kind = Kind.CLASSICAL if model.form.relative_season else Kind.EXACT

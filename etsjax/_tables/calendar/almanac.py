@@ -43,6 +43,10 @@ class TableAlmanac:
         return zone not in (None, "UTC") and frequency.unit == "time" and frequency.count <= HOUR
 
     @property
+    def closes(self) -> bool:
+        return self.closures is not None
+
+    @property
     def holiday_names(self) -> tuple[str, ...]:
         """A week's date may be its last day or its first, so each holiday is tried both ways."""
         names = () if self.holidays is None else self.holidays.names

@@ -20,6 +20,7 @@ class Clock:
     dtype: str  # NumPy's name for an integer or datetime64 type; "datetime64[D]" is dates
     zone: str | None = None
     periods: str | None = None  # the frequency of pandas Periods, whose ticks are their starts
+    arrow: bool = False  # whether pandas holds them in Arrow
 
     @property
     def dated(self) -> bool:
@@ -94,6 +95,12 @@ class Clock:
             if self.zone is None:
                 return column
             return column.dt.replace_time_zone("UTC").dt.convert_time_zone(self.zone)
+        if self.arrow:
+            import pyarrow as pa
+
+            unit = np.datetime_data(self.dtype)[0]
+            kind = pa.date32() if unit == "D" else pa.timestamp(unit, self.zone)
+            return pd.arrays.ArrowExtensionArray(pa.array(ticks.view(self.dtype), kind))
         if self.tick == DAY:
             codes, days = pd.factorize(ticks)
             return days.view(self.dtype).astype(object)[codes]

@@ -1,6 +1,6 @@
 """Named days: a country's, from the `holidays` package, or those of a user's table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals as nw
@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from etsjax._batch.panel import SeriesError
-from etsjax._tables.frames import Ids
+from etsjax._tables.frames import is_frame
+from etsjax._tables.ids import AnyIds, ids_in
 from etsjax._tables.rows import Names
 from etsjax._tables.times import read_times
 
@@ -24,16 +25,14 @@ class Holidays:
     series: np.ndarray  # its series, or -1 for all
 
     @classmethod
-    def of(cls, given: Any, names: Names, ids: Ids, first: int, last: int) -> "Holidays":
+    def of(cls, given: Any, names: Names, ids: AnyIds, first: int, last: int) -> "Holidays":
         """For data from day `first` to day `last`."""
         if isinstance(given, str):
             none = np.zeros(0, np.int64)
             return cls(
                 tuple(sorted({*_of_country(given, first, last)[1]})), given, none, none, none
             )
-        if not (
-            nw.dependencies.is_pandas_dataframe(given) or nw.dependencies.is_polars_dataframe(given)
-        ):
+        if not is_frame(given):
             raise ValueError(
                 f"holidays must be a country such as 'US' or 'US-TX', or a table of {names.time!r} "
                 f"and 'name', not {type(given).__name__}"
@@ -56,17 +55,25 @@ class Holidays:
             )
         series = np.full(len(table), -1)
         kept = series < 0
-        if names.id in table.columns:
-            own = ~table[names.id].is_null().to_numpy()
-            series[own] = ids.find(table[names.id].to_numpy()[own])
-            kept = ~own | (series >= 0)
+        days = clock.split_days(ticks)[0]
+        if keys := [key for key in names.keys if key in table.columns]:
+            if len(keys) < len(names.keys):
+                raise ValueError(f"the holidays need all of {list(names.keys)} as columns, or none")
+            series = ids_in(table, keys, ids)
+            kept = (series >= 0) | np.all([table[key].is_null().to_numpy() for key in keys], axis=0)
         return cls(
             tuple(labels.tolist()),
             None,
-            clock.split_days(ticks)[0][kept],
+            days[kept],
             which[kept],
             series[kept],
         )
+
+    def moved(self, places: np.ndarray) -> "Holidays":
+        """For series that now have these rows, or -1 if they are gone."""
+        series = np.where(self.series < 0, -1, places[self.series])
+        kept = (self.series < 0) | (series >= 0)
+        return replace(self, days=self.days[kept], which=self.which[kept], series=series[kept])
 
     def within(self, series: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
         """(names, ...) how many of each lie from day `first` to day `last`."""

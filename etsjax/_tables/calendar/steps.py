@@ -81,6 +81,18 @@ class TimeGrid:
             )
         return shared
 
+    def take(self, rows: np.ndarray, *more: "TimeGrid") -> "TimeGrid":
+        """These rows, of its own series followed by those of `more`."""
+        parts = ((grid.origins, grid.time_of_day, grid.anchors) for grid in (self, *more))
+        joined = (np.concatenate(part)[rows] for part in zip(*parts, strict=True))
+        return TimeGrid(self.clock, self.frequency, *joined)
+
+    def from_steps(self, steps: np.ndarray) -> "TimeGrid":
+        """For series that start so many steps later."""
+        if self.frequency.unit == "time":
+            return replace(self, origins=self.ticks(np.arange(len(steps)), steps))
+        return replace(self, origins=self.origins + steps * self._stride)
+
     def narrowed(self, rows: np.ndarray, anchors: np.ndarray) -> "TimeGrid":
         narrowed = self.anchors.copy()
         narrowed[rows] = anchors

@@ -48,6 +48,7 @@ class Survey:
     example: str = ""
     packed: str = ""  # a series and its time, if its integers jump as dates written as numbers do
     plain: bool = False  # whether some integer cannot be such a date
+    last: int | None = None  # the latest tick
 
     def merge(self, other: "Survey") -> "Survey":
         votes = dict(self.votes)
@@ -61,6 +62,7 @@ class Survey:
             self.example or other.example,
             self.packed or other.packed,
             self.plain or other.plain,
+            max((each.last for each in (self, other) if each.last is not None), default=None),
         )
 
     def settle(self) -> Frequency:
@@ -135,7 +137,14 @@ def survey(rows: Rows) -> Survey:
             totals = int(steps[group].sum()), int(singles[group].sum())
             frequency = Frequency(UNITS[unit[first]], size)
             votes[frequency] = Votes(*totals, bool(sure[first]), rows.ids.label(first))
-    found = Survey(votes, bool(weekends.any()), rows.declared, rows.clock.dated, rows.ids.label(0))
+    found = Survey(
+        votes,
+        bool(weekends.any()),
+        rows.declared,
+        rows.clock.dated,
+        rows.ids.label(0),
+        last=int(rows.ticks[rows.offsets + rows.counts - 1].max()),
+    )
     return found if rows.clock.dated else found.merge(_packed_dates(rows, rows.ticks))
 
 

@@ -141,7 +141,7 @@ def _dates(days: list[Day]) -> np.ndarray:
     if (short := year < 100).any():
         year[short] = _with_century(year[short])
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
-    dates = months.astype("datetime64[D]") + (day - 1)
+    dates = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
     real = (month >= 1) & (month <= 12) & (dates.astype("datetime64[M]") == months)
     return np.where(real, dates, np.datetime64("NaT", "D"))
 

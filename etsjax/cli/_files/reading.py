@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from etsjax._batch.panel import SeriesError
+from etsjax._tables.ids import distinct_rows
 from etsjax._tables.rows import Names
 from etsjax.cli._files import parts, roles, times
 from etsjax.cli._files.layout import ID_NAMES, Layout, find_layout, key
@@ -19,7 +20,6 @@ from etsjax.cli._files.sheet import PIPE, Sheet, open_sheet
 _DEFAULT = Names()
 _TOTAL = re.compile(r"(grand |sub-?)?totals?\b.*|.* total|summe?|gesamt|average|mean", re.I)
 _BATCH_ROWS = 1000
-_JOINT = " / "  # between the parts of an id
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +45,12 @@ class Reading:
                 f"--date-format must be {', '.join(times.FORMATS)} or a pattern such as "
                 f"'%d.%m.%Y', not {form!r}"
             )
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            raise ValueError(
+                f"unknown --encoding {self.encoding!r}: give one like cp1252"
+            ) from None
         if self.time_zone is not None and self.time_zone not in zoneinfo.available_timezones():
             raise ValueError(f"unknown --time-zone {self.time_zone!r}: give one like Europe/Paris")
 
@@ -55,7 +61,6 @@ class Table:
     names: Names  # of the columns of `data`
     reading: Reading  # with the columns and the date format that were found
     decimal: str | None  # the mark, if the numbers showed it
-    keys: pd.DataFrame | None = None  # the columns that each id was joined from, if several
 
     @property
     def daily(self) -> bool:
@@ -63,15 +68,6 @@ class Table:
         data = self.data
         stamps = pd.Index(data.get(self.names.time, data.index) if data.ndim == 2 else data.index)
         return not isinstance(stamps, pd.DatetimeIndex) or stamps.is_normalized
-
-    def with_keys(self, result: pd.DataFrame) -> pd.DataFrame:
-        """A table of results with those columns in place of its ids."""
-        if self.keys is None:
-            return result
-        if taken := {*self.keys} & {*result}:
-            raise ValueError(f"the results have their own column {taken.pop()!r}: rename that id")
-        keys = self.keys.loc[np.asarray(result[self.names.id])].set_axis(result.index)
-        return pd.concat([keys, result.drop(columns=self.names.id)], axis=1)
 
 
 def read_table(path: str, reading: Reading, history: Table | None = None) -> Table:
@@ -122,25 +118,25 @@ def _read_down(sheet: Sheet, layout: Layout, reading: Reading, history: Table | 
     cells = Cells(sheet, rows, columns, [layout.names[n] for n in columns], bool(grid))
     usual = history.decimal if history else None
     numbers, decimal = read_numbers(cells, reading.decimal, reading.missing, usual)
-    labels, keys = _read_keys(sheet, ids, rows, reading.id_cols) if ids else (None, None)
+    labels = [_read_ids(sheet, column, rows) for column in ids]
     series = ["y" if key(name) == "y" else name for name in cells.names[: len(values)]]
     if grid:
         if rest := [n for n in free if n not in grid and layout.kinds[n] == "number"]:
             warnings.warn(f"left out beside the months: {layout.listed(rest)}", stacklevel=2)
         months = parts.months_named(series) or []
         kept, stamps, numbers = parts.unfold(stamps, months, numbers, _owners(labels, len(rows)))
-        labels, series = None if labels is None else labels[kept], ["y"]
+        labels, series = [each[kept] for each in labels], ["y"]
     stamps = _in_zone(stamps, reading.time_zone, labels)
     if grid or len(timing) > 1:  # no one column has the name of these times
         reading = replace(reading, time_cols=())
-    names = history.names if history else _names(reading, series, labels is None)
+    names = history.names if history else _names(reading, series, not labels)
     found = replace(
         reading,
         id_cols=[layout.names[n] for n in ids],
         time_cols=[layout.names[n] for n in named or [*timing.values()][:1]],
         date_format=form,
     )
-    return Table(_assemble(names, labels, stamps, series, numbers), names, found, decimal, keys)
+    return Table(_assemble(names, labels, stamps, series, numbers), names, found, decimal)
 
 
 def _named(layout: Layout, names: Sequence[str], history: Table | None) -> list[int]:
@@ -150,13 +146,18 @@ def _named(layout: Layout, names: Sequence[str], history: Table | None) -> list[
     return [layout.require(name) for name in names]
 
 
-def _owners(labels: pd.Categorical | np.ndarray | None, rows: int) -> np.ndarray:
-    return np.zeros(rows, dtype=np.int64) if labels is None else pd.factorize(labels)[0]
+Labels = Sequence[pd.Categorical | np.ndarray]  # each key column
 
 
-def _in_zone(
-    stamps: pd.Index, zone: str | None, labels: pd.Categorical | np.ndarray | None
-) -> pd.Index:
+def _owners(labels: Labels, rows: int) -> np.ndarray:
+    return (
+        distinct_rows([pd.factorize(each)[0] for each in labels])[0]
+        if labels
+        else np.zeros(rows, dtype=np.int64)
+    )
+
+
+def _in_zone(stamps: pd.Index, zone: str | None, labels: Labels) -> pd.Index:
     if zone is None:
         return stamps
     try:
@@ -173,7 +174,7 @@ def _names(reading: Reading, series: list[str], lone: bool) -> Names:
     elif lone and reading.regressors:  # the frame's column gives the series its id
         target = series[0]
     return Names(
-        _JOINT.join(reading.id_cols) or _DEFAULT.id,
+        tuple(reading.id_cols) or _DEFAULT.id,
         reading.time_cols[0] if reading.time_cols else _DEFAULT.time,
         target,
         tuple(reading.regressors),
@@ -182,19 +183,19 @@ def _names(reading: Reading, series: list[str], lone: bool) -> Names:
 
 def _assemble(
     names: Names,
-    ids: pd.Categorical | np.ndarray | None,
+    ids: Labels,
     stamps: pd.Index,
     series: list[str],
     numbers: np.ndarray,
 ) -> pd.DataFrame | pd.Series:
-    if ids is None and not names.regressors:
+    if not ids and not names.regressors:
         stamps = stamps.rename(names.time)
         if len(series) == 1:
             return pd.Series(numbers[:, 0], stamps, name=series[0])
         _refuse_repeated(series, "columns")
         return pd.DataFrame(numbers, stamps, series, copy=False)
     headers = [names.target] * len(series) + list(names.regressors)
-    keys = {names.time: stamps} if ids is None else {names.id: ids, names.time: stamps}
+    keys = dict(zip(names.keys, ids, strict=False)) | {names.time: stamps}
     return pd.DataFrame(keys | dict(zip(headers, numbers.T, strict=True)), copy=False)
 
 
@@ -219,14 +220,27 @@ def _read_across(sheet: Sheet, layout: Layout, reading: Reading) -> Table:
     _refuse_unnamed(sheet, layout, rows, labels[0])
     cells = Cells(sheet, rows, layout.across, headers, across=True)
     numbers, decimal = read_numbers(cells, reading.decimal, reading.missing)
-    ids, keys = _read_keys(sheet, labels, rows, reading.id_cols)
+    ids, *more = keys = [_read_ids(sheet, column, rows) for column in labels]
+    if more:
+        names, owners = Names(tuple(reading.id_cols)), np.repeat(np.arange(len(rows)), len(stamps))
+        stamps = stamps[np.tile(np.arange(len(stamps)), len(rows))]
+        begun = np.maximum.accumulate(~np.isnan(numbers), axis=1)  # as in any wide table
+        kept = (begun | ~begun[:, -1:]).ravel()
+        data = _assemble(
+            names,
+            [each[owners[kept]] for each in keys],
+            stamps[kept],
+            ["y"],
+            numbers.reshape(-1, 1)[kept],
+        )
+        return Table(data, names, reading, decimal)
     series = pd.Index(np.asarray(ids))
     _refuse_repeated(series, "rows")
     if not reading.id_cols and (months := _month_rows(layout.names[labels[0]], series)):
-        _, stamps, values = parts.unfold(stamps, months, numbers.T, _owners(None, len(stamps)))
-        return Table(_assemble(_DEFAULT, None, stamps, ["y"], values), _DEFAULT, reading, decimal)
+        _, stamps, values = parts.unfold(stamps, months, numbers.T, _owners([], len(stamps)))
+        return Table(_assemble(_DEFAULT, [], stamps, ["y"], values), _DEFAULT, reading, decimal)
     data = pd.DataFrame(numbers.T, stamps.rename(_DEFAULT.time), series, copy=False)
-    return Table(data, _DEFAULT, reading, decimal, keys)
+    return Table(data, _DEFAULT, reading, decimal)
 
 
 def _month_rows(header: str, labels: pd.Index) -> list[int] | None:
@@ -343,20 +357,6 @@ def _refuse_unnamed(sheet: Sheet, layout: Layout, rows: np.ndarray, used: int | 
 def _refuse_repeated(series: Sequence[str] | pd.Index, what: str) -> None:
     if (index := pd.Index(series)).has_duplicates:
         raise ValueError(f"it has two {what} named {index[index.duplicated()].tolist()[0]!r}")
-
-
-def _read_keys(
-    sheet: Sheet, columns: Sequence[int], rows: np.ndarray, names: Sequence[str]
-) -> tuple[pd.Categorical | np.ndarray, pd.DataFrame | None]:
-    """Each row's id. Several columns are joined into one, and kept to be given back."""
-    ids = [_read_ids(sheet, column, rows) for column in columns]
-    if len(ids) == 1:
-        return ids[0], None
-    codes, cells = parts.combinations([pd.factorize(each) for each in ids])
-    joined = pd.Index([_JOINT.join(map(str, row)) for row in zip(*cells, strict=True)])
-    _refuse_repeated(joined, "series")
-    keys = pd.DataFrame(dict(zip(names, map(np.asarray, cells), strict=True)), joined)
-    return pd.Categorical(joined)[codes], keys
 
 
 def _read_ids(sheet: Sheet, column: int, rows: np.ndarray) -> pd.Categorical | np.ndarray:

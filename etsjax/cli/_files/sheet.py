@@ -1,12 +1,17 @@
 """A file's cells, held by DuckDB. Columns are c0, c1, …, so that no name enters a query."""
 
+import codecs
+import gzip
 import re
-import shutil
 import sys
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -90,13 +95,11 @@ def open_sheet(
     path: str, separator: str | None, encoding: str, workers: int | None
 ) -> Iterator[Sheet]:
     with scratch_database(workers) as (connection, folder):
-        copy = folder / ("input.gz" if path.lower().endswith(".gz") else "input")
-        _copy(path, copy)
-        with copy.open("rb") as file:
-            parquet = file.read(4) == b"PAR1"
+        copy = folder / "input"
+        parquet = _copy(path, copy, encoding)
         options: dict[str, object] = {"file": str(copy)}
         if not parquet:
-            options |= _CSV_OPTIONS | {"encoding": encoding}
+            options |= _CSV_OPTIONS
             options |= {} if separator is None else {"delim": separator}
         try:
             names = _load(connection, options, parquet)
@@ -121,10 +124,11 @@ def _load(connection: Connection, options: dict[str, object], parquet: bool) -> 
         row[0] for row in connection.execute(f"DESCRIBE FROM {reader(options)}", options).fetchall()
     ]
     # A spare column catches a row's surplus field, which the reader would drop. A file of one
-    # column does without, so that its empty lines stay in as missing values.
+    # column does without, so that its empty lines stay in as missing values, and is not split.
     spare = not parquet and len(names) > 1
     columns = [f"c{n}" for n in range(len(names) + spare)]
     options = options if parquet else options | {"names": columns}
+    options = options if parquet or spare else options | {"delim": "\x1f"}
     query = f"CREATE TABLE cells AS FROM {reader(options)} AS file({', '.join(columns)})"
     connection.execute(query, options)
     return names
@@ -134,25 +138,35 @@ def _arguments(options: dict[str, object]) -> str:
     return ", ".join("$file" if name == "file" else f"{name} = ${name}" for name in options)
 
 
-def _copy(path: str, copy: Path) -> None:
+def _copy(path: str, copy: Path, encoding: str) -> bool:
+    """Unpacked, and in UTF-8 if it is text. Returns whether it is Parquet."""
     if path == PIPE and (sys.stdin is None or sys.stdin.isatty()):
         raise ValueError("nothing is piped in: name a file")
-    with (
-        nullcontext(sys.stdin.buffer) if path == PIPE else open(path, "rb") as source,
-        copy.open("wb") as target,
-    ):
-        shutil.copyfileobj(source, target, 1 << 20)
+    opener: Any = gzip.open if path.lower().endswith(".gz") else open
+    try:
+        with (
+            nullcontext(sys.stdin.buffer) if path == PIPE else opener(path, "rb") as source,
+            copy.open("wb") as target,
+        ):
+            head = source.read(4)
+            blocks = chain([head], iter(partial(source.read, 1 << 20), b""))
+            if head != b"PAR1":
+                blocks = codecs.iterencode(codecs.iterdecode(blocks, encoding), "utf-8")
+            target.writelines(blocks)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"it is not a whole gzip file ({error})") from error
+    except UnicodeError as error:
+        raise ValueError(
+            f"it is not text in the encoding {encoding}. Save it as CSV in UTF-8, or name its own, as "
+            "in --encoding cp1252 or --encoding utf-16"
+        ) from error
+    return head == b"PAR1"
 
 
 def _unreadable(message: str, parquet: bool) -> str:
     cause = message.splitlines()[0].split("Error: ", 1)[-1]
     if parquet:
         return f"it is not a whole Parquet file ({cause})"
-    if "encod" in message.lower().split("possible")[0]:
-        return (
-            "it is not text in the expected encoding. Save it as CSV in UTF-8, or pass "
-            "--encoding latin-1 or --encoding utf-16"
-        )
     if "sniffing" in cause:
         cause = "look for a quotation mark that is never closed"
     return f"it cannot be split into rows and columns: {cause}"

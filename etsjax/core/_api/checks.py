@@ -14,6 +14,7 @@ from etsjax.core._model.cycles import slots
 from etsjax.core._model.errors import parameter_count
 from etsjax.core._model.names import Model, form_of, parameters_of
 from etsjax.core._model.types import COUNTS, STUDENT, Params, Smoothing, State
+from etsjax.core._solve.xla import check_process
 
 MAX_HORIZON = 1_000_000
 
@@ -26,6 +27,7 @@ class Observed(NamedTuple):
 
 def floating(values: Array, name: str) -> jax.Array:
     """Integers become the default floats; half precision is too coarse for a recursion."""
+    check_process()
     values = jnp.asarray(values)
     if jnp.iscomplexobj(values):
         raise ValueError(f"{name} must be real, not {values.dtype}")

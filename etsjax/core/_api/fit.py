@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from etsjax.core._api import checks
 from etsjax.core._api.mixture import Mixture, codes_in, ensemble_of, public_params
@@ -32,6 +31,7 @@ from etsjax.core._model.dates import Calendar
 from etsjax.core._model.errors import residual_dof
 from etsjax.core._model.names import Model, by_group, forms_of
 from etsjax.core._model.types import Params, Smoothing, rescaled_group
+from etsjax.core._solve.optimisers import Optimizer
 from etsjax.core.losses import ErrorLoss, Likelihood, Loss, as_loss
 
 
@@ -62,7 +62,7 @@ def fit(
     loss: str | Loss = "likelihood",
     weights: Array = None,
     log_prior: Callable[[Params], Array] | None = None,
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: Optimizer | None = None,
     max_steps: int | None = None,
     tolerance: float | None = None,
     start: Params | Mixture | None = None,

@@ -188,9 +188,11 @@ class _Joint(NamedTuple):
         recipe, series, space = Recipe(), self.panel.series, self.problems.space
         tape, origin = blank_tape(series.y, space.period), jnp.zeros_like(common)
 
+        fused = jax.default_backend() == "cpu" and own.shape[1] >= 64
+
         def trial(own: Array, _: Array) -> tuple[Array, Array, Array]:
             (positions, prior), pull = jax.vjp(partial(self.positions, common), own)
-            value, gradient = swept(recipe, self.problems, series, positions, tape, False)[:2]
+            value, gradient = swept(recipe, self.problems, series, positions, tape, fused)[:2]
             return value + prior, *pull((gradient, jnp.ones_like(prior))), gradient[:4]
 
         strides = inverse_strides(space) * self.positions(origin, jnp.ones_like(own))[0]

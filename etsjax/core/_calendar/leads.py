@@ -249,5 +249,5 @@ def streak_scores(found: Leads, draws: Draws) -> Array:
     def advance(streak: Array, shock: Array) -> tuple[Array, Array]:
         return (found.decay * streak + jnp.sqrt(1 - found.decay**2) * shock,) * 2
 
-    streaks = lax.scan(advance, own[0], draws.shocks)[1]
+    streaks = lax.scan(advance, own[0] + 0 * found.decay, draws.shocks)[1]
     return jnp.sqrt(found.lasting) * streaks + jnp.sqrt((1 - found.lasting).clip(1e-12)) * own[1:]

@@ -40,6 +40,7 @@ from etsjax.core._settings import (
     CREDIT,
     LOG_PENALTY,
     LOG_PENALTY_WITH_REGRESSORS,
+    LOG_VARIANCE,
     LONE_VALUE_SPREAD,
     RAMP_PENALTY,
     RAMP_VALUES,
@@ -47,6 +48,8 @@ from etsjax.core._settings import (
 )
 from etsjax.core._solve.implicit import undifferentiated
 from etsjax.core._solve.xla import each_lane
+
+_NO_SAY = 1e4  # a penalty that leaves a candidate no weight
 
 
 @dataclass(frozen=True)
@@ -268,8 +271,9 @@ def _assess(plan: Plan, optima: Optima, series: Series, size: int) -> tuple[Grou
     fitness = deviance(total, count) if estimate.family is None else estimate.family.deviance
     fitness = jnp.where(found, fitness, jnp.nan)
     evenness = (total.absolutes / count + floor) ** 2 / (total.squares / count + floor**2)
+    growth = jnp.where(sigma2 < LOG_VARIANCE / 2, LOG_PENALTY, _NO_SAY)
     penalty = form.logarithmic * jnp.where(
-        series.columns[which] == 0, LOG_PENALTY, LOG_PENALTY_WITH_REGRESSORS
+        series.columns[which] == 0, growth, LOG_PENALTY_WITH_REGRESSORS
     )
     penalty = (penalty - CREDIT * form.relative_error - CREDIT * form.trended).astype(k.dtype)
     evidence = Evidence(

@@ -19,13 +19,12 @@ from etsjax.core._predict.distributions import Forecast
 from etsjax.core._predict.future import Draws
 from etsjax.core._predict.shapes import Shape, softly_positive
 from etsjax.core._settings import (
+    ABSURD_SHIFT,
     COUNT_SCATTER,
-    GRID_POWER,
     LARGEST_SHIFT,
     LAUNCH,
     LEAST_DISPERSION,
     MEDIAN_KNEE,
-    POWER,
     RECURRING_ZEROS,
     SALE_SETS,
     SMALL_COUNT,
@@ -122,7 +121,7 @@ def plain_demand(nonnegative: Array, model: Model, columns: int) -> Demand:
         tuple(full(1, period) for period in model.whole_periods),
         full(0, columns) if columns else None,
     )
-    rates = Rates(state, 0 * one, one, LEAST_DISPERSION * one, seasons, coefficients, coefficients)
+    rates = Rates(state, 0 * one, one, LEAST_DISPERSION * one, seasons, *[coefficients] * 3)
     return Demand(rates, nonnegative, nonnegative, 0 * one, np.inf * one, *[0 * one] * 4, one)
 
 
@@ -162,11 +161,12 @@ def demand_forecast(
     # A shift is a share of the level if that is positive, and else a distance.
     reach = LARGEST_SHIFT * jnp.abs(mean[0]) + jnp.where(positive, 0, 100 * deviation[0])
     shift = jnp.clip(demand.surprise, -reach, reach) / size[0]
+    shift *= ~positive | (demand.surprise < ABSURD_SHIFT * size[0])
     shape = Shape.of(
         mean,
         scale=jnp.where(positive, spread, deviation),
         dof=dof,
-        power=(positive & ~counts) * (GRID_POWER if median else POWER),
+        skewed=positive & ~counts,
         chance=jnp.where(counts, 1, chance),
         dispersion=counts * jnp.maximum(rate.variance / (rate.mean + 1e-12), 1),
         shift=jnp.where(positive, shift.clip(-1), shift),

@@ -41,6 +41,7 @@ class Pass(NamedTuple):
     innovations: Array
     relative: Array  # whether they are, as the best candidate's are
     reached: Array  # (series,) the rows up to the final states
+    rate: Array = None  # the combination's chance of a sale, or mean count
 
     def in_place(self, rows: Tree) -> Tree:
         demand = self.ensemble.demand
@@ -98,10 +99,12 @@ def run_over(kind: Kind, ensemble: Ensemble, data: Data, odd: Array = False) -> 
         fitted = jnp.where(
             (demand.nonnegative > 0) & (demand.zeros_apart > 0), fitted.clip(0), fitted
         )
-    fitted = ensemble.average(fitted)
+    fitted, rate = ensemble.average(fitted), None
     if demand is not None:
         amount = advanced(fitted, -demand.delay)
-        ensemble, fitted, reached = _with_rates(ensemble, y, kept, regressors, amount, reached)
+        ensemble, fitted, reached, rate = _with_rates(
+            ensemble, y, kept, regressors, amount, reached
+        )
         spread = fitted
     errors = jnp.where(kept == kept, kept - fitted, 0)
     form = leader(ensemble).groups[0].form
@@ -115,6 +118,7 @@ def run_over(kind: Kind, ensemble: Ensemble, data: Data, odd: Array = False) -> 
         errors / jnp.where(relative, spread, 1),
         relative,
         reached,
+        rate,
     )
     return Pass(ensemble, tuple(steps), tuple(states), effect, *results)
 
@@ -126,8 +130,8 @@ def _with_rates(
     regressors: Array | None,
     amount: Array,
     reached: Array,
-) -> tuple[Ensemble, Array, Array]:
-    """Run the rates too. Gives the whole one-step forecast, and the rows up to the final states."""
+) -> tuple[Ensemble, Array, Array, Array]:
+    """Run the rates too. Gives the one-step forecast, the rows up to the final states, and the rate."""
     demand = ensemble.demand
     assert demand is not None
     places = places_from(demand.rates, demand.phase, len(y))
@@ -144,7 +148,7 @@ def _with_rates(
     surprise = jnp.sum(jnp.where(last & (kept != kept), jnp.nan_to_num(y) - amount, 0), axis=0)
     surprise = jnp.where(last.any(axis=0), jnp.where(counts, 0, surprise), demand.surprise)
     demand = demand._replace(rates=rates, phase=demand.phase + reached, surprise=surprise)
-    return ensemble._replace(demand=demand), jnp.minimum(fitted, demand.ceiling), reached
+    return ensemble._replace(demand=demand), jnp.minimum(fitted, demand.ceiling), reached, rate
 
 
 def restart(ensemble: Ensemble) -> Ensemble:

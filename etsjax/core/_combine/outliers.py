@@ -15,6 +15,7 @@ from etsjax.core._estimate.initial import guess_coefficients
 from etsjax.core._model.arrays import Array
 from etsjax.core._model.errors import resolution
 from etsjax.core._settings import BURST, ODD, ODD_IN_CONSTANT, ODD_MEMORY
+from etsjax.core._solve.xla import materialised
 
 _FEWEST_VALUES = 5  # for each row of reach
 
@@ -67,13 +68,14 @@ def _odd(z: Array, seen: Array, period: int) -> Array:
     # Where the series has begun to move faster, so has its noise.
     lately = jnp.nan_to_num(jnp.abs(before[:, :1] - before[:, 1:]) / (BURST - 1))
     lately = jnp.where(last, jnp.minimum(lately, jnp.abs(jnp.nan_to_num(_lagged(rise, 1)))), 0)
-    scale = jnp.sqrt(others + jnp.maximum(noise, lately) ** 2)
+    scale = jnp.sqrt(others + jnp.maximum(noise, lately / 2) ** 2)
     # A scale from few values may be far too small by chance. With no noise to go by, as in a
     # price, a bump must be a good share of the usual value.
     scale *= 1 + (2 * _FEWEST_VALUES * reaches[:, None] / count.clip(1)) ** 2
     usual = jnp.sum(jnp.abs(z) * seen, axis=0) / count.clip(1)
     limit = jnp.maximum(ODD * scale, flat * ODD_IN_CONSTANT * usual)
-    return jnp.any((jnp.abs(bump) > limit) & (count >= _FEWEST_VALUES * reaches[:, None]), axis=1)
+    odd = (jnp.abs(bump) > limit) & (count >= _FEWEST_VALUES * reaches[:, None])
+    return materialised(odd).any(axis=1)
 
 
 def _neighbours(z: Array, seen: Array, reverse: bool) -> Array:

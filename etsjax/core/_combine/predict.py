@@ -223,7 +223,13 @@ def _shaped_paths(
         smoothing = Smoothing(*(ensemble.average(p)[None] for p in group.smoothing))
         zero = jax.tree.map(lambda part: jnp.zeros_like(part[..., :1, :]), group.final)
         size = jnp.sqrt(mixed.within)[:, None] * linear_scores(smoothing, zero, ahead, draws)
-        size += jnp.einsum("hds,dns->hns", mixed.doubts, views[1:], precision="highest")
+        layout = "hds,dn->hns" if draws.shared else "hds,dns->hns"
+        size += jnp.einsum(
+            layout,
+            mixed.doubts,
+            views[1:, :, 0] if draws.shared else views[1:],
+            precision="highest",
+        )
         size /= jnp.sqrt(mixed.variance)[:, None]
     shape = jax.tree.map(lambda part: part[:, None], found.shape)
     return shape.drawn(size, size if demand is None else rate_scores(demand, draws), views[0])

@@ -58,6 +58,7 @@ class Rates(NamedTuple):
     seasons: tuple[Array, ...]  # each (period, series) factors
     coefficients: Array  # (columns, series) of the log of the mean, or None
     centres: Array  # what the regressors are measured from
+    errors: Array = None  # the standard errors of the coefficients
 
 
 class Expected(NamedTuple):
@@ -85,8 +86,8 @@ def fit_rates(
     rates = Rates(None, counts, mean, dispersion, tuple(seasons), None, None)
     if regressors is not None:
         columns, centres = centred_columns(regressors, seen[:, None])
-        coefficients = _coefficients(y, expected, dispersion, columns)
-        rates = rates._replace(coefficients=coefficients, centres=centres)
+        coefficients, doubts = _coefficients(y, expected, dispersion, columns)
+        rates = rates._replace(coefficients=coefficients, centres=centres, errors=doubts)
     factors = factors_of(rates, [places for places, _ in positions], regressors)
     say = seen * jnp.exp(math.log(LONG_FADING) * age.astype(y.dtype))
     return rates._replace(
@@ -200,21 +201,26 @@ def _season(y: Array, expected: Array, say: Array, places: Array, period: int) -
     return 1 + kept * (ratio - 1)
 
 
-def _coefficients(y: Array, expected: Array, dispersion: Array, x: Array) -> Array:
-    """A Poisson regression about the local level, with a weak prior on each effect."""
+def _coefficients(y: Array, expected: Array, dispersion: Array, x: Array) -> tuple[Array, Array]:
+    """A Poisson regression about the local level, with a weak prior, and its standard errors."""
     span = x.max(axis=0) - x.min(axis=0)
     ridge = dispersion * (span / EFFECT_PRIOR) ** 2 + (span == 0)
     diagonal = jnp.eye(x.shape[1], dtype=bool)[..., None]
 
-    def improve(_: Array, coefficients: Array) -> Array:
+    def improve(_: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        coefficients = found[0]
         mean = expected * jnp.exp(jnp.sum(x * coefficients, axis=1).clip(-10, 10))
         mean *= (window_sums(y, LOCAL_ROWS) + 1) / (window_sums(mean, LOCAL_ROWS) + 1)
         score = jnp.sum(x * (y - mean)[:, None], axis=0) - ridge * coefficients
         gram = jnp.einsum("tis,tjs->ijs", x * mean[:, None], x, precision="highest")
-        move = jnp.sum(inverse(gram + jnp.where(diagonal, ridge, 0)) * score, axis=1)
-        return coefficients + move / jnp.maximum(1, jnp.abs(move * span).max(axis=0))
+        spread = inverse(gram + jnp.where(diagonal, ridge, 0))
+        move, variances = jnp.sum(spread * score, axis=1), jnp.sum(spread * diagonal, axis=1)
+        return coefficients + move / jnp.maximum(1, jnp.abs(move * span).max(axis=0)), variances
 
-    return lax.fori_loop(0, 8, improve, jnp.zeros_like(span))
+    coefficients, variances = lax.fori_loop(0, 8, improve, (jnp.zeros_like(span),) * 2)
+    return coefficients, jnp.where(
+        span > 0, lax.stop_gradient(jnp.sqrt(dispersion * variances)), jnp.inf
+    )
 
 
 def _log_gamma(x: Array) -> Array:

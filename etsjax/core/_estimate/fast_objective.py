@@ -1,4 +1,4 @@
-"""The objective of the likelihood and of squared error, by the fast sweep."""
+"""The objective of the likelihood and of any one-step loss, by the fast sweep."""
 
 from typing import Any
 
@@ -10,19 +10,19 @@ from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series, est
 from etsjax.core._model.arrays import Array
 from etsjax.core._model.errors import Sums, deviance
 from etsjax.core._model.positivity import Barrier, make_barrier
+from etsjax.core._model.recursion import state_after
 from etsjax.core._model.types import State
 from etsjax.core._solve import sweep as _sweep
 from etsjax.core._solve.xla import kernel_if
-from etsjax.core.losses import Squared
 
 
 def swept_barrier(recipe: Recipe, problem: Problem, lowest: Array) -> Barrier | None:
     """What `swept` takes beside a problem whose series have these `lowest_counted` values."""
     form = problem.space.form
     additive = form.classical or form.relative_error is False
-    if additive or not isinstance(recipe.loss, Squared):
+    if additive or recipe.error_loss is None:
         return None
-    return make_barrier(form, lowest, problem.noise**2)
+    return make_barrier(form, lowest, problem.noise**recipe.error_loss.degree)
 
 
 def swept(
@@ -30,11 +30,14 @@ def swept(
     problem: Problem,
     series: Series,
     x: Array,
-    tape: _sweep.Tape,
+    tape: _sweep.Tape | None,
     fused: bool,
     barrier: Barrier | None = None,
-) -> tuple[Array, Array, Estimate, _sweep.Tape]:
-    """The objective's value and gradient for a block of lanes, by the fast sweep."""
+) -> tuple[Array, Array, Estimate, _sweep.Tape | None]:
+    """The objective's value and gradient for a block of lanes, by the fast sweep.
+
+    Without a tape, it is the accelerator's.
+    """
 
     def decode(x: Array) -> tuple[tuple[_sweep.Inputs, State, Array], Point]:
         point = point_at(problem.space, x)
@@ -43,20 +46,28 @@ def swept(
 
     decoded, to_position, point = jax.vjp(decode, x, has_aux=True)
     inputs, initial, extra = decoded
-    squared, steps = isinstance(recipe.loss, Squared), jnp.max(problem.length)
-    form = problem.space.form
-    sweep = _sweep.Sweep(form, series.y, series.regressors, steps, squared, barrier)
+    loss, steps, form = recipe.error_loss, jnp.max(problem.length), problem.space.form
+    sweep = _sweep.Sweep(form, series.y, series.regressors, steps, loss, problem.noise, barrier)
 
     def criterion(total: Sums) -> Array:
-        return deviance(Sums(total.error_squares, 0) if squared else total, problem.count)
+        return deviance(Sums(total.loss, 0) if loss else total, problem.count)
+
+    def by_cycles(inputs: _sweep.Inputs, initial: State) -> tuple[Array, tuple[Sums, State]]:
+        total, final = _sweep.by_cycles(sweep, inputs, initial, problem.length)
+        return criterion(total), (total, final)
 
     def both_ways(tape: _sweep.Tape) -> Any:
         total, tape = _sweep.forward(sweep, inputs, initial, tape)
         value, to_sums = jax.vjp(criterion, total)
         return value, total, *_sweep.backward(sweep, inputs, tape, *to_sums(jnp.ones_like(value)))
 
-    value, total, *adjoints, tape = kernel_if(fused, both_ways)(tape)
+    if tape is None:
+        value, pull, (total, final) = jax.vjp(by_cycles, inputs, initial, has_aux=True)
+        adjoints = pull(jnp.ones_like(value))
+    else:
+        value, total, *adjoints, tape = kernel_if(fused, both_ways)(tape)
+        final = state_after(tape.states, problem.length)
     if barrier is not None:
         value = jnp.where(jnp.isfinite(total.log_spread), value, jnp.inf)
     (gradient,) = to_position((*adjoints, jnp.ones_like(value)))
-    return value + extra, gradient, estimate_at(problem, point, tape.states, total), tape
+    return value + extra, gradient, estimate_at(point, final, total), tape

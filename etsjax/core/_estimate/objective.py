@@ -25,7 +25,7 @@ from etsjax.core._model.errors import (
     sums,
 )
 from etsjax.core._model.positivity import lowest_counted, make_barrier
-from etsjax.core._model.recursion import history, predict, run
+from etsjax.core._model.recursion import history, predict, run, state_after
 from etsjax.core._model.types import (
     COUNTS,
     NORMAL,
@@ -82,7 +82,7 @@ def _bare_loss(
     steps = run(form, point.smoothing, point.initial, y, seen)
     weights = jnp.where(seen, 1 if series.weights is None else series.weights, 0).astype(y.dtype)
     states = history(point.initial, steps)
-    estimate = estimate_at(problem, point, states, sums(steps, weights))
+    estimate = estimate_at(point, state_after(states, problem.length), sums(steps, weights))
     if form.family != NORMAL:
         dispersion = dispersion_at(form, point.dispersion, series.unit)
         terms = log_densities(form, steps, series.y - y, *dispersion, series.unit)

@@ -5,7 +5,7 @@ parameters are plain axes, and each bound that the optimum touches is an equalit
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -30,7 +30,7 @@ from etsjax.core._solve.implicit import (
     inverse_hessian,
 )
 from etsjax.core._solve.sweep import Inputs
-from etsjax.core.losses import Likelihood
+from etsjax.core.losses import ErrorLoss, Likelihood
 
 
 class Neighbourhood(NamedTuple):
@@ -98,15 +98,16 @@ class Neighbourhood(NamedTuple):
 
         at, along = jax.linearize(variables, jnp.zeros_like(self.optimum))
         directions = jax.vmap(along)(jnp.eye(len(self.optimum), dtype=self.optimum.dtype))
-        factor = None if isinstance(recipe.loss, Likelihood) else self.factor * series.unit**2
-        sizes = problem.count, problem.length
+        loss = recipe.error_loss
+        factor = loss and self.factor * series.unit**loss.degree
+        sizes = problem.count, problem.length, problem.noise
         barrier = swept_barrier(recipe, problem, lowest_counted(series.y, series.y == series.y))
         form, data = problem.space.form, (series.y, series.regressors)
         case = Case(form, *data, *sizes, factor, barrier, at, directions)
         prior = None
         if recipe.weak_priors:
             prior = gradient_and_hessian(self._prior, jnp.zeros_like(self.optimum))
-        return Partial(_with_prior, *lax.stop_gradient((case, prior)))
+        return Partial(_with_prior, _Static(loss), *lax.stop_gradient((case, prior)))
 
     def _slacks(self, smoothing: Smoothing) -> Array:
         """The distance to each edge of the region that `from_shares` maps onto.
@@ -132,8 +133,16 @@ class Neighbourhood(NamedTuple):
         return jnp.stack([choose(exists, slack, 1.0) for exists, slack in edges])
 
 
-def _with_prior(case: Case, prior: tuple[Array, Array] | None) -> tuple[Array, Array]:
-    found = derivatives(case)
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Static:
+    loss: ErrorLoss | None
+
+
+def _with_prior(
+    static: _Static, case: Case, prior: tuple[Array, Array] | None
+) -> tuple[Array, Array]:
+    found = derivatives(static.loss, case)
     return found if prior is None else jax.tree.map(jnp.add, found, prior)
 
 

@@ -21,7 +21,7 @@ class Sums(NamedTuple):
     squares: Array  # Σ ε²
     log_spread: Array  # Σ log |μ| for a multiplicative error, else 0
     absolutes: Array = None  # Σ |ε|
-    error_squares: Array = None  # Σ (y − μ)² and any `Barrier`, where it is wanted
+    loss: Array = None  # Σ of another loss of y − μ, and of any `Barrier`, where it is wanted
 
 
 def sums(steps: Step, weights: Array = 1.0) -> Sums:

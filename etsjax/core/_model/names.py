@@ -231,6 +231,7 @@ def forms_of(codes: Sequence[str], family: str = NORMAL) -> Form:
     linear = bool(logs.any() and not form.multiplicative.any())
     return form._replace(
         relative_error=not linear and form.relative_error,
+        damped=bool(form.damped.any() or not form.relative_trend.any()) and form.damped,
         relative_trend=bool(form.relative_trend.any()) and form.relative_trend,
         relative_season=any(map(is_seasonal, codes)) and not linear and form.relative_season,
         logarithmic=bool(logs.any()) and logs,

@@ -46,7 +46,9 @@ def predict(form: Form, phi: Array, state: State) -> tuple[Array, Array, Array]:
     if form.relative_trend is not False:
         # A fractional power of a negative slope would be NaN, even in a branch that is not taken.
         base = jnp.where(form.relative_trend & (state.slope > 0), state.slope, 1)
-        growth = jnp.where(state.slope > 0, base**phi, state.slope)
+        growth = state.slope
+        if form.damped is not False:
+            growth = jnp.where(state.slope > 0, jnp.exp(phi * jnp.log(base)), state.slope)
         drift = choose(form.relative_trend, growth, drift)
         trend = choose(form.relative_trend, state.level * growth, trend)
     if state.season is None:

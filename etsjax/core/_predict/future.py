@@ -17,7 +17,7 @@ from etsjax.core._predict.distributions import SCORES, Forecast
 from etsjax.core._predict.moments import Track, moments_from, track_step, tracks_of
 from etsjax.core._settings import FENCE, FENCE_LEVELS, SIMULATED_PATHS
 from etsjax.core._solve.loops import repeat
-from etsjax.core._solve.xla import kernel_if, row, sort, with_row
+from etsjax.core._solve.xla import kernel_if, materialised, row, sort, with_row
 
 _MOST_SKEWED = 2.0  # beyond this, three moments no longer describe the paths
 
@@ -80,11 +80,19 @@ def normal_draws(key: Array, steps: Array, n: int, dtype: jnp.dtype) -> Array:
     return jax.vmap(lambda key: jax.random.normal(key, (n,), dtype))(keys)
 
 
+def balanced_draws(key: Array, steps: Array, n: int, dtype: jnp.dtype) -> Array:
+    """The same in opposite pairs, with a variance of exactly 1, so that fewer will do."""
+    half = normal_draws(key, steps, n // 2, dtype)
+    half /= jnp.sqrt(jnp.mean(half**2, axis=1, keepdims=True))
+    return materialised(jnp.concatenate([half, -half], axis=1))
+
+
 class Draws(NamedTuple):
     """What is random in some paths, each of mean 0 and variance 1."""
 
     shocks: Array  # (steps, paths, series)
     keys: Array  # (series,) for all else
+    shared: bool = False  # whether the axis of series has one entry, for all of them
 
     def paths(self, group: Group, ahead: Ahead) -> Array:
         sigma = jnp.sqrt(group.sigma2)
@@ -94,7 +102,11 @@ class Draws(NamedTuple):
 
     def others(self, numbers: Array) -> Array:
         """(numbers, paths, series) normal draws. Negative numbers are the steps of a gap."""
-        draw = partial(normal_draws, n=self.shocks.shape[1], dtype=self.shocks.dtype)
+        draw = partial(
+            balanced_draws if self.shared else normal_draws,
+            n=self.shocks.shape[1],
+            dtype=self.shocks.dtype,
+        )
         return jax.vmap(draw, in_axes=(0, None), out_axes=-1)(self.keys, numbers)
 
 
@@ -106,10 +118,8 @@ def simulated_forecast(group: Group, ahead: Ahead, key: Array | None) -> Forecas
     """
     key, sigma = jax.random.key(0) if key is None else key, jnp.sqrt(group.sigma2)
 
-    def innovations(steps: Array) -> Array:  # in opposite pairs, with a variance of exactly 1
-        half = normal_draws(key, steps, SIMULATED_PATHS // 2, sigma.dtype)
-        half /= jnp.sqrt(jnp.mean(half**2, axis=1, keepdims=True))
-        return sigma * jnp.concatenate([half, -half], axis=1)[..., None]
+    def innovations(steps: Array) -> Array:
+        return sigma * balanced_draws(key, steps, SIMULATED_PATHS, sigma.dtype)[..., None]
 
     future = innovations(jnp.arange(ahead.steps, dtype=jnp.int32))
     values = future_paths(group, ahead, future, lambda i: innovations(-1 - i[None])[0])

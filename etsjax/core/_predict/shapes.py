@@ -10,13 +10,15 @@ from jax.scipy.special import erfc, ndtri
 
 from etsjax.core._model.arrays import Array
 from etsjax.core._settings import SHIFT_CHANCE
+from etsjax.core._solve.xla import materialised
 
 NORMAL_DOF = 1e12  # at which t is normal
 
-_NODES = np.linspace(-4.8, 4.8, 25)  # normal scores, for moments by the trapezoid rule
+_NODES = np.linspace(-4.8, 4.8, 17)  # normal scores, for moments by the trapezoid rule
 _WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
-_FARTHEST = 15.0  # scales from the centre: past it, a power of t would have no mean
-_KNEE = 0.25  # of the centre, on the scale of the power: below it a tail bends to stay positive
+_FARTHEST = 15.0  # scales from the centre: past it, a square of t would have no variance
+_KNEE = 0.25  # of the centre, on the scale of the root: below it a tail bends to stay positive
+_TABLE = np.linspace(1e-3, 6, 97)  # normal scores, between which paths read t off a line
 _LARGEST_EXACT = 60.0  # a count's mean, above which its quantiles are a gamma's
 
 
@@ -24,9 +26,9 @@ class Shape(NamedTuple):
     """Arrays of one shape, with a value for each step."""
 
     centre: Array  # of an amount, or a count's mean
-    scale: Array  # a share of the centre if there is a power
+    scale: Array  # a share of the centre if it is skewed
     dof: Array  # of Student's t
-    power: Array  # the amount to this power is t; 0 for one that is t itself
+    skewed: Array  # whether it is the amount's square root that is t, and not the amount
     chance: Array  # that the value is not zero
     dispersion: Array  # a count's variance over its mean; 0 for an amount
     shift: Array  # where the series is if its last value was a shift: ± a distance or a share
@@ -38,7 +40,7 @@ class Shape(NamedTuple):
         usual = {
             "scale": 0,
             "dof": NORMAL_DOF,
-            "power": 0,
+            "skewed": 0,
             "chance": 1,
             "dispersion": 0,
             "shift": 0,
@@ -48,32 +50,46 @@ class Shape(NamedTuple):
 
     def at_score(self, score: Array) -> Array:
         """The quantile that a standard normal has at `score`."""
-        above = _upper_tail(score)
-        sure, share = self.chance >= 1, above / jnp.maximum(self.chance, 1e-30)
-        sold = sure | (share < 1)
-        within = jnp.where(sure, score, -ndtri(jnp.where(sure | ~sold, 0.5, share)))
-        value, shifted = self.amount(within), self.shifted()
-        value = jnp.where(
-            (self.shift > 0) & (above < SHIFT_CHANCE), jnp.maximum(value, shifted), value
-        )
+        above, sure = _upper_tail(score), self.chance >= 1
+
+        def with_zeros() -> Array:
+            share = above / jnp.maximum(self.chance, 1e-30)
+            sold = sure | (share < 1)
+            within = jnp.where(sure, score, -ndtri(jnp.where(sure | ~sold, 0.5, share)))
+            return jnp.where(sold, student(within, self.dof), -jnp.inf)
+
+        def without() -> Array:  # far quicker where steps share their degrees of freedom
+            return student(score, self.dof) + jnp.zeros_like(self.chance)
+
+        t = lax.cond(sure.all(), without, with_zeros)
+        value, shifted = self._from_t(jnp.where(t > -jnp.inf, t, 0)), self.shifted()
+        high = (self.shift > 0) & (above < SHIFT_CHANCE)
         low = (self.shift < 0) & (1 - above < SHIFT_CHANCE)
-        return self._finished(jnp.where(low, jnp.minimum(value, shifted), value) * sold, score)
+        value = jnp.select(
+            [high, low], [jnp.maximum(value, shifted), jnp.minimum(value, shifted)], value
+        )
+        return self._finished(value * (t != -jnp.inf), score)
 
     def drawn(self, size: Array, rate: Array, shifts: Array) -> Array:
-        """Values from normal scores for the amount, for the sale or count, and for the shift."""
-        shifted = (self.shift != 0) & (_upper_tail(shifts) < SHIFT_CHANCE)
-        value = jnp.where(shifted, self.shifted(), self.amount(size))
-        return self._finished(
-            value * ((self.chance >= 1) | (_upper_tail(rate) < self.chance)), rate
+        """From (steps, paths, series) normal scores for the amount, the sale or count, and the shift."""
+        scores = jnp.asarray(_TABLE, size.dtype)[:, None]
+        ratios = materialised(student(scores, self.dof[0]) / scores)[None]
+        place = ((jnp.abs(size) - scores[0]) / (scores[1] - scores[0])).clip(0, len(scores) - 1)
+        below = jnp.minimum(place.astype(jnp.int32), len(scores) - 2)
+        low, high = (
+            jnp.take_along_axis(ratios, below + i, axis=1, mode="promise_in_bounds") for i in (0, 1)
         )
-
-    def amount(self, score: Array) -> Array:
-        return self._from_t(student(score, self.dof))
+        value = self._from_t(size * (low + (place - below) * (high - low)))
+        shifted = (self.shift != 0) & materialised(shifts > -ndtri(SHIFT_CHANCE))
+        value = jnp.where(shifted, materialised(self.shifted()), value)
+        return self._finished(
+            value * (rate > materialised(-ndtri(lax.stop_gradient(self.chance).clip(0, 1)))), rate
+        )
 
     def shifted(self) -> Array:
         """The far side of the interval about a shifted level."""
         edge = self._from_t(2 * jnp.sign(self.shift))
-        return jnp.where(self.power > 0, edge * (1 + self.shift), edge + self.shift)
+        return jnp.where(self.skewed > 0, edge * (1 + self.shift), edge + self.shift)
 
     def with_mean(self, mean: Array) -> "Shape":
         """With the centre that gives an amount this mean."""
@@ -82,7 +98,7 @@ class Shape(NamedTuple):
     def skew(self) -> Array:
         """An amount's mean over its centre."""
         ones = self._replace(centre=jnp.ones_like(self.centre))
-        return jnp.where(self.power > 0, _integral(ones._nodes()), 1)
+        return jnp.where(self.skewed > 0, _integral(ones._nodes()), 1)
 
     def moments(self, mean: Array) -> tuple[Array, Array]:
         """Of the whole distribution, given the amount's or the count's own mean."""
@@ -93,7 +109,7 @@ class Shape(NamedTuple):
         capped = jnp.minimum(values, self.ceiling)
         mean = jnp.minimum(mean - _integral(values - capped), self.ceiling)
         variance = _integral((capped - _integral(capped)) ** 2)
-        plain = (self.power == 0) & (self.ceiling == jnp.inf)
+        plain = (self.skewed == 0) & (self.ceiling == jnp.inf)
         variance = jnp.where(plain, self.scale**2 * self.dof / (self.dof - 2), variance)
         variance = jnp.where(counted & plain, self.dispersion * self.centre, variance)
         jump = jnp.where(self.shift != 0, jnp.minimum(self.shifted(), self.ceiling) - mean, 0)
@@ -103,18 +119,17 @@ class Shape(NamedTuple):
 
     def _nodes(self) -> Array:
         # Steps share their degrees of freedom, and the t quantile is slow.
-        return self._from_t(student(_like(_NODES, self.centre), self.dof[:1]))
+        return self._from_t(materialised(student(_like(_NODES, self.centre), self.dof[:1])))
 
     def _from_t(self, t: Array) -> Array:
-        skewed = self.power > 0
-        power, scale = jnp.where(skewed, self.power, 1), jnp.where(skewed, self.scale, 0)
-        base = 1 + power * scale * jnp.minimum(t, _FARTHEST)
-        log = jnp.log(jnp.maximum(base, _KNEE)) + jnp.minimum(base / _KNEE - 1, 0)
-        return jnp.where(skewed, self.centre * jnp.exp(log / power), self.centre + self.scale * t)
+        base = 1 + self.skewed * self.scale / 2 * jnp.minimum(t, _FARTHEST)
+        root = jnp.where(base > _KNEE, base, _KNEE**2 / (2 * _KNEE - jnp.minimum(base, _KNEE)))
+        return jnp.where(self.skewed > 0, self.centre * root**2, self.centre + self.scale * t)
 
     def _finished(self, value: Array, score: Array) -> Array:
         counted = self.dispersion > 0
-        count = _count(*lax.stop_gradient((self.centre * counted, self.dispersion, score)))
+        parts = lax.stop_gradient((self.centre * counted, self.dispersion, score))
+        count = lax.cond(counted.any(), _count, lambda *_: jnp.zeros_like(value), *parts)
         count *= self.chance > 0
         value = jnp.where(counted, count, jnp.where(self.whole > 0, jnp.round(value), value))
         return jnp.minimum(value, jnp.where(self.whole > 0, jnp.floor(self.ceiling), self.ceiling))
@@ -131,7 +146,7 @@ def _like(nodes: np.ndarray, array: Array) -> Array:
 
 
 def _integral(values: Array) -> Array:
-    return jnp.sum(_like(_WEIGHTS, values[0]) * values, axis=0)
+    return jnp.sum(materialised(_like(_WEIGHTS, values[0]) * values), axis=0)
 
 
 def _upper_tail(score: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The Hessian of the likelihood and of squared error, by forward mode through the fast sweep.
+"""The Hessian of the likelihood and of any one-step loss, by forward mode through the fast sweep.
 
 It costs a fraction of `jax.hessian` of a scan, which would take longer than the fit itself.
 """
@@ -15,6 +15,7 @@ from etsjax.core._model.positivity import Barrier
 from etsjax.core._model.types import Form, State
 from etsjax.core._solve import sweep as _sweep
 from etsjax.core._solve.xla import with_lanes_merged
+from etsjax.core.losses import ErrorLoss
 
 Variables = tuple[_sweep.Inputs, State]
 
@@ -25,31 +26,32 @@ class Case(NamedTuple):
     regressors: Array
     count: Array
     length: Array
-    factor: Array  # of the squared error, or None for the likelihood
+    noise: Array
+    factor: Array  # of the loss, or None for the likelihood
     barrier: Barrier | None
     at: Variables
     directions: Variables  # with a first axis of directions
 
 
-def derivatives(case: Case) -> tuple[Array, Array]:
+def derivatives(loss: ErrorLoss | None, case: Case) -> tuple[Array, Array]:
     """The gradient and the Hessian along the case's directions."""
     leaves, structure = jax.tree.flatten(case)
 
     def of_lanes(*leaves: Array) -> tuple[Array, Array]:
-        return _of_lanes(jax.tree.unflatten(structure, leaves))
+        return _of_lanes(loss, jax.tree.unflatten(structure, leaves))
 
     gradient, hessian = with_lanes_merged(of_lanes)(*(leaf[..., None] for leaf in leaves))
     return gradient[..., 0], hessian[..., 0]
 
 
-def _of_lanes(case: Case) -> tuple[Array, Array]:
-    squared, season = case.factor is not None, case.at[1].season
+def _of_lanes(loss: ErrorLoss | None, case: Case) -> tuple[Array, Array]:
+    season = case.at[1].season
     steps = jnp.max(case.length)
-    sweep = _sweep.Sweep(case.form, case.y, case.regressors, steps, squared, case.barrier)
+    sweep = _sweep.Sweep(case.form, case.y, case.regressors, steps, loss, case.noise, case.barrier)
     blank = _sweep.blank_tape(case.y, 1 if season is None else len(season))
 
     def criterion(total: Sums) -> Array:
-        each = case.factor * total.error_squares if squared else deviance(total, case.count)
+        each = case.factor * total.loss if loss else deviance(total, case.count)
         return each.sum()
 
     def gradient(inputs: _sweep.Inputs, initial: State) -> Array:

@@ -5,18 +5,22 @@ runs the same `step`, and its automatic derivative, for a length given at run ti
 the states. So one program serves series of any length up to its capacity, at their own cost.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import Array, advanced
 from etsjax.core._model.errors import Sums
 from etsjax.core._model.positivity import Barrier
 from etsjax.core._model.recursion import Step, less_regression, reciprocal, step
 from etsjax.core._model.types import Form, Smoothing, State
 from etsjax.core._solve.xla import row, with_row
+from etsjax.core.losses import ErrorLoss
+
+UNROLLED = 12  # the fewest steps in a row of `by_cycles`
 
 
 class Tape(NamedTuple):
@@ -40,17 +44,31 @@ class Sweep(NamedTuple):
     y: Array  # (capacity, lanes), NaN where missing
     regressors: Array  # (capacity, columns, lanes), or None
     steps: Array  # a scalar: no lane has a value after this many
-    error_squares: bool  # whether to add these up too
-    barrier: Barrier | None = None  # to add to them
+    loss: ErrorLoss | None  # of each one-step error, to add up too
+    noise: Array  # what the loss measures errors by
+    barrier: Barrier | None = None  # to add to it
 
     def step(self, t: Array, inputs: Inputs, state: State) -> Step:
         y = row(self.y, t)
         rest = less_regression(y, row(self.regressors, t), inputs.coefficients)
         return step(self.form, inputs.smoothing, state, rest, y == y)
 
-    def squared_loss(self, after: Step) -> Array:
-        loss = after.error**2
+    def loss_at(self, t: Array, after: Step) -> Array:
+        assert self.loss is not None
+        loss = jnp.where(row(self.y, t) == row(self.y, t), self.loss.of(after.error, self.noise), 0)
         return loss if self.barrier is None else loss + self.barrier.at(after.spread)
+
+    def zeros(self) -> Sums:
+        zero = jnp.zeros_like(self.noise)
+        return Sums(zero, zero, zero, self.loss and zero)
+
+    def added(self, total: Sums, t: Array, after: Step) -> Sums:
+        """All but the logarithm, which costs several steps and so is taken of a run's product."""
+        return total._replace(
+            squares=total.squares + after.innovation**2,
+            absolutes=total.absolutes + jnp.abs(after.innovation),
+            loss=self.loss and total.loss + self.loss_at(t, after),
+        )
 
 
 def blank_tape(y: Array, period: int) -> Tape:
@@ -63,8 +81,7 @@ def blank_tape(y: Array, period: int) -> Tape:
 
 def forward(sweep: Sweep, inputs: Inputs, initial: State, tape: Tape) -> tuple[Sums, Tape]:
     period = 1 if initial.season is None else len(initial.season)
-    # A logarithm costs several steps, so take one of each run's product, well short of overflow.
-    run = 16 if sweep.y.dtype == jnp.float64 else 4
+    run = _run_of(sweep)
 
     def advance(t: Array, carry: Any) -> Any:
         state, states, total, product = carry
@@ -76,14 +93,8 @@ def forward(sweep: Sweep, inputs: Inputs, initial: State, tape: Tape) -> tuple[S
         )
         # Reading the next season after the write lets XLA update the tape in place.
         state = State(after.level, after.slope, row(states.season, t + 1))
-        total = total._replace(
-            squares=total.squares + after.innovation**2,
-            absolutes=total.absolutes + jnp.abs(after.innovation),
-        )
-        if sweep.error_squares:
-            total = total._replace(error_squares=total.error_squares + sweep.squared_loss(after))
-        # A mean that is not positive leaves no finite `log_spread`; `_positivity` says why.
-        return state, states, total, product * jnp.maximum(after.spread, 0)
+        # A mean that is not positive leaves no finite `log_spread`; `positivity` says why.
+        return state, states, sweep.added(total, t, after), product * jnp.maximum(after.spread, 0)
 
     def advance_run(index: Array, carry: Any) -> Any:
         stop = jnp.minimum(sweep.steps, (index + 1) * run)
@@ -96,7 +107,7 @@ def forward(sweep: Sweep, inputs: Inputs, initial: State, tape: Tape) -> tuple[S
     first, zero = jnp.int32(0), jnp.zeros_like(initial.level)
     states = jax.tree.map(lambda tape, part: with_row(tape, first, part), tape.states, initial)
     state = initial.replace(season=row(initial.season, first))
-    total = Sums(zero, zero, zero, zero if sweep.error_squares else None)
+    total = sweep.zeros()
     runs = lax.div(sweep.steps + (run - 1), jnp.int32(run))
     _, states, total = lax.fori_loop(first, runs, advance_run, (state, states, total))
     return total, tape._replace(states=states)
@@ -113,14 +124,13 @@ def backward(sweep: Sweep, inputs: Inputs, tape: Tape, adjoint: Sums) -> tuple[I
 
         def outputs(inputs: Inputs, state: State) -> Any:
             after = sweep.step(t, inputs, state)
-            squared = sweep.error_squares
-            terms = (sweep.squared_loss(after),) if squared else (after.innovation, after.spread)
+            terms = (sweep.loss_at(t, after),) if sweep.loss else (after.innovation, after.spread)
             return (State(after.level, after.slope, after.season), *terms), after
 
         state = jax.tree.map(lambda part: row(part, t), states)
         _, pull, after = jax.vjp(outputs, inputs, state, has_aux=True)
-        if sweep.error_squares:
-            term, now = pull((later, adjoint.error_squares))
+        if sweep.loss:
+            term, now = pull((later, adjoint.loss))
         else:
             spread = adjoint.log_spread * reciprocal(after.spread)
             term, now = pull((later, 2 * adjoint.squares * after.innovation, spread))
@@ -136,3 +146,46 @@ def backward(sweep: Sweep, inputs: Inputs, tape: Tape, adjoint: Sums) -> tuple[I
     initial, total, seasons = lax.fori_loop(jnp.int32(0), sweep.steps, retreat, carry)
     initial = initial.replace(season=None if seasons is None else seasons[:period])
     return total, initial, Tape(states, seasons)
+
+
+def by_cycles(sweep: Sweep, inputs: Inputs, initial: State, length: Array) -> tuple[Sums, State]:
+    """The sums and the final state, for an accelerator. `jax.vjp` gives the gradient.
+
+    The scan has a static length, so the host never waits for it. Each cycle is unrolled into a
+    few kernels, and only its first state is stored. A CPU's compiler cannot cope with that.
+    """
+    period = 1 if initial.season is None else len(initial.season)
+    unrolled, run = period * -(-UNROLLED // period), _run_of(sweep)
+    cycles = -(-len(sweep.y) // unrolled)
+
+    def in_cycles(rows: Array, fill: float) -> Array:
+        padding = [(0, cycles * unrolled - len(rows))] + [(0, 0)] * (rows.ndim - 1)
+        return jnp.pad(rows, padding, constant_values=fill).reshape(
+            cycles, unrolled, *rows.shape[1:]
+        )
+
+    @partial(jax.checkpoint, prevent_cse=False)
+    def cycle(carry: Any, rows: Any) -> tuple[Any, None]:
+        (level, slope, seasons, total), (first, y, regressors) = carry, rows
+        own, product = sweep._replace(y=y, regressors=regressors), 1.0
+        for t in range(unrolled):
+            after = own.step(t, inputs, State(level, slope, seasons[0]))
+            level = jnp.where(first + t < length, after.level, level)
+            slope = jnp.where(first + t < length, after.slope, slope)
+            seasons, total = [*seasons[1:], after.season], own.added(total, t, after)
+            product *= jnp.maximum(after.spread, 0)
+            if (t + 1) % run == 0 or t + 1 == unrolled:
+                total, product = total._replace(log_spread=total.log_spread + jnp.log(product)), 1.0
+        return (level, slope, seasons, total), None
+
+    seasons = [None] if initial.season is None else list(initial.season)
+    regressors = None if sweep.regressors is None else in_cycles(sweep.regressors, 0)
+    rows = unrolled * jnp.arange(cycles, dtype=jnp.int32), in_cycles(sweep.y, jnp.nan), regressors
+    start = initial.level, initial.slope, seasons, sweep.zeros()
+    level, slope, seasons, total = lax.scan(cycle, start, rows)[0]
+    return total, State(level, slope, None if period == 1 else advanced(jnp.stack(seasons), length))
+
+
+def _run_of(sweep: Sweep) -> int:
+    """The steps whose spreads can be multiplied, well short of overflow."""
+    return 16 if sweep.y.dtype == jnp.float64 else 4

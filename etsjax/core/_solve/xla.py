@@ -1,5 +1,6 @@
 """What it takes to make XLA run loops over lanes quickly."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,19 @@ from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from etsjax.core._model.arrays import Array
+
+_used_by: list[int] = []  # the process that first ran a program
+
+
+def check_process() -> None:
+    """XLA's threads do not survive a fork, so a child would wait for them for ever."""
+    if not _used_by:
+        _used_by.append(os.getpid())
+    elif _used_by[0] != os.getpid():
+        raise RuntimeError(
+            "this process is a fork of one that had used JAX, which cannot run here. Start workers "
+            "with spawn, as in multiprocessing.get_context('spawn') or joblib's default backend"
+        )
 
 
 def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,6 +57,11 @@ def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def kernel_if(fused: bool, function: Callable[..., Any]) -> Callable[..., Any]:
     return as_one_kernel(function) if fused else function
+
+
+def materialised(values: Array) -> Array:
+    """For what is about to be summed over a short axis: fused into the sum, it is not vectorised."""
+    return lax.optimization_barrier(values)
 
 
 @jax.custom_jvp

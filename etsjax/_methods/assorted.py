@@ -1,0 +1,152 @@
+"""A fit whose series have different methods."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from etsjax._batch.panel import Panel, SeriesError, ranges
+from etsjax._methods.base import Details
+from etsjax._methods.distributions import Distribution
+from etsjax._methods.protocol import Columns, Fitted, Horizon, Trace
+from etsjax._methods.streams import Streams
+
+
+@dataclass(frozen=True)
+class Assorted:
+    parts: tuple[Fitted, ...]  # each of its own series alone, in their order
+    names: tuple[str, ...]  # the user's for each, or ""
+    regressed: tuple[bool, ...]  # whether each takes regressors
+    owner: np.ndarray  # (series,) each one's part
+
+    @cached_property
+    def rows(self) -> list[np.ndarray]:
+        return [np.flatnonzero(self.owner == i) for i in range(len(self.parts))]
+
+    @cached_property
+    def status(self) -> np.ndarray:
+        return _placed([part.status for part in self.parts], self.rows)
+
+    def summary(self) -> Columns:
+        columns = _merged([part.summary() for part in self.parts], self.rows)
+        return columns | (
+            {"chosen": np.array(self.names, object)[self.owner]} if any(self.names) else {}
+        )
+
+    def candidates(self) -> Columns:
+        return self._stacked([part.candidates() for part in self.parts])
+
+    def coefficients(self) -> Columns:
+        return self._stacked([part.coefficients() for part in self.parts])
+
+    def best(self) -> Self:
+        return replace(self, parts=tuple(part.best() for part in self.parts))
+
+    def details(self, row: int) -> Details:
+        own = self.owner[row]
+        return self.parts[own].details(int(np.searchsorted(self.rows[own], row)))
+
+    def smoothing_parameters(self) -> np.ndarray:
+        return _placed([part.smoothing_parameters() for part in self.parts], self.rows)
+
+    def contradicted(self) -> np.ndarray:
+        return _placed([part.contradicted() for part in self.parts], self.rows)
+
+    def trace(self, history: Panel) -> Trace:
+        traces, points = (
+            [part.trace(own) for part, own in self._split(history)],
+            self._points(history),
+        )
+        fitted, innovations = (
+            _placed([getattr(t, name) for t in traces], points)
+            for name in ("fitted", "innovations")
+        )
+        return Trace(fitted, innovations, _merged([trace.extra for trace in traces], points))
+
+    def components(self, history: Panel) -> Columns:
+        return _merged(
+            [part.components(own) for part, own in self._split(history)], self._points(history)
+        )
+
+    def advance(self, new: Panel) -> Self:
+        parts = []
+        for (part, own), rows in zip(self._split(new), self.rows, strict=True):
+            try:
+                parts.append(part.advance(own))
+            except SeriesError as error:
+                raise SeriesError.of(
+                    {int(rows[row]): cause for row, cause in error.causes.items()}
+                ) from None
+        return replace(self, parts=tuple(parts))
+
+    def forecast(self, horizon: Horizon) -> Distribution:
+        return _Interleaved(self._each(horizon, lambda part, own, _: part.forecast(own)), self.rows)
+
+    def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
+        def paths(part: Fitted, own: Horizon, rows: np.ndarray) -> np.ndarray:
+            return part.simulate(own, shocks[:, rows], streams.take(rows)).swapaxes(0, 1)
+
+        return _placed(self._each(horizon, paths), self.rows).swapaxes(0, 1)
+
+    def _split(self, panel: Panel) -> Iterator[tuple[Fitted, Panel]]:
+        for part, regressed, rows in zip(self.parts, self.regressed, self.rows, strict=True):
+            yield part, (panel if regressed else replace(panel, regressors={})).take(rows)
+
+    def _each(
+        self, horizon: Horizon, work: Callable[[Fitted, Horizon, np.ndarray], Any]
+    ) -> list[Any]:
+        results = []
+        for part, regressed, rows in zip(self.parts, self.regressed, self.rows, strict=True):
+            regressors = {name: x[rows] for name, x in horizon.regressors.items() if regressed}
+            dates = horizon.dates and horizon.dates.moved(0, rows)
+            results.append(work(part, replace(horizon, regressors=regressors, dates=dates), rows))
+        return results
+
+    def _points(self, panel: Panel) -> list[np.ndarray]:
+        return [ranges(panel.offsets[rows], panel.lengths[rows]) for rows in self.rows]
+
+    def _stacked(self, tables: list[Columns]) -> Columns:
+        """Tables that have a column `row`, in its order."""
+        tables = [
+            table | {"row": rows[table["row"]]}
+            for table, rows in zip(tables, self.rows, strict=True)
+        ]
+        places = np.argsort(
+            np.argsort(np.concatenate([table["row"] for table in tables]), kind="stable")
+        )
+        return _merged(
+            tables, np.split(places, np.cumsum([len(table["row"]) for table in tables])[:-1])
+        )
+
+
+@dataclass(frozen=True)
+class _Interleaved:
+    parts: list[Distribution]
+    rows: list[np.ndarray]
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return _placed([part.mean for part in self.parts], self.rows)
+
+    def quantile(self, probability: float) -> np.ndarray:
+        return _placed([part.quantile(probability) for part in self.parts], self.rows)
+
+
+def _placed(values: list[np.ndarray], places: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate(values)[np.argsort(np.concatenate(places))]
+
+
+def _merged(tables: list[Columns], places: list[np.ndarray]) -> Columns:
+    """With the columns of them all."""
+    columns = {}
+    for name, like in {name: column for table in tables for name, column in table.items()}.items():
+        blank = {"b": name == "converged", "O": ""}.get(like.dtype.kind, np.nan)
+        kind = object if like.dtype == object else None
+        parts = [
+            table.get(name, np.full(len(own), blank, kind))
+            for table, own in zip(tables, places, strict=True)
+        ]
+        columns[name] = _placed(parts, places)
+    return columns

@@ -1,0 +1,110 @@
+"""For each series, the method with the best backtest."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Integral
+from typing import ClassVar
+
+import numpy as np
+
+from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
+from etsjax._methods.assorted import Assorted
+from etsjax._methods.base import check_method, is_seasonal_method, takes_regressors
+from etsjax._methods.ets import ETS
+from etsjax._methods.gathering import gathered
+from etsjax._methods.protocol import OK, Fitted, Horizon, Method
+
+
+@dataclass(frozen=True)
+class Best:
+    """Forecast each series by whichever method had the least squared error in a backtest of it.
+
+    Of equals, and for a series that is too short to tell, the first that can fit it is taken.
+
+    Args:
+        methods: Methods, or names of ETS models, by the name that `summary()` shows as `chosen`.
+        h: The steps in each window.
+        windows: How many lie back to back at the end of each series.
+    """
+
+    methods: Mapping[str, str | Method]
+    _: KW_ONLY
+    h: int
+    windows: int = 3
+
+    name: ClassVar[str] = "Best"
+
+    def __post_init__(self) -> None:
+        given = self.methods
+        if (
+            not isinstance(given, Mapping)
+            or not given
+            or not all(isinstance(name, str) and name for name in given)
+        ):
+            raise ValueError("Best needs a dict of methods, each named by text")
+        methods = {
+            name: ETS(each) if isinstance(each, str) else each for name, each in given.items()
+        }
+        for method in methods.values():
+            check_method(method, "Best")
+        object.__setattr__(self, "methods", methods)
+        for name, value in (("h", self.h), ("windows", self.windows)):
+            if (
+                isinstance(value, bool)
+                or not isinstance(value, Integral)
+                or not 1 <= value <= 100_000
+            ):
+                raise ValueError(
+                    f"Best's {name} must be a whole number from 1 to 100,000, not {value!r}"
+                )
+
+    @property
+    def choices(self) -> list[Method]:
+        return [each for each in self.methods.values() if not isinstance(each, str)]
+
+    @property
+    def seasonal(self) -> bool:
+        return any(map(is_seasonal_method, self.choices))
+
+    @property
+    def takes_regressors(self) -> bool:
+        return any(map(takes_regressors, self.choices))
+
+    def fit(self, panel: Panel, runtime: Runtime) -> Fitted:
+        views = [
+            panel if takes_regressors(m) else replace(panel, regressors={}) for m in self.choices
+        ]
+        fits = [method.fit(view, runtime) for method, view in zip(self.choices, views, strict=True)]
+        errors = np.array(
+            [self._errors(*pair, runtime) for pair in zip(self.choices, views, strict=True)]
+        )
+        able = np.array([fit.status == OK for fit in fits])
+        # Methods meet in the windows that all could forecast, of those that could forecast any.
+        rivals = able & np.isfinite(errors).any(axis=-1)
+        common = (np.isfinite(errors) | ~rivals[..., None]).all(axis=0)
+        scores = np.where(rivals, np.where(common, errors, 0).sum(axis=-1), np.inf)
+        chosen = np.lexsort((scores, ~able), axis=0)[0]
+        owners = np.repeat(np.arange(len(fits)), len(panel))
+        every = Assorted(
+            tuple(fits), tuple(self.methods), tuple(map(takes_regressors, self.choices)), owners
+        )
+        return gathered([every], chosen * len(panel) + np.arange(len(panel)))
+
+    def _errors(self, method: Method, panel: Panel, runtime: Runtime) -> np.ndarray:
+        """(series, windows) mean squares, at each series' own size."""
+        windows = int(min(self.windows, max(1, panel.lengths.max() // self.h)))
+        rows = np.repeat(np.arange(len(panel)), windows)
+        stops = (panel.lengths[:, None] - self.h * np.arange(windows, 0, -1)).ravel().clip(0)
+        test, each = (
+            panel.windows(rows, stops, np.where(stops > 0, stops + self.h, 0)),
+            np.arange(len(rows)),
+        )
+        steps = int(test.lengths.max(initial=1))
+        regressors = {
+            name: np.nan_to_num(test.padded(each, steps, x)) for name, x in test.regressors.items()
+        }
+        fitted = method.fit(panel.windows(rows, 0 * rows, stops), runtime)
+        mean = fitted.forecast(Horizon(steps, regressors, runtime.workers, test.dates)).mean
+        errors = (test.values - mean[test.rows, test.positions]) / panel.units[rows][test.rows]
+        return test.mean(errors**2).reshape(-1, windows)

@@ -1,0 +1,94 @@
+"""Why a series could not be fitted, in words."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from etsjax._batch.panel import Panel
+from etsjax._methods.base import statuses
+from etsjax._methods.protocol import OK
+from etsjax._statistics.least_squares import collinearity, least_squares
+from etsjax.core._combine.candidates import Status
+from etsjax.core._combine.choice import Chosen
+from etsjax.core._model.names import Model, is_seasonal, label
+from etsjax.core._model.types import COUNTS
+
+NO_VALUES = "has no observed values"
+
+
+def statuses_of(
+    model: Model, codes: tuple[str, ...], panel: Panel, chosen: Chosen, counts: np.ndarray
+) -> np.ndarray:
+    name, found, collinear = (
+        label(codes[0]),
+        np.where(counts, Status.OK, chosen.status),
+        _collinear(panel),
+    )
+    with_period = f" with period {model.period}" * is_seasonal(codes[0])
+    return statuses(
+        (found == Status.NO_VALUES, NO_VALUES),
+        not_counts(model, panel),
+        (found == Status.NOT_POSITIVE, lambda row: not_for(codes[0], panel.extremes[0][row])),
+        (
+            found == Status.TOO_SHORT,
+            lambda row: (
+                f"is too short for {name}{with_period}, which needs {chosen.needed[row]:.0f} "
+                f"values and has {panel.counts[row]}"
+            ),
+        ),
+        (collinear != OK, lambda row: collinear[row]),
+        (
+            found == Status.NO_OPTIMUM,
+            f"{name} has no admissible fit whose one-step forecasts stay finite, and positive if "
+            "it is multiplicative; free its parameters, or use an additive model",
+        ),
+        (
+            found == Status.RUNS_AWAY,
+            f"every fit of {name} gives forecasts that run away; use an additive model",
+        ),
+    )
+
+
+def _collinear(panel: Panel) -> np.ndarray:
+    """Name the columns whose effects cannot be told apart. A constant one just has no effect."""
+    names, status = list(panel.regressors), statuses((np.zeros(len(panel), bool), ""))
+    if len(names) < 2:
+        return status
+    missing = np.isnan(panel.values)
+    ranges = [
+        panel.with_values(np.where(missing, np.nan, x)).extremes for x in panel.regressors.values()
+    ]
+    varying = np.stack([high - low > 1e-13 * np.abs(low) for low, high in ranges], axis=1)
+    patterns, pattern_of = np.unique(varying, axis=0, return_inverse=True)
+    for index in np.flatnonzero(patterns.sum(axis=1) > 1):
+        rows, used = (
+            np.flatnonzero(pattern_of == index),
+            np.compress(patterns[index], names).tolist(),
+        )
+        part = panel.take(rows)
+        members = least_squares(part, [part.regressors[name] for name in used], 1).collinear
+        for i in np.flatnonzero(members.any(axis=1)):
+            status[rows[i]] = f"has {collinearity(used, members[i], 1)}"
+    return status
+
+
+def not_counts(model: Model, panel: Panel) -> tuple[np.ndarray, Callable[[int], str]]:
+    """The series that negative binomial errors cannot take, and the cause."""
+    if model.family != COUNTS:
+        return np.zeros(len(panel), bool), str
+    wrong = np.where((panel.values < 0) | (panel.values % 1 > 0), panel.values, np.nan)
+    value = panel.reduce(np.fmin, wrong, np.nan)
+    return (
+        value == value,
+        lambda row: (
+            f"has the value {value[row]:g}, but negative binomial errors need whole numbers from 0 up"
+        ),
+    )
+
+
+def not_for(code: str, lowest: float, update: bool = False) -> str:
+    where, remedy = ("new data", "fit again") if update else ("series", "use an additive model")
+    return (
+        f"{label(code)} is multiplicative and needs positive values, but the {where} has "
+        f"{lowest:g}; {remedy}"
+    )

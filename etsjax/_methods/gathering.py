@@ -1,0 +1,133 @@
+"""One fit from some series of several: to drop series, add them, or put new fits in their place.
+
+A fit is a tree of dataclasses and tuples. Its arrays have the series last, but for those named here.
+"""
+
+from collections.abc import Sequence
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from etsjax._batch.panel import Panel
+from etsjax._methods.assorted import Assorted
+from etsjax._methods.deseasonalised import DeseasonalisedFit
+from etsjax._methods.ets.fitted import ETSFit
+from etsjax._methods.ets.watch import Watch
+from etsjax._methods.moving_average import MovingAverageFit
+from etsjax._methods.protocol import OK, Fitted
+from etsjax._methods.random_walk import RandomWalkFit
+from etsjax._statistics.least_squares import LeastSquares
+
+_SERIES_FIRST = {
+    (RandomWalkFit, "missed"),
+    (DeseasonalisedFit, "figure"),
+    *((LeastSquares, each.name) for each in fields(LeastSquares)),
+}
+_COMMON = {(ETSFit, "estimated"), (MovingAverageFit, "weights")}
+
+
+class _Unlike(Exception):
+    """The fits are not of one method and shape."""
+
+
+def gathered(fits: Sequence[Fitted], rows: np.ndarray) -> Fitted:
+    """`rows` count through the series of the first fit, then of the second, and so on."""
+    kinds: list[tuple[str, bool, list[Fitted]]] = []  # parts that can be joined
+    owners, places = [], []
+    for fit in fits:
+        whole = (
+            fit
+            if isinstance(fit, Assorted)
+            else Assorted((fit,), ("",), (True,), np.zeros(len(fit.status), int))
+        )
+        owner, place = np.empty((2, len(whole.owner)), int)
+        for part, name, regressed, own in zip(
+            whole.parts, whole.names, whole.regressed, whole.rows, strict=True
+        ):
+            alike = (
+                i
+                for i, kind in enumerate(kinds)
+                if kind[:2] == (name, regressed) and _alike(kind[2][0], part)
+            )
+            if (kind := next(alike, len(kinds))) == len(kinds):
+                kinds.append((name, regressed, []))
+            owner[own], place[own] = (
+                kind,
+                sum(len(each.status) for each in kinds[kind][2]) + np.arange(len(own)),
+            )
+            kinds[kind][2].append(part)
+        owners.append(owner)
+        places.append(place)
+    used, owner = np.unique(np.concatenate(owners)[rows], return_inverse=True)
+    place = np.concatenate(places)[rows]
+    names, regressed, members = zip(*(kinds[i] for i in used), strict=True)
+    parts = tuple(_joined(each, place[owner == i]) for i, each in enumerate(members))
+    return parts[0] if names == ("",) else Assorted(parts, names, regressed, owner)
+
+
+def _alike(first: Fitted, second: Fitted) -> bool:
+    try:
+        _joined([first, second], np.zeros(0, int))
+    except _Unlike:
+        return False
+    return True
+
+
+def _joined(parts: Sequence[Any], rows: np.ndarray, axis: int = -1) -> Any:
+    first, kind = parts[0], type(parts[0])
+    if any(type(part) is not kind for part in parts):
+        raise _Unlike
+    if kind is np.ndarray:
+        if len({tuple(np.delete(part.shape, axis)) for part in parts}) > 1:
+            raise _Unlike
+        return _taken(parts, rows, axis)
+    if kind is Assorted:
+        return gathered(parts, rows) if len(rows) else first
+    if kind is Panel:
+        columns = {
+            name: np.concatenate([part.regressors[name] for part in parts])
+            for name in first.regressors
+        }
+        values, lengths = (
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("values", "lengths")
+        )
+        return Panel(values, lengths, first.period, columns).take(rows)
+    if isinstance(first, tuple):
+        if len(set(map(len, parts))) > 1:
+            raise _Unlike
+        items = [_joined(each, rows) for each in zip(*parts, strict=True)]
+        return kind(*items) if hasattr(kind, "_fields") else tuple(items)
+    if not is_dataclass(first):
+        return _same(parts)
+    return replace(first, **{each.name: _field(parts, each.name, rows) for each in fields(first)})  # type: ignore[type-var]
+
+
+def _field(parts: Sequence[Any], name: str, rows: np.ndarray) -> Any:
+    field, values = (type(parts[0]), name), [getattr(part, name) for part in parts]
+    if field in _COMMON:
+        return _same(values)
+    if field == (Watch, "discounted"):  # a list of points
+        starts = np.cumsum([0, *(len(part.lengths) for part in parts)])
+        points = np.hstack(
+            [each + np.array([[start], [0]]) for each, start in zip(values, starts, strict=False)]
+        )
+        places = np.full(starts[-1], -1)
+        places[rows] = np.arange(len(rows))
+        return np.stack([places[points[0]], points[1]])[:, places[points[0]] >= 0]
+    if field == (MovingAverageFit, "recent"):  # only of the series that were fitted
+        ok = np.concatenate([part.status == OK for part in parts])
+        return _joined(values, (np.cumsum(ok) - 1)[rows][ok[rows]], 0)
+    return _joined(values, rows, 0 if field in _SERIES_FIRST else -1)
+
+
+def _taken(parts: Sequence[np.ndarray], rows: np.ndarray, axis: int) -> np.ndarray:
+    whole = parts[0] if len(parts) == 1 or not len(rows) else np.concatenate(parts, axis)
+    return whole.take(rows, axis)
+
+
+def _same(values: Sequence[Any]) -> Any:
+    if not all(np.array_equal(value, values[0]) for value in values):
+        raise _Unlike
+    return values[0]

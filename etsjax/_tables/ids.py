@@ -1,0 +1,284 @@
+"""The names of the series, with what it takes to give them back in the types they came in."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from etsjax._tables import frames
+from etsjax._tables.frames import Column
+
+JOINT = " / "  # between the keys in a title
+
+
+@dataclass(frozen=True, eq=False)
+class Ids:
+    """The distinct values of one column."""
+
+    values: np.ndarray
+    library: str  # "pandas" or "polars"
+    dtype: str  # as that library spells it
+    categories: "Ids | None" = None
+    ordered: bool = False
+
+    @classmethod
+    def of(cls, column: Column, dtype: Any = None) -> "Ids":
+        """`dtype` is the column's before it was `decoded`."""
+        dtype = column.dtype if dtype is None else dtype
+        if not isinstance(column, pd.Series):
+            name = dtype.base_type().__name__
+            categories = cls.of(dtype.categories) if name == "Enum" else None
+            in_numpy = not name.endswith("128") and not getattr(dtype, "time_zone", None)
+            values = column.to_numpy() if in_numpy else objects(column.to_list())
+            return cls(values, "polars", name, categories)
+        values = column.to_numpy(copy=True)
+        if isinstance(dtype, pd.CategoricalDtype):
+            categories = cls.of(pd.Series(dtype.categories))
+            return cls(values, "pandas", "category", categories, bool(dtype.ordered))
+        name = f"string[{dtype.storage}]" if str(dtype) == "string" else str(dtype)
+        return cls(values, "pandas", name)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def title(self, row: int) -> str:
+        return str(self.values[row])
+
+    def label(self, row: int) -> str:
+        return f"series {self.plain([row])[0]!r}"
+
+    def plain(self, rows: Any = slice(None)) -> np.ndarray:
+        """As Python's objects."""
+        return _as_index(self.values[rows]).to_numpy(object)
+
+    def find(self, values: np.ndarray) -> np.ndarray:
+        """The row of each id, or -1."""
+        return self._index.get_indexer(_as_index(values))
+
+    def listed(self, given: Any) -> np.ndarray:
+        """One id or several, as a user gives them."""
+        several = np.iterable(given) and not isinstance(given, str | bytes)
+        return (
+            objects(given if several else [given])
+            if not isinstance(given, np.ndarray)
+            else given.ravel()
+        )
+
+    def columns(self, rows: np.ndarray) -> list[Column]:
+        return [frames.take(self._column, rows)]
+
+    def with_nulls(self, rows: np.ndarray) -> Column:
+        """A column that is null where the row is -1."""
+        if self.library == "polars":
+            return self._column.extend_constant(None, 1).gather(np.where(rows < 0, len(self), rows))
+        column = self._column
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iub":
+            column = column.convert_dtypes()
+        values = column.array.take(rows, allow_fill=True)
+        return pd.Series(values, dtype=column.dtype, copy=False)
+
+    def take(self, rows: np.ndarray) -> "Ids":
+        return replace(self, values=self.values[rows])
+
+    def followed_by(self, other: "Ids") -> "Ids":
+        """With more values, in this column's type where that holds them."""
+        if not len(other):
+            return self
+        if _kind(self.values) != _kind(other.values):
+            raise ValueError(
+                f"{other.label(0)} has an id of another type than the fit's, such as {self.plain([0])[0]!r}"
+            )
+        in_numpy = self.values.dtype != object and other.values.dtype != object
+        values = np.concatenate(
+            [each.values if in_numpy else each.plain() for each in (self, other)]
+        )
+        if in_numpy and (values.astype(self.values.dtype) != values).any():
+            return Ids(values, self.library, str(values.dtype))
+        categories, dtype = (
+            self.categories,
+            re.sub(r"indices=u?int(8|16)", "indices=int32", self.dtype),
+        )
+        if categories is not None:
+            unknown = np.flatnonzero(categories.find(other.values) < 0)
+            categories = categories.followed_by(other.take(unknown))
+        return replace(
+            self, values=values.astype(self.values.dtype), dtype=dtype, categories=categories
+        )
+
+    def ranks(self) -> np.ndarray:
+        """Each one's place in its library's order."""
+        return frames.factorize(frames.decoded(self._column))[0]
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return _as_index(self.values)
+
+    @cached_property
+    def _column(self) -> Column:
+        if self.library == "pandas":
+            if self.categories is None:
+                return pd.Series(self.values, dtype=_pandas_type(self.dtype))
+            dtype = pd.CategoricalDtype(pd.Index(self.categories._column), self.ordered)
+            return pd.Series(self.values, dtype=dtype)
+        import polars as pl
+
+        wide = getattr(pl, self.dtype) if self.dtype.endswith("128") else None
+        column = pl.Series(
+            self.values.tolist() if self.values.dtype == object else self.values, dtype=wide
+        )
+        if self.categories is not None:
+            return column.cast(pl.Enum(self.categories._column))
+        return column.cast(pl.Categorical) if self.dtype == "Categorical" else column
+
+
+@dataclass(frozen=True, eq=False)
+class Keys:
+    """Ids that are made of several columns. Each is a tuple, with None for a key that is summed."""
+
+    parts: tuple[Ids, ...]
+    codes: np.ndarray  # (columns, series) each one's place among its column's values, or -1
+
+    def __len__(self) -> int:
+        return self.codes.shape[1]
+
+    @property
+    def library(self) -> str:
+        return self.parts[0].library
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        return self.plain()
+
+    def title(self, row: int) -> str:
+        keys = self.plain([row])[0]
+        return JOINT.join("all" if key is None else str(key) for key in keys)
+
+    def label(self, row: int) -> str:
+        return f"series {self.plain([row])[0]!r}"
+
+    def plain(self, rows: Any = slice(None)) -> np.ndarray:
+        pairs = zip(self.parts, self.codes[:, rows], strict=True)
+        return objects(
+            zip(
+                *(np.where(codes < 0, None, part.plain(codes)) for part, codes in pairs),
+                strict=True,
+            )
+        )
+
+    def find(self, values: np.ndarray) -> np.ndarray:
+        return np.array([self._rows.get(value, -1) for value in values], np.int64)
+
+    def listed(self, given: Any) -> np.ndarray:
+        """A tuple is one id, and a list or a table of the keys is several."""
+        if frames.is_frame(given):
+            given = nw.from_native(given).rows()
+        several = np.iterable(given) and not isinstance(given, tuple | str | bytes)
+        whole = (
+            each if isinstance(each, tuple | list) else (each,)
+            for each in (given if several else [given])
+        )
+        return objects(tuple(None if pd.isna(key) else key for key in each) for each in whole)
+
+    def columns(self, rows: np.ndarray) -> list[Column]:
+        summed = (self.codes < 0).any()
+        pairs = zip(self.parts, self.codes, strict=True)
+        return [
+            frames.take(part.with_nulls(codes) if summed else part.columns(codes)[0], rows)
+            for part, codes in pairs
+        ]
+
+    def take(self, rows: np.ndarray) -> "Keys":
+        return replace(self, codes=self.codes[:, rows])
+
+    def followed_by(self, other: "Keys") -> "Keys":
+        parts, codes = [], []
+        for own, theirs, more in zip(self.parts, other.parts, other.codes, strict=True):
+            parts.append(own.followed_by(theirs.take(np.flatnonzero(own.find(theirs.values) < 0))))
+            codes.append(parts[-1].find(theirs.values)[more])
+        return Keys(tuple(parts), np.hstack([self.codes, codes]))
+
+    def ranks(self) -> np.ndarray:
+        return distinct_rows(
+            [part.ranks()[codes] for part, codes in zip(self.parts, self.codes, strict=True)]
+        )[0]
+
+    @cached_property
+    def _rows(self) -> dict[tuple[Any, ...], int]:
+        return {value: row for row, value in enumerate(self.values)}
+
+
+AnyIds = Ids | Keys
+
+
+def grouped(columns: dict[str, Column]) -> tuple[AnyIds, tuple[np.ndarray, np.ndarray]]:
+    """The sorted ids, and the runs of rows with one id: where each starts, and its series."""
+    plain = {name: frames.decoded(column) for name, column in columns.items()}
+    for name, column in plain.items():
+        if (row := frames.first_null(column)) is not None:
+            raise ValueError(f"row {row} has no id in the column {name!r}")
+    first, *others = map(frames.run_starts, plain.values())
+    starts, parts, codes = np.unique(np.concatenate([first, *others])) if others else first, [], []
+    for name, column in plain.items():
+        try:
+            own, distinct = frames.factorize(frames.take(column, starts))
+        except TypeError as error:
+            raise ValueError(f"the ids in {name!r} must be text or numbers ({error})") from None
+        parts.append(Ids.of(distinct, columns[name].dtype))
+        codes.append(own)
+    if not others:
+        return parts[0], (starts, codes[0])
+    series, distinct = distinct_rows(codes)
+    return Keys(tuple(parts), distinct), (starts, series)
+
+
+def ids_in(table: nw.DataFrame[Any], keys: Sequence[str], ids: AnyIds) -> np.ndarray:
+    """The row among `ids` of each row of a table, whose keys may be null. -1 if it has none."""
+    if isinstance(ids, Keys):
+        return ids.find(ids.listed(table.select(keys).to_native()))
+    return ids.find(objects(table[keys[0]].to_list()))
+
+
+def distinct_rows(codes: Sequence[np.ndarray] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of (columns, rows) codes from -1 up: each row's place among the sorted distinct ones, and those."""
+    places = np.zeros(len(codes[0]), np.int64)
+    for column in codes:
+        _, first, places = np.unique(
+            places * (column.max() + 2) + column + 1, return_index=True, return_inverse=True
+        )
+    return places, np.array([column[first] for column in codes])
+
+
+def objects(values: Iterable[Any]) -> np.ndarray:
+    return np.fromiter(values, dtype=object)
+
+
+def _as_index(values: np.ndarray) -> pd.Index:
+    return pd.Index(
+        values, dtype=values.dtype if values.dtype == object else None, tupleize_cols=False
+    )
+
+
+def _kind(values: np.ndarray) -> str:
+    kind = pd.api.types.infer_dtype(values)
+    return {"floating": "integer", "datetime64": "date", "datetime": "date"}.get(kind, kind)
+
+
+def _pandas_type(name: str) -> Any:
+    """pandas cannot read back its own names for Arrow's types that have parameters."""
+    decimal = re.fullmatch(r"(decimal\d+)\((\d+), (-?\d+)\)\[pyarrow\]", name)
+    coded = re.fullmatch(r"dictionary<values=(.+), indices=(\w+), ordered=(\d)>\[pyarrow\]", name)
+    if not (decimal or coded):
+        return name
+    import pyarrow as pa
+
+    if decimal:
+        return pd.ArrowDtype(getattr(pa, decimal[1])(int(decimal[2]), int(decimal[3])))
+    assert coded is not None
+    return pd.ArrowDtype(
+        pa.dictionary(pa.type_for_alias(coded[2]), pa.type_for_alias(coded[1]), coded[3] == "1")
+    )

@@ -1,0 +1,201 @@
+"""Rolling-origin evaluation: forecast the past from earlier cutoffs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from etsjax._batch.panel import Panel, SeriesError
+from etsjax._batch.runtime import Runtime
+from etsjax._methods.protocol import OK, Columns, Method
+from etsjax._results.fit import regressors_over
+from etsjax._results.forecast import forecast_columns
+from etsjax._results.models import NAMED_IN_WARNING, FittedMethod, failure_message
+from etsjax._results.reconciled import reconciled
+from etsjax._tables import frames, limits
+from etsjax._tables.dataset import Dataset, Hierarchy
+from etsjax._tables.frames import Frame
+
+
+class TooShort(ValueError):
+    """No series has room for the windows."""
+
+
+@dataclass(frozen=True)
+class _Windows:
+    """Window `w` of series `s` trains on steps `starts[s, w]:stops[s, w]`, which may be none."""
+
+    history: Panel
+    starts: np.ndarray  # (series, windows)
+    stops: np.ndarray  # (series, windows)
+    steps: int
+    tree: Hierarchy | None
+
+    def cut(self, starts: np.ndarray, stops: np.ndarray) -> Panel:
+        """A panel with a row for each series and each column of the arguments."""
+        rows = np.repeat(np.arange(len(self.history)), starts.size // len(self.history))
+        return self.history.windows(rows, starts.ravel(), stops.ravel())
+
+    def tests(self, stops: np.ndarray) -> Panel:
+        return self.cut(stops, np.where(stops > 0, stops + self.steps, 0))
+
+    def forecast(
+        self,
+        name: str,
+        model: FittedMethod,
+        seen: Panel | None,
+        stops: np.ndarray,
+        levels: list[float],
+    ) -> Columns:
+        """Columns of shape `(*stops.shape, steps)`, from a model that has `seen` these rows."""
+        tests = model.view(self.tests(stops))
+        found = model.forecast(self.steps, regressors_over(tests, self.steps), tests.dates)
+        if seen is not None and self.tree is not None:
+            found = reconciled(self.tree, model, seen, found, begun=stops > 0)
+        columns = forecast_columns(name, found, levels)
+        for regressor in tests.regressors.values():  # a step that lacks one has no forecast
+            lacking = np.isnan(tests.padded(np.arange(len(tests)), self.steps, regressor)).ravel()
+            for column in columns.values():
+                column[lacking] = np.nan
+        return {header: column.reshape(*stops.shape, -1) for header, column in columns.items()}
+
+
+class Schedule(NamedTuple):
+    """The arguments of `backtest` that lay its windows out."""
+
+    windows: object
+    step: object
+    train_size: object
+    refit: bool
+
+
+def backtest_table(
+    dataset: Dataset,
+    methods: Mapping[str, Method],
+    runtime: Runtime,
+    h: object,
+    schedule: Schedule,
+    levels: list[float],
+) -> tuple[Frame, str]:
+    """Also gives a warning of the windows that failed or are left out, or nothing."""
+    plan, run = _plan(dataset, h, *schedule), _refitting if schedule.refit else _advancing
+    columns, statuses = [], {}
+    for name, method in methods.items():
+        forecasts, status = run(plan, name, method, runtime, levels)
+        columns.append(forecasts)
+        statuses[name] = _first_failures(dataset, plan, status)
+    message = _report(dataset, plan, statuses)
+    return _table(dataset, plan, columns), message
+
+
+def _plan(
+    dataset: Dataset, h: object, windows: object, step: object, train_size: object, refit: bool
+) -> _Windows:
+    steps = dataset.last_steps(h)
+    count = limits.whole_number(windows, "windows")
+    stride = steps if step is None else dataset.steps(step, "step")
+    held_out = steps + (count - 1) * stride
+    if dataset.lengths.max() <= held_out:
+        row = int(dataset.lengths.argmax())
+        raise TooShort(
+            f"{dataset.ids.label(row)}{'' if dataset.single else ', the longest,'} is too short: "
+            f"it has {dataset.lengths[row]:,} steps and the windows hold out {held_out:,}. "
+            "Lower windows, step or h"
+        )
+    limits.check_cells(len(dataset) * count * steps, "the backtest")
+    stops = np.maximum(dataset.lengths[:, None] - held_out + stride * np.arange(count), 0)
+    starts = np.zeros_like(stops)
+    if train_size is not None:
+        starts = np.maximum(stops - dataset.steps(train_size, "train_size"), 0)
+    if refit:
+        limits.check_cells(int((stops - starts).sum()), "the training windows")
+    return _Windows(dataset.history, starts, stops, steps, dataset.hierarchy)
+
+
+def _refitting(
+    plan: _Windows, name: str, method: Method, runtime: Runtime, levels: list[float]
+) -> tuple[Columns, np.ndarray]:
+    def together(starts: np.ndarray, stops: np.ndarray) -> tuple[Columns, np.ndarray]:
+        seen = plan.cut(starts, stops)
+        model = FittedMethod.fit(method, seen, runtime)
+        return plan.forecast(name, model, seen, stops, levels), model.fitted.status.reshape(
+            stops.shape
+        )
+
+    if plan.tree is None:
+        return together(plan.starts, plan.stops)
+    parts, statuses = zip(*map(together, plan.starts.T, plan.stops.T), strict=True)
+    return _stacked(parts), np.stack(statuses, axis=1)
+
+
+def _stacked(windows: Sequence[Columns]) -> Columns:
+    return {header: np.stack([part[header] for part in windows], axis=1) for header in windows[0]}
+
+
+def _advancing(
+    plan: _Windows, name: str, method: Method, runtime: Runtime, levels: list[float]
+) -> tuple[Columns, np.ndarray]:
+    # A series that starts late is fitted at its own first cutoff, and waits there for the rest.
+    first = np.arange(len(plan.stops)), (plan.stops > 0).argmax(axis=1)
+    reached = np.maximum(plan.stops, plan.stops[first][:, None])
+    model = FittedMethod.fit(method, plan.cut(plan.starts[first], plan.stops[first]), runtime)
+    status = np.repeat(model.fitted.status[:, None], plan.stops.shape[1], axis=1)
+    parts = []
+    for window, stops in enumerate(plan.stops.T):
+        if window > 0:
+            new = plan.cut(reached[:, window - 1], reached[:, window])
+            model = _advance(model, new, status[:, window:])
+        seen = plan.tree and plan.cut(plan.starts[first], reached[:, window])
+        parts.append(plan.forecast(name, model, seen, stops, levels))
+    failed = (status != OK)[..., None] & (plan.tree is None)
+    return {header: np.where(failed, np.nan, c) for header, c in _stacked(parts).items()}, status
+
+
+def _advance(model: FittedMethod, new: Panel, status: np.ndarray) -> FittedMethod:
+    """A series with a value that its model cannot take fails from here on, and the rest go on."""
+    while True:  # once more for each check that refuses any, since an error has all its series
+        failed = status[:, 0] != OK
+        try:
+            return model.advance(new.with_values(np.where(failed[new.rows], np.nan, new.values)))
+        except SeriesError as error:
+            if failed[error.row]:
+                raise
+            status[list(error.causes)] = np.array([*error.causes.values()], dtype=object)[:, None]
+
+
+def _first_failures(dataset: Dataset, plan: _Windows, status: np.ndarray) -> np.ndarray:
+    """Each series' status in the first window that failed, of those in the table."""
+    status = np.where(plan.stops > 0, status, OK).astype(object)
+    rows, first = np.arange(len(status)), (status != OK).argmax(axis=1)
+    causes, stops = status[rows, first], plan.stops[rows, first]
+    for row in np.flatnonzero(causes != OK)[:NAMED_IN_WARNING]:  # the rest are only counted
+        causes[row] += f" (at the cutoff {dataset.calendar.text(row, stops[row] - 1)})"
+    return causes
+
+
+def _report(dataset: Dataset, plan: _Windows, statuses: dict[str, np.ndarray]) -> str:
+    """Raise for a lone series. For a panel, tell of windows that failed or are left out."""
+    failed = failure_message(
+        dataset, statuses, "could not be fitted in some window, which gets NaN"
+    )
+    if failed and dataset.single:
+        raise ValueError(failed)
+    windows = plan.stops.shape[1]
+    causes = [OK, *(f"is too short for {n + 1} of the {windows} windows" for n in range(windows))]
+    lost = np.array(causes, dtype=object)[(plan.stops == 0).sum(axis=1)]
+    late = failure_message(dataset, {"": lost}, "start too late, so windows are left out")
+    return ". ".join(filter(None, [failed, late]))
+
+
+def _table(dataset: Dataset, plan: _Windows, forecasts: list[Columns]) -> Frame:
+    kept = plan.stops > 0
+    rows = np.repeat(np.nonzero(kept)[0], plan.steps)
+    stops = plan.stops[kept]
+    cutoffs = {"cutoff": dataset.times(rows, np.repeat(stops - 1, plan.steps))}
+    actual = {
+        dataset.names.target: frames.observed(dataset.ids.library, plan.tests(plan.stops).values)
+    }
+    columns = [{header: c[kept].ravel() for header, c in part.items()} for part in forecasts]
+    steps = (stops[:, None] + np.arange(plan.steps)).ravel()
+    return dataset.table(rows, steps, cutoffs, actual, *columns)

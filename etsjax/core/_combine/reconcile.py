@@ -1,0 +1,126 @@
+"""Forecasts that add up, by the least change in the metric of their errors (MinT).
+
+With C = [I, −A] for the summing matrix A, the result is ŷ − WC′(CWC′)⁻¹Cŷ (Wickramasuriya,
+Athanasopoulos and Hyndman, 2019). W is a diagonal plus a matrix of low rank, so conjugate
+gradients need only sums over groups, and time and memory are linear in the series.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.sparse.linalg import cg
+
+from etsjax.core._model.arrays import Array
+from etsjax.core._settings import DORMANT
+
+METHODS = "shrink", "variance", "structural", "bottom-up"
+_MOST_STEPS = 1000
+
+
+class Covariance(NamedTuple):
+    """W = diag(diagonal) + factor·factor′"""
+
+    diagonal: Array  # (series,)
+    factor: Array  # (series, rank)
+
+
+def check_method(method: object) -> None:
+    if method not in METHODS:
+        raise ValueError(f"reconcile by one of {', '.join(map(repr, METHODS))}, not {method!r}")
+
+
+def whole_errors(errors: Array) -> Array:
+    """With 0 where one is missing, and the rest raised so that their mean square holds."""
+    known = errors == errors
+    share = known.mean(axis=1, keepdims=True, dtype=errors.dtype)
+    return jnp.where(known, errors, 0) / jnp.sqrt(jnp.where(share > 0, share, 1))
+
+
+@jax.default_matmul_precision("highest")
+def covariance_of(
+    method: str, groups: Array, errors: Array | None, means: Array, nonnegative: Array
+) -> Covariance:
+    """Up to a factor. An item that has stopped is left at zero, however wrong it once was."""
+    series, bottom = len(means), groups.shape[1]
+    none = jnp.zeros((series, 0), means.dtype)
+    counts = added_up(groups, jnp.ones(bottom, means.dtype), series - bottom)
+    if errors is None:
+        return Covariance(counts, none)
+    errors = whole_errors(errors)
+    size = lax.stop_gradient(jnp.abs(errors).max())
+    size += size == 0
+    errors, means = errors / size, means.reshape(series, -1) / size
+    variances = jnp.mean(errors**2, axis=1)
+    varies = variances > 0
+    known = jnp.where(varies, variances, 1)
+    active = jnp.where(
+        nonnegative, jnp.minimum(jnp.max(means**2, axis=1) / (DORMANT**2 * known), 1), 1
+    )
+    if method != "shrink":
+        return Covariance(active * (variances if method == "variance" else counts), none)
+    share = _shrinkage(errors / jnp.sqrt(known)[:, None])
+    weights = jnp.sqrt((1 - share) / errors.shape[1] * active + 1e-30) * (active > 0)
+    return Covariance(share * active * variances, weights[:, None] * errors)
+
+
+def _shrinkage(scores: Array) -> Array:
+    """Schäfer and Strimmer's (2005) share for the diagonal, from the small matrix of times."""
+    times, squares = scores.shape[1], scores**2
+    fourth = jnp.sum(squares.sum(axis=0) ** 2) - jnp.sum(squares**2)
+    products = jnp.sum((scores.T @ scores) ** 2) - jnp.sum(squares.sum(axis=1) ** 2)
+    noise = (fourth - products / times) * times / max(times - 1, 1)
+    return jnp.where(products > 0, noise / jnp.where(products > 0, products, 1), 1).clip(1e-4, 1)
+
+
+def added_up(groups: Array, bottom: Array, sums: int) -> Array:
+    """The sums, and then the bottom series themselves."""
+    totals = jnp.zeros((sums, *bottom.shape[1:]), bottom.dtype)
+    totals = lax.scan(lambda totals, level: (totals.at[level].add(bottom), None), totals, groups)[0]
+    return jnp.concatenate([totals, bottom])
+
+
+@jax.default_matmul_precision("highest")
+def coherent(
+    method: str, groups: Array, weights: Covariance, values: Array, floored: Array
+) -> Array:
+    """Of (series, columns) values. A bottom series that is `floored` does not go below zero."""
+    sums = len(values) - groups.shape[1]
+
+    def mismatch(rows: Array) -> Array:  # C
+        return rows[:sums] - added_up(groups, rows[sums:], sums)[:sums]
+
+    def inherited(rows: Array) -> Array:  # A′
+        return sum(rows[level] for level in groups)
+
+    bottom = values[sums:]
+    if method != "bottom-up":
+        diagonal, factor = weights.diagonal, mismatch(weights.factor)
+        # A series with no error must still leave the system solvable.
+        lifted = diagonal + jnp.finfo(values.dtype).eps * diagonal.mean() + (diagonal.max() == 0)
+        scale = (
+            lifted[:sums]
+            + added_up(groups, lifted[sums:], sums)[:sums]
+            + jnp.sum(factor**2, axis=1)
+        )
+
+        def product(v: Array) -> Array:
+            return mismatch(lifted * jnp.concatenate([v, -inherited(v)])) + factor @ (v @ factor)
+
+        def solve(gap: Array) -> Array:
+            size = lax.stop_gradient(jnp.abs(gap).max())
+            size += size == 0
+            tolerance = 1e-10 if gap.dtype == jnp.float64 else 1e-5
+            return (
+                size
+                * cg(
+                    product, gap / size, M=lambda r: r / scale, tol=tolerance, maxiter=_MOST_STEPS
+                )[0]
+            )
+
+        pull = jax.vmap(solve, in_axes=1, out_axes=1)(mismatch(values))
+        bottom += diagonal[sums:, None] * inherited(pull) - weights.factor[sums:] @ (
+            factor.T @ pull
+        )
+    return added_up(groups, jnp.where(floored[sums:, None], bottom.clip(0), bottom), sums)

@@ -1,10 +1,9 @@
 """The exponential smoothing chapter of *Forecasting: Principles and Practice*, in etsjax.
 
-    python examples/textbook.py DATA [PICTURES]
+    python examples/textbook.py [PICTURES]
 
-DATA is a folder with algeria_exports.csv, aus_population.csv, aus_holidays.csv and h02.csv, each
-with columns ds and y. They are the series that Hyndman and Athanasopoulos use, from R's tsibble
-and tsibbledata packages. Plots are saved in PICTURES, if it is given.
+The series are those that Hyndman and Athanasopoulos use, and their credits are beside them in
+tests/data/reference/data. Plots are saved in the folder PICTURES, if it is given.
 """
 
 import sys
@@ -14,6 +13,8 @@ import pandas as pd
 
 import etsjax
 
+DATA = Path(__file__).resolve().parents[1] / "tests" / "data" / "reference" / "data"
+
 
 def show(title: str, *parts: object) -> None:
     print(f"\n=== {title} ===")
@@ -21,9 +22,9 @@ def show(title: str, *parts: object) -> None:
         print(part.to_string(index=False) if isinstance(part, pd.DataFrame) else part, end="\n\n")
 
 
-def main(data: Path, pictures: Path | None = None) -> None:
+def main(pictures: Path | None = None) -> None:
     def read(name: str) -> pd.DataFrame:
-        return pd.read_csv(data / f"{name}.csv", parse_dates=["ds"])
+        return pd.read_csv(DATA / f"{name}.csv", parse_dates=["ds"])
 
     exports = etsjax.fit(read("algeria_exports"), "ANN")
     show("Simple smoothing: Algerian exports", exports.report(), exports.forecast(5).to_frame(95))
@@ -63,6 +64,6 @@ def main(data: Path, pictures: Path | None = None) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3):
+    if len(sys.argv) > 2:
         sys.exit(__doc__)
     main(*map(Path, sys.argv[1:]))

@@ -31,7 +31,7 @@ def test_the_table_has_nixtlas_columns_and_the_forecasts_values():
         *[({"h": h}, "horizon") for h in (0, -1, 1.5, True, None, np.nan, "soon", "0 years")],
         ({"h": 10**12}, "horizon.*limit"),
         *[({"level": level}, "level") for level in (0.95, [80, 100], 1, "95", [np.nan])],
-        *[({"period": period}, "period") for period in (52.18, 0, "12", 10**9)],
+        *[({"period": period}, "period") for period in (1.5, 0, "12", 10**9)],
         *[({"model": model}, "model") for model in (None, Walk, {}, {1: Walk()}, {"ds": Walk()})],
         ({"workers": 0}, "workers"),
         ({"dtype": "float16"}, "dtype"),
@@ -167,7 +167,7 @@ def test_missing_regressors_are_named():
         fit(gap)
     assert len(fit(gap.assign(y=gap["y"].where(gap.index != 9))).fitted()) == 14
     with pytest.raises(ValueError, match=r"series 'a', column 'price' at 2020-01-01.*numeric"):
-        fit(PRICED.assign(price="dear"))
+        fit(PRICED.assign(price=["dear", *["2"] * 13]))
     with pytest.raises(ValueError, match="no column 'price'"):
         fit(TABLE)
     with pytest.raises(ValueError, match="regressors need a table"):

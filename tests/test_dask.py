@@ -227,7 +227,7 @@ def test_the_result_takes_further_dask_operations(tmp_path):
         ({"h": "1 year", "time_col": "step"}, "no dates"),
         ({"time_col": "flag"}, "must be dates, periods or integers"),
         ({"level": 0.95}, "level"),
-        ({"period": 52.18}, "period"),
+        ({"period": 1.5}, "period"),
         ({"freq": "fortnightly"}, "unknown freq"),
         ({"freq": 1}, "freq must be text"),
         ({"model": "XYZ"}, "model"),

@@ -15,9 +15,9 @@ def test_regressors_gain_on_real_series(capsys):
     assert all(errors["with"] < 0.9 * errors["without"] for errors in results)
 
 
-def test_the_textbook_chapter(shared, tmp_path, capsys):
+def test_the_textbook_chapter(tmp_path, capsys):
     matplotlib.use("Agg")
-    runpy.run_path(str(EXAMPLES / "textbook.py"))["main"](shared / "reference" / "data", tmp_path)
+    runpy.run_path(str(EXAMPLES / "textbook.py"))["main"](tmp_path)
     printed = capsys.readouterr().out
     assert re.search(r"alpha +0\.8[34]", printed)
     assert "ETS(M,Ad,M)" in printed

@@ -29,6 +29,7 @@ COMBINED_CODES = (
 )
 # Without regressors, a model of log y is for compound growth, and must win by this much AICc
 LOG_PENALTY = 34.0
+LOG_GROWTH = 0.4  # and is tried if the log of y changes this much from one half to the other
 LOG_PENALTY_WITH_REGRESSORS = 6.0
 CREDIT = 1.5  # in AICc, for a multiplicative error and for a trend
 # Beta(a, b) priors on how far alpha, beta, gamma and phi lie through their ranges
@@ -36,13 +37,13 @@ PRIORS = ((2.0, 1.0), (1.0, 8.0), (1.5, 2.0), (1.5, 1.0))
 COMBINED_STARTS = ((0.4, 0.05, 0.15, 0.8, 1.0),)  # the priors smooth local optima away
 COMBINED_TOLERANCE = 1e-1  # a weight needs only a rough AICc
 SLOPE_DOUBT = 0.5  # a trend's variance grows by this share for each history's length ahead
-DISAGREEMENT = 2.3  # the candidates' variance about their mean counts this many times
+DISAGREEMENT = 2.6  # the candidates' variance about their mean counts this many times
 TEMPERATURE = 17.0  # a weight is exp(−ΔAICc·n^¼ / this); Akaike's trusts the winner too much
-NEGLIGIBLE_WEIGHT = 0.01  # of the best candidate's, below which one is dropped
+NEGLIGIBLE_WEIGHT = 0.002  # of the best candidate's, below which one is dropped
 # AICc's correction is made for this many more values. In full, it would deny a short series its
 # evident trend or season, and the priors and the averaging already guard against overfitting.
 SAMPLE_CREDIT = 16
-UNEVEN = 0.42  # (mean |ε|)² / mean ε², below which one error dominates; 0.64 if normal
+UNEVEN = 0.45  # (mean |ε|)² / mean ε², below which one error dominates; 0.64 if normal
 
 # Forecasts that stay on the scale of the data. Chosen on simulated series, and checked on M3.
 
@@ -66,7 +67,7 @@ LOG_VARIANCE = 1.0  # the most variance on the log scale that counts towards a m
 
 # Odd values. Chosen on simulated series, and checked on M3.
 
-ODD = 8.0  # usual changes from its neighbours that make a value odd
+ODD = 7.5  # usual changes from its neighbours that make a value odd
 ODD_IN_CONSTANT = 0.4  # in a series with no noise, that share of its root: about a doubling
 BURST = 3  # the most odd values in a row
 ODD_MEMORY = 7  # an odd last value also differs from one at least this many rows before
@@ -169,7 +170,3 @@ PROFILE_NOISE = 6.0  # a profile must explain this many cells' worth of noise to
 MOST_STACKED = 1.05
 HOLIDAY_SPAN, HOLIDAY_NOISE = 15, 2.0  # the days that one is compared with; as SEASON_NOISE
 REGRESSOR_MEMORY, OLD_SAY = (4, 200), 0.02  # in cycles or rows; the say that any row keeps
-
-import os
-
-exec(os.environ.get("SET", ""))

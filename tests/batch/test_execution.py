@@ -16,11 +16,13 @@ import pytest
 from support import seasonal_series
 
 import etsjax
-from etsjax._batch import blocks, programs
+from etsjax._batch import blocks, programs, store
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.programs import Program
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.searching import search_width
+from etsjax.core._estimate import search
+from etsjax.core._solve import sweep
 
 PANEL = np.stack([seasonal_series(seed, n=60) for seed in range(600)])
 
@@ -41,8 +43,10 @@ def in_new_process(code, **environment):
     return result.stdout.split()
 
 
+@pytest.mark.slow
 def test_few_programs_serve_all_lengths_horizons_and_models():
-    first, later = in_new_process("""
+    first, later = in_new_process(
+        """
         import jax, numpy as np
         settings = dict(jax.config.values)
         import etsjax
@@ -57,10 +61,12 @@ def test_few_programs_serve_all_lengths_horizons_and_models():
         etsjax.forecast(y[0], 3, "AAA", period=12, level=[95])
         before = compiled()
         for n, h, model in [(61, 12, "combined"), (128, 24, "MAdA"), (30, 1, fixed)]:
-            etsjax.forecast(y[:10, :n], h, model, period=12, level=[80])
+            etsjax.forecast(y[:5, :n], h, model, period=12, level=[80])
         print(compiled() - before)
         assert all(jax.config.values[name] == value for name, value in settings.items())
-    """)
+    """,
+        JAX_ENABLE_COMPILATION_CACHE="false",
+    )
     assert (int(first), int(later)) == (7, 0)
 
 
@@ -78,7 +84,7 @@ def test_ctrl_c_drops_the_chunks_that_have_not_begun(monkeypatch, request):
     request.addfinalizer(gc.enable)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
-    means(PANEL[:1])
+    means()
     begun, caught, call = [], threading.Event(), Program.__call__
 
     def interrupt(*args):
@@ -119,6 +125,7 @@ def test_float32_is_close():
     assert 0 < relative.max() < 0.02
 
 
+@pytest.mark.slow
 def test_several_devices_give_the_results_of_one(tmp_path):
     np.save(tmp_path / "panel.npy", PANEL[:101])
     in_new_process(
@@ -144,9 +151,11 @@ def test_several_devices_give_the_results_of_one(tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "few.npy"), expected[:2], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_accelerator_path_gives_the_same_forecast_and_lowers_for_cuda_and_tpu(monkeypatch):
     """Run here as an accelerator would run it: wide blocks, and no CPU kernels."""
-    expected, lowered, widths, call = means(), [], [], Program.__call__
+    panel = np.stack([seasonal_series(seed, n=23, period=4) for seed in range(600)])
+    expected, lowered, widths, call = etsjax.forecast(panel, 4, period=4), [], [], Program.__call__
 
     def spy(program, *block):
         widths.append(max(leaf.shape[-1] for leaf in jax.tree.leaves(block) if leaf.ndim))
@@ -157,11 +166,14 @@ def test_the_accelerator_path_gives_the_same_forecast_and_lowers_for_cuda_and_tp
 
     monkeypatch.setattr(Hardware, "on_cpu", False)
     monkeypatch.setattr(Program, "__call__", spy)
-    monkeypatch.setattr(programs, "_cached", functools.cache(programs._cached.__wrapped__))
-    ours = etsjax.fit(PANEL, period=12, dtype="float32")
-    assert set(widths) == {2048}  # all 600 series in one block, from a few sizes
+    monkeypatch.setattr(programs, "_programs", {})
+    monkeypatch.setattr(sweep, "UNROLLED", 2)  # a CPU's compiler takes minutes over more
+    monkeypatch.setattr(search, "_NARROWEST", 64)
+    monkeypatch.setattr(store, "entry_for", lambda *_: None)
+    ours = etsjax.forecast(panel, 4, period=4, dtype="float32")
+    assert set(widths) == {1024}  # all 600 series in one block, from a few sizes
     assert not any("xla_cpu" in text or "f64" in text for text in lowered)
-    assert np.median(np.abs(ours.forecast(12).mean / expected - 1)) < 1e-4
+    assert np.median(np.abs(ours["ETS"] / expected["ETS"] - 1)) < 1e-4
     assert not any("xla_cpu" in text for text in lowered)
 
 
@@ -169,14 +181,14 @@ def test_the_accelerator_path_gives_the_same_forecast_and_lowers_for_cuda_and_tp
     ("series", "size", "widths"),
     [
         (1, 128, [256]),
-        (3000, 128, [16384]),
+        (3000, 128, [4096]),
         (300_000, 128, [131072] * 3),
         (5000, 65536, [2048] * 3),
     ],
 )
 def test_an_accelerators_blocks_are_sized_to_the_work(monkeypatch, series, size, widths):
     monkeypatch.setattr(Hardware, "on_cpu", False)
-    width, hardware = functools.partial(search_width, 9), Hardware.of(Runtime())
+    width, hardware = functools.partial(search_width, 9, 1000), Hardware.of(Runtime())
     found = list(blocks._blocks(np.full(series, size), width, None, hardware))
     assert [block.width for block in found] == widths
     assert sum(block.count for block in found) == series
@@ -191,7 +203,7 @@ def test_a_compiler_that_refuses_our_options_gives_the_same_results(monkeypatch,
         return call(program, *block)
 
     monkeypatch.setattr(programs, "CPU_OPTIONS", {"xla_cpu_an_option_that_was_dropped": True})
-    monkeypatch.setattr(programs, "_cached", functools.cache(programs._cached.__wrapped__))
+    monkeypatch.setattr(programs, "_programs", {})
     monkeypatch.setattr(Program, "__call__", spy)
     np.testing.assert_allclose(means(PANEL[:5], model=model), expected, rtol=1e-6)
     assert len(texts) >= 2

@@ -236,7 +236,7 @@ def test_the_commands_on_the_page_run(cli):
             assert err == ""
 
 
-@pytest.mark.parametrize("command", ["forecast", "backtest", "report"])
+@pytest.mark.parametrize("command", ["forecast", "backtest", "report", "fit", "update"])
 def test_every_option_is_on_the_page(cli, command):
     options = set(re.findall(r"--[a-z][a-z-]+\b(?!…)", cli(f"{command} --help")[0].decode()))
     assert len(options) > 20
@@ -264,4 +264,20 @@ def test_several_id_columns_come_back(cli):
         np.testing.assert_allclose(found.iloc[:, 3], [13, 23, 13, 23])
     assert b"b / 2" in cli(f"report across.csv -m naive {keys} --series 'b / 2'")[0]
     clash = b"shop,item,ds,y\na / b,c,1,1\na,b / c,2,1\n"
-    assert "two series named" in cli(f"forecast -h 1 {keys}", 1, clash)[1]
+    assert cli(f"forecast -h 1 -m naive {keys}", 0, clash)[0].count(b"\n") == 3
+
+
+def test_a_saved_fit_is_updated_and_forecast_from(cli):
+    rows = [f"{s},{i},2024-0{m},{10 * i + m}" for s in "ab" for i in (1, 2) for m in (1, 2, 3)]
+    Path("sales.csv").write_text("\n".join(["shop,item,date,n", *rows]))
+    Path("new.csv").write_text("shop,item,date,n\na,1,2024-04,50\na,2,2024-04,6\nc,1,2024-04,7\n")
+    cli("fit sales.csv -m naive --hierarchy 'shop * item' --reconcile bottom-up --fit f.etsjax")
+    cli("update new.csv --fit f.etsjax")
+    once = cli("forecast f.etsjax -h 1")[0]
+    cli("update new.csv --fit f.etsjax")
+    assert cli("forecast f.etsjax -h 1")[0] == once
+    found = pd.read_csv(io.BytesIO(once))
+    assert found["Naive"].iloc[0] == found.dropna()["Naive"].sum() == 50 + 6 + 13 + 23 + 7
+    assert "drop --model" in cli("forecast f.etsjax -h 1 -m drift", 1)[1]
+    Path("new.csv").write_text("shop,item,date,n\na,1,2024-04,51\n")
+    assert "--restate" in cli("update new.csv --fit f.etsjax", 1)[1]

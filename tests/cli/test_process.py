@@ -1,13 +1,9 @@
 import os
 import signal
-import stat
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
-
-from etsjax.cli import _cache
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes and signals")
 
@@ -37,7 +33,7 @@ def test_a_plain_install_keeps_its_programs_and_ends_quietly_at_a_broken_pipe(st
         process.stdout.close()
         _, err = process.communicate(b"unique_id,ds,y\na,2024-01,1\na,2024-02,3\n", timeout=120)
     assert (process.returncode, err) == (141, b"")
-    assert list((tmp_path / "cache" / "etsjax").glob("*-cache"))
+    assert list((tmp_path / "cache" / "etsjax").glob("*.program"))
 
 
 def test_an_interruption_is_quiet_and_leaves_nothing(start, tmp_path):
@@ -49,28 +45,3 @@ def test_an_interruption_is_quiet_and_leaves_nothing(start, tmp_path):
     assert (process.returncode, err) == (-signal.SIGTERM, b"")
     assert not (tmp_path / "out.csv").exists()
     assert not list((tmp_path / "scratch").iterdir())
-
-
-def test_the_cache_is_private_or_unused(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    folder = _cache.private_folder()
-    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
-    for place, mode in ((folder, 0o770), (folder, 0o1707), (folder.parent, 0o707)):
-        place.chmod(mode)
-        with pytest.raises(PermissionError, match=f"{place} or can write"):
-            _cache.private_folder()
-        place.chmod(0o700)
-    monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
-    with pytest.raises(PermissionError, match="someone else owns"):
-        _cache.private_folder()
-
-
-def test_a_damaged_entry_is_removed(tmp_path, monkeypatch):
-    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
-    config = SimpleNamespace(values={"jax_compilation_cache_dir": str(tmp_path)})
-    monkeypatch.setattr(_cache, "jax", SimpleNamespace(config=config))
-    for name in ("jit_a-12-cache", "jit_b-34-cache"):
-        (tmp_path / name).touch()
-    assert not _cache.mend("another warning")
-    assert _cache.mend("Error reading persistent compilation cache entry for 'jit_a': error")
-    assert os.listdir(tmp_path) == ["jit_b-34-cache"]

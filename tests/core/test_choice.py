@@ -17,6 +17,7 @@ Y[2, [0, 1, 17, 39]] = np.nan
 Y[3, 9:] = np.nan  # too short for most
 
 
+@pytest.mark.slow
 def test_the_defaults_gradient_agrees_with_refits_and_with_a_change_of_units(jit):
     def outlook(y):
         fit = core.fit(MODEL, y)

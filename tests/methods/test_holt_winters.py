@@ -214,7 +214,7 @@ def test_the_weights_of_simple_smoothing_make_its_forecast(start, alpha):
 def test_multiplicative_intervals_agree_with_the_paths_for_three_cycles():
     y = seasonal_series(1, n=60, period=4, noise=0.08)
     fitted = fit(HoltWinters(season="multiplicative", **FIXED), y, period=4)
-    distribution, sample = forecast(fitted, 12), paths(fitted, 12)
+    distribution, sample = forecast(fitted, 12), paths(fitted, 12, 400_000)
     assert_allclose(sample.mean(axis=0), distribution.mean, rtol=0.003)
     assert_allclose(sample.std(axis=0), distribution.deviation, rtol=0.01)
     for probability in (0.025, 0.1, 0.5, 0.9, 0.975):

@@ -137,8 +137,7 @@ def test_a_named_series_updates_its_own_row_of_a_panel():
     new = pd.Series([7.0], months(1, "2020-03"), name="b")
     fit = etsjax.fit(long(a=months(2), b=months(2)), Walk())
     assert fit.update(new).forecast(1).mean.tolist() == [[2], [7]]
-    with pytest.raises(ValueError, match="series 'b' is unknown"):
-        etsjax.fit(long(a=months(2)), Walk()).update(new)
+    assert etsjax.fit(long(a=months(2)), Walk()).update(new).forecast(1).mean.tolist() == [[2], [7]]
 
 
 def test_update_does_not_touch_the_history(monkeypatch):
@@ -160,14 +159,12 @@ def test_update_takes_other_resolutions_and_zones_and_settles_the_day_of_the_mon
 @pytest.mark.parametrize(
     ("new", "message"),
     [
-        (long(c=months(1, "2021")), "series 'c' is unknown"),
         (long(b=months(2, "2020-06")), "series 'b'.*2020-06-01 is not after the last one"),
-        (long(b=pd.to_datetime(["2020-07-15"])), "series 'b': 2020-07-15 is off"),
+        (long(b=pd.to_datetime(["2020-07-01 12:00"])), "series 'b': 2020-07-01 12:00:00 is off"),
         (long(b=months(1, "2021")).assign(y=-1), "series 'b': has a negative value"),
         (long(b=months(1, "2021")).assign(y=np.inf), "series 'b'.*infinite"),
         (long(b=months(1, "2021").tz_localize("UTC")), "time zone"),
         (pd.Series([1.0], months(1, "2021")), "2 series"),
-        (pd.Series([1.0], months(1, "2021"), name="c"), "series 'c' is unknown"),
     ],
 )
 def test_update_refuses_by_name(new, message):

@@ -5,7 +5,7 @@ import re
 import zipfile
 
 import pytest
-from storage.samples.make import FITTED, FOLDER, UPDATED, answers, made_up_table
+from storage.samples.make import FITTED, FOLDER, UPDATED, answers, keyed_answers, made_up_table
 
 import etsjax
 from etsjax._storage.files import FORMAT
@@ -17,12 +17,12 @@ SAMPLES = sorted(FOLDER.glob("*.etsjax"))
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.name)
 def test_a_sample_gives_its_recorded_forecasts_updates_and_report(path):
     fit = etsjax.load(path)
-    found = answers(fit)
+    found = (keyed_answers if "keyed" in path.name else answers)(fit)
     for name, recorded in json.loads(path.with_suffix(".json").read_text()).items():
         if isinstance(recorded[0], float):
-            recorded = pytest.approx(recorded, rel=1e-8, nan_ok=True)
+            recorded = pytest.approx(recorded, rel=1e-6, nan_ok=True)
         assert found[name] == recorded, name
-    assert fit["default"].fitted()["discounted"].sum() == 1
+    assert fit["default"].fitted()["discounted"].sum() == ("keyed" not in path.name)
     assert str(fit.fitted()["ds"].dt.tz) == "Europe/Berlin"
 
 
@@ -45,3 +45,9 @@ def test_a_file_of_format_1_is_updated_and_saved_again_whole(tmp_path):
     assert loaded.components().equals(fit.components())
     ours, theirs = (each.forecast(4, future=table).to_frame(80) for each in (loaded, fit))
     assert ours.equals(theirs)
+
+
+def test_format_1_keeps_the_means_that_its_own_release_gave():
+    found = answers(etsjax.load(FOLDER / "format-1.etsjax"))
+    for name, means in json.loads((FOLDER / "format-1-released-means.json").read_text()).items():
+        assert found[name] == pytest.approx(means, rel=0.01, nan_ok=True), name

@@ -1,6 +1,8 @@
 import io
 import json
 import pickle
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 from table_support import Walk, in_library, long, months
 
 import etsjax
+from etsjax._batch import atomic
 
 TIMES = {
     "zoned hours": pd.date_range("2021-10-30 14:00", periods=14, freq="h", tz="Europe/Berlin"),
@@ -123,3 +126,18 @@ def test_a_newer_file_asks_for_an_upgrade(saved, change):
     rewrite(saved, "etsjax.json", change)
     with pytest.raises(ValueError, match=r"newer etsjax.*upgrade"):
         etsjax.load(saved)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+def test_the_next_save_removes_what_a_killed_one_left_but_not_a_living_ones_file(tmp_path):
+    code = (
+        "import os, runpy, sys; replacing = runpy.run_path(sys.argv[1])['replacing']\n"
+        "with replacing(sys.argv[2]) as file: file.write(b'x'); file.flush(); os.kill(os.getpid(), 9)"
+    )
+    subprocess.run([sys.executable, "-c", code, atomic.__file__, tmp_path / "fit"])
+    assert len(list(tmp_path.iterdir())) == 1
+    with atomic.replacing(tmp_path / "fit") as file:
+        file.write(b"x")
+        file.flush()
+        etsjax.fit([1, 2], etsjax.Mean()).save(tmp_path / "fit")
+    assert [path.name for path in tmp_path.iterdir()] == ["fit"]

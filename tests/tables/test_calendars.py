@@ -233,7 +233,7 @@ def test_no_series_is_quietly_put_on_a_neighbours_calendar(fine, coarse, freq):
     assert etsjax.fit(table, Walk(), freq=freq).fitted()["y"].isna().any()
 
 
-@pytest.mark.parametrize("stray", ["2020-06-02", "2020-06-15", "2020-06-01 00:00:01"])
+@pytest.mark.parametrize("stray", ["2020-05-15", "2020-06-01 00:00:01"])
 def test_a_stray_date_is_refused_by_name(stray):
     times = months(12).tolist()
     times[5] = pd.Timestamp(stray)

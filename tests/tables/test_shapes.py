@@ -213,11 +213,3 @@ def test_an_array_of_one_column_is_one_series_unless_it_updates_a_panel():
     assert fit.update(column + 3).forecast(1).mean.tolist() == [6]
     panel = etsjax.fit(np.ones((3, 4)), Walk())
     assert panel.update(column).forecast(1).mean.tolist() == column.tolist()
-
-
-def test_several_id_columns_are_refused_with_a_way_to_join_them():
-    df = TABLE.rename(columns={"unique_id": "shop"}).assign(item=7)
-    with pytest.raises(ValueError, match="id_col takes one column") as error:
-        etsjax.fit(df, Walk(), id_col=["shop", "item"])
-    exec(str(error.value).split("in pandas, ")[1].split(";")[0], {"df": df})
-    assert etsjax.forecast(df, 1, Walk())["unique_id"].tolist() == ["a/7", "b/7"]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from etsjax.core._calendar.named import Cycled, fit_cycles
 from etsjax.core._combine.candidates import eligible, status_of, values_needed
@@ -38,6 +39,7 @@ from etsjax.core._model.types import COUNTS, NORMAL, Form, Group, Smoothing, res
 from etsjax.core._settings import (
     COMBINED_STARTS,
     CREDIT,
+    LOG_GROWTH,
     LOG_PENALTY,
     LOG_PENALTY_WITH_REGRESSORS,
     LOG_VARIANCE,
@@ -47,7 +49,7 @@ from etsjax.core._settings import (
     STARTS,
 )
 from etsjax.core._solve.implicit import undifferentiated
-from etsjax.core._solve.xla import each_lane
+from etsjax.core._solve.xla import each_lane, running_sum
 
 _NO_SAY = 1e4  # a penalty that leaves a candidate no weight
 
@@ -140,9 +142,12 @@ def _admit(
     series, pairs = scaled.series, zip(forms, periods, strict=True)
     seen, able = series.y == series.y, jnp.concatenate([suits(form, series) for form in forms])
     to_fit, to_compare = _joined([values_needed(*pair, bounds, series) for pair in pairs])
-    # With no trend and no regressor, a log would add nothing to a multiplicative model.
+    # Without a regressor, a log adds to the multiplicative models only for a trend that bends.
+    later = running_sum(seen.astype(jnp.int32)) > seen.sum(axis=0) // 2
+    halves = (jnp.where(seen & half, series.y, 0).sum(axis=0) for half in (later, ~later))
+    grows = jnp.abs(jnp.log(jnp.divide(*lax.stop_gradient(tuple(halves))))) > LOG_GROWTH
     idle = jnp.concatenate(
-        [form.logarithmic & ~form.trended & (series.columns == 0) for form in forms]
+        [form.logarithmic & ~(form.trended & grows) & (series.columns == 0) for form in forms]
     )
     wanted = eligible(able & ~idle, seen.sum(axis=0), to_fit, to_compare)
     wanted = jnp.split(wanted, np.cumsum([len(form.trended) for form in forms])[:-1])

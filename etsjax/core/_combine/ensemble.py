@@ -17,7 +17,6 @@ from etsjax.core._model.arrays import Array, Flag, choose, gradient_only_where
 from etsjax.core._model.names import Model, form_of
 from etsjax.core._model.types import NORMAL, Group, State, rescaled_group
 from etsjax.core._settings import LOG_VARIANCE, WIDEST
-from etsjax.core._solve.xla import materialised
 
 
 class Kind(Enum):
@@ -86,8 +85,7 @@ class Ensemble(NamedTuple):
     def average(self, values: Array) -> Array:
         """The weighted mean over the axis of candidates. One without weight may hold anything."""
         weights = self.weights
-        terms = weights * choose(weights > 0, values, 0)
-        return (terms if isinstance(terms, np.ndarray) else materialised(terms)).sum(axis=-2)
+        return (weights * choose(weights > 0, values, 0)).sum(axis=-2)
 
 
 def rescaled_ensemble(ensemble: Ensemble, factor: Array) -> Ensemble:

@@ -51,7 +51,7 @@ def _odd(z: Array, seen: Array, period: int) -> Array:
     count, reaches = seen.sum(axis=0).astype(z.dtype), np.array([1, BURST])
     before, after = _neighbours(z, seen, reverse=False), _neighbours(z, seen, reverse=True)
     value = jnp.where(seen, z, jnp.nan)[:, None]
-    rise, fall = value - before, value - after  # (time, reaches, series)
+    rise, fall = materialised((value - before, value - after))  # (time, reaches, series)
     noise, flat = _noise(rise[:, 0], period)
     # The last value has nothing after it. One from a cycle or more before stands in, so that a
     # return to the usual is not odd.
@@ -62,20 +62,20 @@ def _odd(z: Array, seen: Array, period: int) -> Array:
     rise = jnp.where(first, fall[:, 1:], _unusual(rise, period))
     bump = jnp.nan_to_num(jnp.clip(rise, jnp.minimum(fall, 0), jnp.maximum(fall, 0)))
 
-    squares = bump**2
-    own = sum(jnp.nan_to_num(_lagged(squares, lag)) for lag in range(1 - BURST, BURST))
+    squares = materialised(bump**2)
+    own = sum(_lagged(squares, lag, 0) for lag in range(1 - BURST, BURST))
     others = (squares.sum(axis=0) - own).clip(0) / count.clip(1)
     # Where the series has begun to move faster, so has its noise.
     lately = jnp.nan_to_num(jnp.abs(before[:, :1] - before[:, 1:]) / (BURST - 1))
-    lately = jnp.where(last, jnp.minimum(lately, jnp.abs(jnp.nan_to_num(_lagged(rise, 1)))), 0)
+    lately = jnp.where(last, jnp.fmin(lately, jnp.abs(_lagged(materialised(rise), 1))), 0)
     scale = jnp.sqrt(others + jnp.maximum(noise, lately / 2) ** 2)
     # A scale from few values may be far too small by chance. With no noise to go by, as in a
     # price, a bump must be a good share of the usual value.
     scale *= 1 + (2 * _FEWEST_VALUES * reaches[:, None] / count.clip(1)) ** 2
     usual = jnp.sum(jnp.abs(z) * seen, axis=0) / count.clip(1)
     limit = jnp.maximum(ODD * scale, flat * ODD_IN_CONSTANT * usual)
-    odd = (jnp.abs(bump) > limit) & (count >= _FEWEST_VALUES * reaches[:, None])
-    return materialised(odd).any(axis=1)
+    odd = (squares > limit**2) & (count >= _FEWEST_VALUES * reaches[:, None])
+    return odd[:, 0] | odd[:, 1]
 
 
 def _neighbours(z: Array, seen: Array, reverse: bool) -> Array:
@@ -94,6 +94,7 @@ def _unusual(change: Array, period: int) -> Array:
     if period == 1:
         return change
     others = [_lagged(change, cycles * period) for cycles in (-2, -1, 1, 2)]
+    others = materialised(others)
     # One other cycle does not show a season, so then no change at all is usual too.
     low = high = jnp.where(sum(1 * (other == other) for other in others) > 1, jnp.nan, 0 * change)
     for other in others:
@@ -115,8 +116,8 @@ def _noise(changes: Array, period: int) -> tuple[Array, Array]:
     return jnp.where(used, mean, jnp.inf).min(axis=0), flat.any(axis=0)
 
 
-def _lagged(values: Array, lag: int) -> Array:
-    """`values[t - lag]`, and NaN beyond the ends."""
+def _lagged(values: Array, lag: int, edge: float = math.nan) -> Array:
+    """`values[t - lag]`, and `edge` beyond the ends."""
     lag = max(-len(values), min(lag, len(values)))
     padding = [(lag, -lag, 0)] + [(0, 0, 0)] * (values.ndim - 1)
-    return lax.pad(values, jnp.array(jnp.nan, values.dtype), padding)
+    return lax.pad(values, jnp.array(edge, values.dtype), padding)

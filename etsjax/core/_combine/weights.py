@@ -59,7 +59,7 @@ def spread(evidence: Evidence, count: Array, criterion: str) -> Array:
 
 def all_converged(weights: Array, converged: Array) -> Array:
     """Whether the search converged for every candidate that has a say."""
-    return (converged | (weights < NEGLIGIBLE_WEIGHT**2)).all(axis=0)
+    return (converged | (weights < NEGLIGIBLE_WEIGHT / 10)).all(axis=0)
 
 
 def _criterion(evidence: Evidence, count: Array, name: str) -> Array:

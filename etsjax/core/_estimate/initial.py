@@ -10,6 +10,7 @@ from etsjax.core._model.arrays import Array, choose, time_axis
 from etsjax.core._model.errors import resolution
 from etsjax.core._settings import HARMONIC_NOISE, MAX_FREE_SEASON
 from etsjax.core._solve.linalg import inverse
+from etsjax.core._solve.xla import running_sum
 
 
 class Guess(NamedTuple):
@@ -27,7 +28,7 @@ def guess(y: Array, seen: Array, period: int, relative: Array, counted: Array = 
     The season comes from the `counted` values alone, which by default are all that are seen.
     """
     y = jnp.where(seen, y, 0)
-    rank = jnp.cumsum(seen, axis=0, dtype=jnp.int32)
+    rank = running_sum(seen.astype(jnp.int32))
     season, season_dof = None, 0.0
     if period > 1:
         used = (seen, rank) if counted is None else (counted, jnp.cumsum(counted, axis=0))
@@ -145,15 +146,16 @@ def _in_cycles(values: Array, period: int) -> Array:
 
 def _shifted(values: Array, lag: int, last: Array = 0) -> Array:
     """`values[t - lag]`: 0 before the start and `last` after the end."""
-    index = jnp.arange(len(values)) - lag
-    inside = values[jnp.clip(index, 0, len(values) - 1)]
-    index = index.reshape(-1, *[1] * (values.ndim - 1))
-    return jnp.where(index < 0, 0, jnp.where(index >= len(values), last, inside))
+    size = min(abs(lag), len(values))
+    edge = jnp.broadcast_to(0 if lag > 0 else last, (size, *values.shape[1:])).astype(values.dtype)
+    return jnp.concatenate(
+        [edge, values[: len(values) - size]] if lag > 0 else [values[size:], edge]
+    )
 
 
 def window_sums(values: Array, width: int) -> Array:
     """Centred sums of `width` values. An even window takes half of one more at each end."""
-    totals = jnp.cumsum(values, axis=0)
+    totals = running_sum(values)
 
     def window(ahead: int) -> Array:
         return _shifted(totals, -ahead, totals[-1]) - _shifted(totals, width - ahead)

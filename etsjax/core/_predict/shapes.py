@@ -50,7 +50,7 @@ class Shape(NamedTuple):
 
     def at_score(self, score: Array) -> Array:
         """The quantile that a standard normal has at `score`."""
-        above, sure = _upper_tail(score), self.chance >= 1
+        above, sure = _upper_tail(score), ~(self.chance < 1)
 
         def with_zeros() -> Array:
             share = above / jnp.maximum(self.chance, 1e-30)
@@ -59,7 +59,7 @@ class Shape(NamedTuple):
             return jnp.where(sold, student(within, self.dof), -jnp.inf)
 
         def without() -> Array:  # far quicker where steps share their degrees of freedom
-            return student(score, self.dof) + jnp.zeros_like(self.chance)
+            return materialised(student(score, self.dof)) + jnp.zeros_like(self.chance)
 
         t = lax.cond(sure.all(), without, with_zeros)
         value, shifted = self._from_t(jnp.where(t > -jnp.inf, t, 0)), self.shifted()
@@ -146,7 +146,7 @@ def _like(nodes: np.ndarray, array: Array) -> Array:
 
 
 def _integral(values: Array) -> Array:
-    return jnp.sum(materialised(_like(_WEIGHTS, values[0]) * values), axis=0)
+    return jnp.tensordot(jnp.asarray(_WEIGHTS, values.dtype), values, 1, precision="highest")
 
 
 def _upper_tail(score: Array) -> Array:

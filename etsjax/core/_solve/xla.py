@@ -10,7 +10,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import Array, Tree
 
 _used_by: list[int] = []  # the process that first ran a program
 
@@ -59,9 +59,21 @@ def kernel_if(fused: bool, function: Callable[..., Any]) -> Callable[..., Any]:
     return as_one_kernel(function) if fused else function
 
 
-def materialised(values: Array) -> Array:
-    """For what is about to be summed over a short axis: fused into the sum, it is not vectorised."""
-    return lax.optimization_barrier(values)
+def materialised(values: Tree) -> Tree:
+    """The same values, worked out once. XLA would fuse the work into each reader, and do it there
+    for every element of a broadcast, or without vectors inside a sum. Only a loop stops that."""
+
+    def unchanged(i: Array, kept: Tree) -> Tree:
+        return jax.tree.map(lambda part: jnp.where(i > 2, jnp.zeros_like(part), part), kept)
+
+    return lax.fori_loop(0, 2, unchanged, values)
+
+
+def running_sum(values: Array) -> Array:
+    """Over time. For short series side by side, a scan is several times as fast as `cumsum`."""
+    if values.ndim == 1 or len(values) > 512:
+        return jnp.cumsum(values, axis=0, dtype=values.dtype)
+    return lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(values[0]), values)[1]
 
 
 @jax.custom_jvp

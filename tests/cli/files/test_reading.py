@@ -72,11 +72,12 @@ def test_files_as_people_save_them_give_the_clean_table(read, content):
 
 def test_encodings_separators_and_compression(read):
     assert_clean(read(CLEAN.encode("utf-16"), encoding="utf-16"))
+    assert_clean(read(("\ufeff" + CLEAN).encode("utf-16-be"), encoding="utf-16"))
     assert_clean(read(CLEAN.replace(",", " "), separator=" "))
     assert_clean(read(gzip.compress(CLEAN.encode()), "data.csv.gz"))
     latin = CLEAN.replace("NA", "Zürich").encode("latin-1")
     assert read(latin, encoding="latin-1")["unique_id"].iloc[-1] == "Zürich"
-    with pytest.raises(ValueError, match="--encoding latin-1"):
+    with pytest.raises(ValueError, match="--encoding cp1252"):
         read(latin)
 
 

@@ -1,5 +1,6 @@
 """The reference hard cases, and seeded families of each kind."""
 
+import functools
 import json
 
 import numpy as np
@@ -13,8 +14,8 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 @pytest.mark.parametrize("index", range(25))
-def test_reference_case(shared, index):
-    cases = json.loads((shared / "cases" / "cases.json").read_text())
+def test_reference_case(data, index):
+    cases = json.loads((data / "cases.json").read_text())
     cases = cases["cases"] if isinstance(cases, dict) else cases
     assert len(cases) == 25
     case, expect = cases[index], cases[index]["expect"]
@@ -67,7 +68,9 @@ def test_one_spike_anywhere_does_not_take_over(period, factor):
     expected = etsjax.fit(clean, period=period).forecast(12).mean
     np.testing.assert_allclose(fit.forecast(12).mean / expected, 1, atol=0.08)
     discounted = fit.fitted()["discounted"].to_numpy().reshape(48, 48)
-    np.testing.assert_array_equal(discounted, np.eye(48, dtype=bool))
+    np.testing.assert_array_equal(
+        discounted, np.eye(48, dtype=bool) & (factor != 0)
+    )  # a zero is no spike
 
 
 @pytest.mark.parametrize("period", [1, 12])
@@ -162,6 +165,9 @@ def test_an_update_sets_a_spike_aside_and_follows_a_shift():
     for _ in range(6):
         by_row = by_row.update([300.0])
     np.testing.assert_allclose(at_once.forecast(1).mean, 300, rtol=0.1)
+    np.testing.assert_allclose(by_row.forecast(3).mean, at_once.forecast(3).mean, rtol=0.01)
+    by_row = functools.reduce(lambda fit, _: fit.update([300.0], refit=False), range(6), fit)
+    at_once = fit.update([300.0] * 6, refit=False)
     np.testing.assert_allclose(by_row.forecast(3).mean, at_once.forecast(3).mean)
 
 
@@ -169,8 +175,8 @@ def test_an_update_widens_the_intervals_of_a_flat_history():
     later = [[40, 55, 38, 61, 47, 52], [6, 5, 6, 5, 7, 5]]
     fit = by_row = etsjax.fit([[0.0] * 30, [5.0] * 30])
     for row in np.transpose(later):
-        by_row = by_row.update(row[:, None])
-    at_once = fit.update(np.array(later))
+        by_row = by_row.update(row[:, None], refit=False)
+    at_once = fit.update(np.array(later), refit=False)
     low, high = at_once.forecast(1).interval(95)
     assert not at_once.fitted()["discounted"].any()
     assert (high - low > [[30], [1.5]]).all()
@@ -202,7 +208,7 @@ def test_zeros_keep_their_meaning_under_a_transformation(transform):
     rng = np.random.default_rng(0)
     sparse, launched = 5.0 * (np.arange(100) % 31 == 7), np.append([0] * 40, rng.poisson(80, 60))
     fit = etsjax.fit([sparse, launched], transform=transform)
-    assert np.flatnonzero(fit.fitted()["discounted"]).tolist() == list(range(100, 140))
+    assert not fit.fitted()["discounted"].any()
     assert fit.forecast(1).interval(95)[1][0] > 0.1
     assert fit.forecast(1).mean[1] == pytest.approx(80, abs=6)
 

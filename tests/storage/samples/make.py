@@ -5,8 +5,10 @@
 A sample that has been released is never made again.
 """
 
+import datetime
 import json
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +44,7 @@ def made_up_table() -> pd.DataFrame:
 def answers(fit: etsjax.Fit) -> dict[str, list]:
     """Tables as columns of text or numbers, and the report as lines."""
     table = made_up_table()
-    updated = fit.update(table[(table["ds"] >= FITTED) & (table["ds"] < UPDATED)])
+    updated = fit.update(table[(table["ds"] >= FITTED) & (table["ds"] < UPDATED)], refit=False)
     tables = {
         "forecast": fit.forecast(4, future=table).to_frame(level=80),
         "updated": updated.forecast(4, future=table).to_frame(level=80),
@@ -54,6 +56,19 @@ def answers(fit: etsjax.Fit) -> dict[str, list]:
         for header, column in frame.items()
     }
     return columns | {"report": fit.report("north").splitlines()}
+
+
+def keyed_table() -> pd.DataFrame:
+    """Two hourly series across a clock change, with a date among their keys."""
+    hours = pd.date_range("2021-03-22", periods=200, freq="h", tz="Europe/Berlin").repeat(2)
+    y = 50 + 20 * (hours.hour == 8) + 3 * np.sin(np.arange(400) ** 2)
+    keys = {"site": ["a", "b"] * 200, "opened": datetime.date(2020, 5, 17)}
+    return pd.DataFrame(keys | {"ds": hours, "y": y.round(2)})
+
+
+def keyed_answers(fit: etsjax.Fit) -> dict[str, list]:
+    table = fit.update(keyed_table(), refit=False).forecast(3).to_frame(level=80)
+    return {header: _plain(column.fillna("all")) for header, column in table.items()}
 
 
 def _plain(column: pd.Series) -> list:
@@ -77,12 +92,23 @@ def main() -> None:
         "boxcox": Transformed(etsjax.Mean(), 0.5),
         "nonnegative": Transformed(etsjax.Mean(), nonnegative=True),
     }
+    models |= {
+        "croston": etsjax.Croston("sba"),
+        "best": etsjax.Best({"mean": etsjax.Mean(), "drift": etsjax.Drift()}, h=2),
+    }
     table = made_up_table()
     with warnings.catch_warnings(action="ignore", category=etsjax.FitWarning):
         fit = etsjax.fit(table[table["ds"] < FITTED], models, regressors=["price"])
-    path = FOLDER / f"format-{FORMAT}.etsjax"
+    _record(fit, FOLDER / f"format-{FORMAT}.etsjax", answers)
+    models = {"default": "combined", "seasonal": etsjax.SeasonalNaive()}
+    marked = pd.DataFrame({"ds": ["2021-03-25", "2021-03-30"], "name": "fair"})
+    fit = etsjax.fit(keyed_table()[:-48], models, hierarchy="site * opened", holidays=marked)
+    _record(fit, FOLDER / f"format-{FORMAT}-keyed.etsjax", keyed_answers)
+
+
+def _record(fit: etsjax.Fit, path: Path, ask: Callable[[etsjax.Fit], dict[str, list]]) -> None:
     fit.save(path)
-    path.with_suffix(".json").write_text(json.dumps(answers(fit)).replace("], ", "],\n ") + "\n")
+    path.with_suffix(".json").write_text(json.dumps(ask(fit)).replace("], ", "],\n ") + "\n")
 
 
 if __name__ == "__main__":

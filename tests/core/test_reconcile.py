@@ -1,0 +1,66 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from etsjax import core
+
+GROUPS = np.array([[0] * 6, [1, 1, 1, 2, 2, 2], [3, 4, 5, 3, 4, 5]])
+SUMMING = np.vstack([(GROUPS == np.arange(6)[:, None, None]).any(axis=1), np.eye(6)])
+RNG = np.random.default_rng(0)
+ERRORS = SUMMING @ (RNG.normal(size=(6, 20)) + RNG.normal(size=20)) + RNG.normal(size=(12, 20))
+BASE = SUMMING @ RNG.uniform(20, 30, (6, 3)) + RNG.normal(0, 2, (12, 3))
+
+
+def shrunk(errors):
+    """Schäfer and Strimmer's estimate, with every pair written out."""
+    times, sample = errors.shape[1], errors @ errors.T / errors.shape[1]
+    scores = errors / np.sqrt(np.diag(sample))[:, None]
+    products, pairs = scores[:, None] * scores, ~np.eye(len(errors), dtype=bool)
+    share = (products.var(axis=-1, ddof=1) / times)[pairs].sum() / (products.mean(axis=-1) ** 2)[
+        pairs
+    ].sum()
+    assert 0 < share < 1
+    return np.where(pairs, (1 - share) * sample, sample)
+
+
+@pytest.mark.parametrize(
+    ("method", "covariance"),
+    [
+        ("shrink", shrunk(ERRORS)),
+        ("variance", np.diag(np.mean(ERRORS**2, axis=1))),
+        ("structural", np.diag(SUMMING.sum(axis=1))),
+        ("bottom-up", np.diag([1e13] * 6 + [1] * 6)),
+    ],
+)
+def test_each_method_is_the_dense_formula(method, covariance):
+    weighted = SUMMING.T @ np.linalg.inv(covariance)
+    expected = SUMMING @ np.linalg.solve(weighted @ SUMMING, weighted @ BASE)
+    np.testing.assert_allclose(
+        core.reconcile(BASE, GROUPS, ERRORS, method=method), expected, rtol=1e-8
+    )
+
+
+def test_gradients_agree_with_differences_even_beside_a_series_with_no_error():
+    errors = np.where(np.arange(12)[:, None] == 7, 0, ERRORS)
+    errors[3, :5] = np.nan
+
+    def loss(scale):
+        moved = errors + scale[1] * np.roll(ERRORS, 1, axis=1) * (errors != 0)
+        return jnp.sum(
+            core.reconcile(BASE * (1 + scale[0] * ERRORS[:, :1]), GROUPS, moved, nonnegative=True)
+            ** 2
+        )
+
+    differences = [(loss(step) - loss(-step)) / 2e-5 for step in 1e-5 * np.eye(2)]
+    np.testing.assert_allclose(jax.grad(loss)(np.zeros(2)), differences, rtol=1e-4)
+
+
+def test_bad_arguments_are_named():
+    for groups, errors, message in [
+        (GROUPS[:2], ERRORS, "each of the 6 rows"),
+        (GROUPS, None, "past errors"),
+        (GROUPS, ERRORS.T, "shape"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            core.reconcile(BASE, groups, errors)

@@ -1,0 +1,154 @@
+"""Forecasts that add up."""
+
+import dask.dataframe as dd
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from table_support import as_pandas, in_library, months
+
+import etsjax
+
+FORMULA, KEYS = "region/store * item", ["region", "store", "item"]
+
+
+def shops(rows=60, seed=0):
+    """Eight series that share half of their noise."""
+    rng, parts = np.random.default_rng(seed), []
+    common = rng.normal(0, 4, rows)
+    for region, store in [("n", "a"), ("n", "b"), ("n", "c"), ("s", "d")]:
+        for item in (1, 2):
+            y = 50 * item + common + rng.normal(0, 4, rows)
+            parts.append(
+                pd.DataFrame(
+                    {"region": region, "store": store, "item": item, "ds": months(rows), "y": y}
+                )
+            )
+    return pd.concat(parts, ignore_index=True)
+
+
+TABLE = shops()
+PAST = TABLE[TABLE["ds"] < "2024"]
+
+
+def of(table, store, item):
+    return (table["store"] == store) & (table["item"] == item)
+
+
+def assert_adds_up(table, column):
+    table = as_pandas(table)
+    bottom = table.dropna(subset=KEYS)
+    assert table[column].notna().all()
+    for kept in ([], ["region"], ["item"], ["region", "store"], ["region", "item"]):
+        level = table[(table[KEYS].notna() == np.isin(KEYS, kept)).all(axis=1)]
+        sums = bottom.groupby([*kept, "ds"])[column].sum()
+        np.testing.assert_allclose(level.groupby([*kept, "ds"])[column].sum(), sums, atol=1e-8)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("method", ["shrink", "variance", "structural", "bottom-up"])
+def test_every_level_adds_up(library, method):
+    out = etsjax.forecast(
+        in_library(library, TABLE), 3, etsjax.Drift(), hierarchy=FORMULA, reconcile=method, level=80
+    )
+    assert len(out) == 3 * (1 + 2 + 2 + 4 + 4 + 8)
+    assert out["item"].dtype != float
+    assert_adds_up(out, "Drift")
+
+
+def test_paths_add_up_and_carry_the_correlation():
+    fit = etsjax.fit(TABLE, hierarchy=FORMULA)
+    forecast = fit.forecast(3)
+    assert_adds_up(forecast.to_frame(), "ETS")
+    for bootstrap in (False, True):
+        paths = forecast.sample(500, bootstrap=bootstrap)
+        np.testing.assert_allclose(paths[:, 0], paths[:, -8:].sum(axis=1))
+        # The total's deviation is 34, and would be 16 if the series were independent.
+        assert paths[:, 0, 0].std() == pytest.approx(34, rel=0.25)
+        np.testing.assert_allclose(paths.mean(axis=0), forecast.mean, rtol=0.03)
+    low, high = forecast.interval(95)
+    assert high[0, 0] - low[0, 0] == pytest.approx(4 * 34, rel=0.25)
+    assert forecast.totals(0.9)["ETS"][0] > forecast.mean[0].sum()
+
+
+def test_late_starters_stops_gaps_zeros_and_failures():
+    table = TABLE.copy()
+    table.loc[of(table, "b", 1), "y"] = 0
+    table.loc[of(table, "d", 1), "y"] = np.nan
+    gap = of(table, "c", 2) & table["ds"].between("2022-03", "2022-05")
+    late, stopped = (
+        of(table, "a", 1) & (table["ds"] < "2024"),
+        of(table, "a", 2) & (table["ds"] > "2023"),
+    )
+    with pytest.warns(etsjax.FitWarning, match="'d', 1.*no observed"):
+        fit = etsjax.fit(table[~(gap | late | stopped)], hierarchy=FORMULA)
+    total = fit.fitted()[:60].set_index("ds")["y"]
+    assert not (total["2022-03":"2022-05"] < total["2021"].mean() - 75).any()
+    forecast = fit.forecast(3)
+    out = forecast.to_frame(95)
+    assert_adds_up(out, "ETS")
+    assert out["ds"].nunique() == 3
+    assert out[of(out, "a", 2).fillna(False)]["ETS"].max() < 5
+    assert (out[(of(out, "b", 1) | of(out, "d", 1)).fillna(False)]["ETS"] < 1e-6).all()
+    assert out["ETS-lo-95"].min() >= 0
+    assert forecast.sample(50).min() >= 0
+
+
+def test_it_is_updated_saved_scored_and_drawn(tmp_path):
+    matplotlib.use("Agg")
+    model, options = etsjax.Naive(), {"hierarchy": FORMULA, "reconcile": "structural"}
+    fit = etsjax.fit(PAST[~of(PAST, "d", 2)], model, **options)
+    fit.save(tmp_path / "fit")
+    updated, whole = (
+        etsjax.load(tmp_path / "fit").update(TABLE),
+        etsjax.fit(TABLE, model, **options),
+    )
+    pd.testing.assert_frame_equal(updated.forecast(2).to_frame(), whole.forecast(2).to_frame())
+    assert len(whole.select([("n", "a", 1), ("n", "a", 2)]).summary()) == 9
+    before = etsjax.fit(PAST, model, **options)
+    before.forecast(12).plot(series=[(None, None, None), ("n", None, 2)], actual=TABLE)
+    for refit in (True, False):
+        tested = etsjax.backtest(TABLE, 12, model, windows=2, refit=refit, **options)
+        assert_adds_up(tested, "Naive")
+        assert_adds_up(tested, "y")
+    last = etsjax.scores(
+        tested[tested["cutoff"] == tested["cutoff"].max()], TABLE, hierarchy=FORMULA
+    )
+    np.testing.assert_allclose(last["MASE"], before.accuracy(TABLE)["MASE"])
+
+
+def test_a_sum_takes_the_mean_of_its_regressors():
+    price = np.random.default_rng(1).uniform(1, 2, len(TABLE))
+    table = TABLE.assign(price=price, y=100 - 20 * price)
+    model = etsjax.Regression(trend=False, season=False)
+    out = etsjax.forecast(
+        table[table["ds"] < "2024"], 12, model, hierarchy=FORMULA, regressors="price", future=table
+    )
+    np.testing.assert_allclose(out["Regression"][:12], table.groupby("ds")["y"].sum()[-12:])
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "message"),
+    [
+        (
+            TABLE,
+            {"hierarchy": "item/region * store"},
+            "region does not nest in item: 'n' is in both 1 and 2",
+        ),
+        (
+            TABLE.assign(item=TABLE["item"].where(TABLE.index != 3)),
+            {},
+            "row 3 has no id in the column 'item'",
+        ),
+        (TABLE, {"hierarchy": "region/shop"}, "no column 'shop'"),
+        (TABLE, {"hierarchy": "region//store"}, "names each key column once"),
+        (TABLE, {"id_col": ["store", "item"]}, "'region' must be in both"),
+        (TABLE, {"reconcile": "top-down"}, "reconcile by one of"),
+        (TABLE, {"hierarchy": None, "reconcile": "shrink"}, "needs hierarchy="),
+        (dd.from_pandas(TABLE, npartitions=2), {}, "Dask"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_what_is_wrong_is_named(table, options, message):
+    with pytest.raises(ValueError, match=message):
+        etsjax.forecast(table, 1, etsjax.Naive(), **{"hierarchy": FORMULA} | options)

@@ -2,8 +2,7 @@
 
     uv run --with "jax[cuda13]" python benchmarks/accelerator.py
 
-It prints wall seconds, array to table, and how much of that the devices spent in the fit program.
-The rest is work on the host, which overlaps with it.
+It prints wall seconds, array to table.
 """
 
 import argparse
@@ -15,7 +14,6 @@ import numpy as np
 from common import machine, made_up, timed
 
 import etsjax
-from etsjax._batch.programs import Program
 
 
 def main() -> None:
@@ -29,23 +27,13 @@ def main() -> None:
     naive = np.abs(y[:, 12:] - y[:, :-12]).mean(axis=1, keepdims=True)
     print(f"{machine()}\n{len(jax.local_devices())} x {jax.local_devices()[0].device_kind}")
 
-    fitting, call = [], Program.__call__
-
-    def clocked(program: Program, *inputs: object) -> object:
-        seconds, result = timed(partial(call, program, *inputs), time.perf_counter)
-        fitting.append(seconds * isinstance(result, Outcome))
-        return result
-
-    Program.__call__ = clocked
     for dtype in args.dtypes:
         for label in ("first call", "warm"):
-            fitting.clear()
             run = partial(etsjax.forecast, y, 12, period=12, level=[95], dtype=dtype)
             seconds, table = timed(run, time.perf_counter)
             mase = (np.abs(table["ETS"].to_numpy().reshape(test.shape) - test) / naive).mean()
             print(
-                f"{args.series:,} series, {dtype}, {label}: {seconds:.1f} s "
-                f"({sum(fitting):.1f} s in fit programs, over all threads), MASE {mase:.4f}",
+                f"{args.series:,} series, {dtype}, {label}: {seconds:.1f} s, MASE {mase:.4f}",
                 flush=True,
             )
 

@@ -3,7 +3,8 @@
     uv run --group peers python benchmarks/classical.py
 
 The series are made up, and monthly. CPU time adds up every thread, so more cores favour neither.
-statsforecast's Holt and HoltWinters estimate their initial states, so etsjax does so here too.
+statsforecast's Holt and HoltWinters are AutoETS with and without damping, which is two fits. The
+peer here is the one undamped model. It estimates its initial states, so etsjax does so too.
 """
 
 import argparse
@@ -32,14 +33,23 @@ PAIRS = {
         HoltWinters(trend=False, season=False),
         models.SimpleExponentialSmoothingOptimized(),
     ),
-    "holt": (HoltWinters(season=False, start="estimated"), models.Holt()),
-    "additive": (HoltWinters(start="estimated"), models.HoltWinters(PERIOD)),
+    "croston": (etsjax.Croston(), models.CrostonClassic()),
+    "sba": (etsjax.Croston("sba"), models.CrostonSBA()),
+    "tsb": (etsjax.Croston("tsb"), models.TSB(0.1, 0.1)),
+    "holt": (HoltWinters(season=False, start="estimated"), models.AutoETS(1, "AAN", damped=False)),
+    "additive": (HoltWinters(start="estimated"), models.AutoETS(PERIOD, "AAA", damped=False)),
     "multiplicative": (
         HoltWinters(season="multiplicative", start="estimated"),
-        models.HoltWinters(PERIOD, error_type="M"),
+        models.AutoETS(PERIOD, "MAM", damped=False),
     ),
 }
-NO_PEER_INTERVALS = {"moving-average", "simple-fixed", "simple"}  # only conformal ones
+INTERMITTENT = "croston", "sba", "tsb"
+NO_PEER_INTERVALS = {
+    "moving-average",
+    "simple-fixed",
+    "simple",
+    *INTERMITTENT,
+}  # only conformal ones
 
 
 def monthly_table(series: int, length: int) -> pd.DataFrame:
@@ -80,6 +90,11 @@ def main() -> None:
             other = cpu_seconds(partial(theirs, df=data), args.repeats)
             shown = "yes" if level else "no"
             print(f"{name:16}{shown:>10}{mine:9.3f}{other:15.3f}{other / mine:7.1f}", flush=True)
+    sparse = few.assign(y=few["y"].round() * (few["y"] % 1 < 0.3))
+    for method, peer in map(PAIRS.get, INTERMITTENT):
+        theirs = StatsForecast([peer], freq="MS").forecast(df=sparse, h=1).iloc[:, -1]
+        gap = (etsjax.forecast(sparse, 1, method)["Croston"] / theirs - 1).abs().max()
+        print(f"{method.variant} differs from statsforecast's by at most {gap:.1e}")
     print("\nA ratio above 1 means that etsjax is faster.")
 
 

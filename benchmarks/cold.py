@@ -1,4 +1,4 @@
-"""Whole processes beside statsforecast, on all cores: imports, compiling and no cache.
+"""Whole processes beside statsforecast, on all cores: a first run, which compiles, and a second.
 
 uv run --group peers python benchmarks/cold.py
 """
@@ -21,9 +21,10 @@ CALLS = {
 }
 
 
-def process_seconds(call: str, table: Path) -> float:
+def process_seconds(call: str, table: Path, cache: str) -> float:
     code = f"import sys; from common import *; table = pd.read_csv(sys.argv[1]); {call}"
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    environment["XDG_CACHE_HOME"] = cache
     command = [sys.executable, "-c", code, str(table)]
     run = partial(subprocess.run, command, cwd=Path(__file__).parent, env=environment, check=True)
     return timed(run, time.perf_counter)[0]
@@ -39,13 +40,17 @@ def main() -> None:
         table = Path(folder) / "table.csv"
         for count in args.series:
             long_table(history[-count:]).to_csv(table, index=False)
-            runs = [
-                [process_seconds(c, table) for c in CALLS.values()]
-                for _ in range(5 if count < 100 else 1)
-            ]
-            ours, theirs = map(median, zip(*runs, strict=True))
-            times = f"etsjax {ours:.2f}, statsforecast {theirs:.2f}"
-            print(f"{count:>5} series: {times}, ratio {theirs / ours:.2f}", flush=True)
+            runs = []
+            for _ in range(5 if count < 100 else 1):
+                cache = tempfile.mkdtemp(dir=folder)
+                calls = CALLS["etsjax"], CALLS["etsjax"], CALLS["statsforecast"]
+                runs.append([process_seconds(call, table, cache) for call in calls])
+            first, second, theirs = map(median, zip(*runs, strict=True))
+            print(
+                f"{count:>5} series: statsforecast {theirs:.2f}; etsjax {first:.2f} (ratio "
+                f"{theirs / first:.2f}), and then {second:.2f} (ratio {theirs / second:.2f})",
+                flush=True,
+            )
     print("\nA ratio above 1 means that etsjax is faster.")
 
 

@@ -1,15 +1,17 @@
 """Regression on a trend, seasonal dummies and the user's columns; the mean is its simplest case."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import ClassVar, Self
 
 import numpy as np
 
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
+from etsjax._methods.assorted import Assorted
 from etsjax._methods.base import Details, SingleModel, coefficient_table, statuses
 from etsjax._methods.distributions import Student
-from etsjax._methods.protocol import OK, Columns, Horizon, Trace
+from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Trace
 from etsjax._methods.streams import Streams
 from etsjax._statistics.least_squares import LeastSquares, collinearity, least_squares
 
@@ -48,7 +50,32 @@ class Regression:
             if not isinstance(value, bool):
                 raise ValueError(f"Regression's {option} must be True or False, not {value!r}")
 
-    def fit(self, panel: Panel, runtime: Runtime) -> "RegressionFit":
+    def fit(self, panel: Panel, runtime: Runtime) -> Fitted:
+        """A category's level that a series never has is left out of its regression."""
+        seen, names = ~np.isnan(panel.values), list(panel.regressors)
+        used = [
+            panel.reduce(np.logical_or, seen & (x != 0), False) | ("=" not in name)
+            for name, x in panel.regressors.items()
+        ]
+        if np.all(used):
+            return self._fit(panel)
+        patterns, owner = np.unique(np.transpose(used), axis=0, return_inverse=True)
+        parts = []
+        for number, pattern in enumerate(patterns):
+            own = panel.take(np.flatnonzero(owner == number))
+            parts.append(
+                self._fit(
+                    replace(
+                        own,
+                        regressors={
+                            name: own.regressors[name] for name in compress(names, pattern)
+                        },
+                    )
+                )
+            )
+        return Assorted(tuple(parts), ("",) * len(parts), (True,) * len(parts), owner.ravel())
+
+    def _fit(self, panel: Panel) -> "RegressionFit":
         period, regressors = panel.period if self.season else 1, tuple(panel.regressors)
         columns = _columns(self.trend, regressors, panel.positions, panel.regressors)
         estimates = least_squares(panel, columns, period)

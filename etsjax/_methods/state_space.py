@@ -327,6 +327,10 @@ def without_start(ensemble: Ensemble) -> Ensemble:
     return ensemble.each(lambda group: group._replace(initial=None))
 
 
+def without_states(ensemble: Ensemble) -> Ensemble:
+    return ensemble.each(lambda group: group._replace(initial=None, final=None))
+
+
 def data_of(panel: Panel, unit: np.ndarray, model: Model | None = None) -> Data:
     """For `map_blocks`. Near unit size, squares stay within even float32's range."""
     y, timing = panel.values, None

@@ -7,7 +7,7 @@ import numpy as np
 from etsjax._batch.blocks import ByRow, map_blocks, rounded_up
 from etsjax._batch.panel import Panel, join
 from etsjax._batch.programs import Target
-from etsjax._methods.state_space import StateSpace, data_of
+from etsjax._methods.state_space import StateSpace, data_of, without_states
 from etsjax.core._combine.ensemble import Ensemble
 from etsjax.core._combine.filter import odd_in
 from etsjax.core._estimate.data import Data
@@ -49,36 +49,46 @@ class Watch:
         do; and which of them are odd.
 
         An odd last value is judged again, and is among those rows, since it may have been a shift.
+        Other odd values stay aside, and one that recurs calls for a new fit, which may learn it.
         """
-        earlier = self.recent.lengths
+        earlier, last, (row, step) = (
+            self.recent.lengths,
+            self.recent.last_observed - 1,
+            self.discounted,
+        )
+        places = step - (self.lengths - earlier)[row]  # among the recent rows
+        again = (places == last[row]) & (places >= 0) & (new.counts > 0)[row]
         window = join([replace(self.recent, dates=new.dates and new.dates.moved(-earlier)), new])
-        sizes = rounded_up(window.lengths, 2 * ODD_WINDOW, 4)
-        known = (
-            space.ensemble.each(lambda g: g._replace(initial=None, final=None))
-            if model.gridded
-            else Ensemble(())
+        clean = window.without((window.offsets[row] + places)[(places >= 0) & ~again])
+        known = without_states(space.ensemble) if model.gridded else Ensemble(())
+        args, sizes = (
+            (known, data_of(clean, space.unit, model)),
+            rounded_up(window.lengths, 2 * ODD_WINDOW, 4),
         )
-        odd = map_blocks(
-            _odd, (model.first_period,), (known, data_of(window, space.unit, model)), sizes=sizes
-        )
-        last, (row, step) = self.recent.last_observed - 1, self.discounted
-        again = (
-            (step == (self.lengths - earlier + last)[row])
-            & (last >= 0)[row]
-            & (new.counts > 0)[row]
-        )
+        odd = map_blocks(_odd, (model.first_period,), args, sizes=sizes)
         starts = earlier.copy()
         starts[row[again]] = last[row[again]]
         taken = window.positions >= starts[window.rows]
-        found = window.rows[odd & taken], window.positions[odd & taken]
-        found = np.stack([found[0], found[1] + (self.lengths - earlier)[found[0]]])
+        found = np.stack([window.rows[odd & taken], window.positions[odd & taken]])
+        found[1] += (self.lengths - earlier)[found[0]]
+        discounted = np.hstack([self.discounted[:, ~again], found])
         watch = replace(
             self,
             recent=last_rows(window),
-            discounted=np.hstack([self.discounted[:, ~again], found]),
+            discounted=discounted,
+            alarm=np.where(_recurs(discounted, found, len(new), model), np.inf, self.alarm),
             lengths=self.lengths + new.lengths,
         )
         return watch, window.windows(np.arange(len(new)), starts, window.lengths), odd[taken]
+
+
+def _recurs(discounted: np.ndarray, latest: np.ndarray, series: int, model: Model) -> np.ndarray:
+    """Whether a new odd value is its series' third, or the second at its place in the season."""
+    cycle = 1 if model.gridded else model.first_period  # the dates may show a longer one
+    places, counts = np.unique(discounted[0] * cycle + discounted[1] % cycle, return_counts=True)
+    recurs = np.bincount(discounted[0], minlength=series) > 2
+    recurs[places[counts > 1] // cycle] |= model.gridded or cycle > 1
+    return recurs & np.isin(np.arange(series), latest[0])
 
 
 def last_rows(panel: Panel) -> Panel:

@@ -140,6 +140,7 @@ LOCAL_ROWS = 29  # a regressor's effect on a count is measured against the level
 LONG_PERIOD = 24  # from here a season is smoothed by the grid, with or without dates
 OFFSETS = 0.02, 0.5  # typical sales that may be added before the log
 LOG_CREDIT = 0.02  # in log likelihood a value, for the plain log over the other scales
+COMPOUND_GROWTH = 0.5  # the rise in the log, past which a forecast grows in a straight line
 RECURRING_ZEROS = 0.5  # the share of zeros that must follow one, a step and a cycle later
 RECORD_MARGIN = 1.5  # an error this many times the largest earlier one begins to be a shift
 ZERO_SHARPNESS = 3.0  # log odds of a sale, for each scale that the median lies above zero

@@ -56,6 +56,7 @@ class Solved(NamedTuple):
     errors: Array  # their standard errors
     rest: Array  # the series less all these, with each cycle's part found from the other cycles
     strengths: Array  # the variance of each part, in the order of `season_names`
+    held_out: Array  # the profiles' effect on each row, as the other cycles alone give it
 
 
 def profile_effects(profiles: Profiles, timing: Timing, periods: Sequence[float]) -> list[Array]:
@@ -105,7 +106,7 @@ def solved(model: Model, z: Array, regressors: Array | None, timing: Timing) -> 
         )
         tables.append(table)
         z = take_out(jnp.where(recent, own, table[steps % period]))
-    profiles = Profiles(None, None, None, ())
+    profiles, unseasoned = Profiles(None, None, None, ()), z
     for period in fractional:
         clock = jnp.nan_to_num(timing.steps)
         cycle, shape = (
@@ -141,6 +142,7 @@ def solved(model: Model, z: Array, regressors: Array | None, timing: Timing) -> 
         standard_errors,
         jnp.where(seen, z, jnp.nan),
         jnp.array(strengths, z.dtype),
+        unseasoned - z,
     )
 
 

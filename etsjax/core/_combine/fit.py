@@ -69,6 +69,7 @@ class _Parts(NamedTuple):
     odd: Array
     reached: Array  # the rows up to the last value that the candidates, or a count's rate, see
     needs_rates: Array  # whether `demand` is not complete
+    held_out: Array | None = None  # the calendar's effect, with no row's own say in it
 
 
 def _taken_apart(
@@ -108,6 +109,8 @@ def _with_rates(model: Model, ensemble: Ensemble, parts: _Parts) -> Demand:
     )
     kept = since_launch(demand, jnp.where(parts.odd, jnp.nan, data.y))
     columns = with_calendar(ensemble.grid, data.regressors, data.timing)
+    if parts.held_out is not None:  # else the profiles' own noise would pass for an effect
+        columns = columns.at[:, -1].set(parts.held_out)
     rates = fit_rates(kept, demand.rates.counts, list(positions), columns)
     ensemble = ensemble._replace(demand=demand._replace(rates=rates))
     found = run_over(Kind.COMBINED, ensemble, data, parts.odd).ensemble.demand
@@ -126,7 +129,7 @@ def _fit_grid(plan: Plan, model: Model, data: Data) -> tuple[Chosen, _Parts]:
     found = each_lane(
         partial(solved, model), to_scale(logs, offset, y), series.regressors, data.timing
     )
-    profiles, tables, coefficients, errors, rest, strengths = found
+    profiles, tables, coefficients, errors, rest, strengths, held_out = found
     one = jnp.ones_like(size)[None]
     centres = 0 * one if centres is None else jnp.concatenate([centres, 0 * one])
     coefficients = one if coefficients is None else jnp.concatenate([coefficients, one])
@@ -136,6 +139,7 @@ def _fit_grid(plan: Plan, model: Model, data: Data) -> tuple[Chosen, _Parts]:
     effect = jnp.sum((columns - centres) * coefficients, axis=1)
     odd = odd_about(logs, offset, series.y, effect, model.first_period)
     amounts, parts = _taken_apart(model, data, odd, apart | counts)
+    parts = parts._replace(held_out=held_out)
     delay, seen = parts.demand.delay, amounts.y == amounts.y
     rest = jnp.where(seen, advanced(rest, delay), jnp.nan)
     tables = [advanced(table, delay) for table in tables]

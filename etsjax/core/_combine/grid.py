@@ -17,9 +17,9 @@ from etsjax.core._model.dates import Timing
 from etsjax.core._model.errors import resolution
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import Group
-from etsjax.core._predict.cycles import cycle_means
+from etsjax.core._predict.cycles import cycle_means, damped_sum
 from etsjax.core._predict.future import Ahead
-from etsjax.core._settings import ERROR_MEMORY, LOG_CREDIT, OFFSETS, RECORD_MARGIN
+from etsjax.core._settings import COMPOUND_GROWTH, ERROR_MEMORY, LOG_CREDIT, OFFSETS, RECORD_MARGIN
 
 
 @jax.tree_util.register_dataclass
@@ -106,7 +106,10 @@ def grid_amounts(
     shift = (1 - group.smoothing.alpha) * (grid.last_error - usual)
     carried = at_leads(found.weights * found.carried * usual, leads, steps).sum(axis=1)
     carried *= (int(leads[-1]) / steps.astype(carried.dtype)).clip(max=1)
-    means = cycle_means(group, ahead) + effect + shift
+    # Growth compounds only so far and then goes on in a line, as a jump looks like fast growth.
+    rise = group.final.slope * damped_sum(group.smoothing.phi, steps[:, None])
+    excess = logs * (rise - COMPOUND_GROWTH).clip(0)
+    means = cycle_means(group, ahead) + effect + shift - excess + jnp.log1p(excess)
     mean = jnp.sum(at_leads(found.weights, leads, steps) * means, axis=1)
     median = from_scale(logs, grid.offset, mean + carried)
     places = (phase.astype(jnp.int32) + steps - 1) % len(found.spread)

@@ -143,7 +143,7 @@ def test_dates_go_from_parquet_to_parquet(tmp_path):
     lazy = etsjax.forecast(frame, 2, Walk())
     assert lazy.compute()["ds"].dtype == lazy["ds"].dtype == frame["ds"].dtype
     lazy.to_parquet(tmp_path / "out", write_index=False)
-    written = dd.read_parquet(tmp_path / "out").compute().astype({"ds": object})
+    written = dd.read_parquet(tmp_path / "out").compute()
     assert_same(written, etsjax.forecast(frame.compute(), 2, Walk()))
 
 
@@ -267,12 +267,11 @@ def test_a_given_frequency_is_used():
     check(spread(long(a=months(9), b=months(27)[::3])), "1 year", freq="month")
 
 
-def test_only_forecast_takes_a_dask_frame():
+def test_only_forecast_and_backtest_take_a_dask_frame():
     frame, fit = spread(TABLE), etsjax.fit(PRICED, Regression(), regressors="price")
     for call in (
         lambda: etsjax.fit(frame),
         lambda: etsjax.fit(frame["y"]),
-        lambda: etsjax.backtest(frame, 2),
         lambda: fit.update(frame),
         lambda: fit.forecast(2, future=spread(PLAN)),
     ):

@@ -125,7 +125,8 @@ def _fit_grid(plan: Plan, model: Model, data: Data) -> tuple[Chosen, _Parts]:
     longest = max(model.whole_periods, default=1)
     apart = nonnegative & ~counts & ~zeros_recur(y, longest)
     y = jnp.where(apart & (y == 0), jnp.nan, y)
-    logs, offset = scale_of(y, nonnegative & ~jnp.any(y < 0, axis=0), counts, model.first_period)
+    positive = nonnegative & ~jnp.any(y < 0, axis=0)
+    logs, offset = scale_of(y, series.regressors, positive, counts, model.first_period)
     found = each_lane(
         partial(solved, model), to_scale(logs, offset, y), series.regressors, data.timing
     )

@@ -12,6 +12,7 @@ from jax import lax
 
 from etsjax.core._calendar.leads import Leads, at_leads, leads_of, scale_at
 from etsjax.core._calendar.profiles import Profiles, profile_effects
+from etsjax.core._estimate.initial import guess_coefficients
 from etsjax.core._model.arrays import Array, choose, time_axis
 from etsjax.core._model.dates import Timing
 from etsjax.core._model.errors import resolution
@@ -35,7 +36,9 @@ class Grid:
     model: Model = field(metadata={"static": True})
 
 
-def scale_of(y: Array, able: Array, counts: Array, lag: int) -> tuple[Array, Array]:
+def scale_of(
+    y: Array, regressors: Array | None, able: Array, counts: Array, lag: int
+) -> tuple[Array, Array]:
     """Whether to take the log of each series that is `able` to, and what to add first.
 
     The scales are compared by the Laplace likelihood of the latest changes from one cycle's step
@@ -47,7 +50,12 @@ def scale_of(y: Array, able: Array, counts: Array, lag: int) -> tuple[Array, Arr
     offsets = jnp.array(OFFSETS, y.dtype)[:, None] * typical
     values = lax.stop_gradient(y[:, None].clip(0) + offsets)
     scales = jnp.concatenate([jnp.log(values), values[:, :1]], axis=1)
-    steps = jnp.diff(scales, axis=0)
+    plain, seen = scales, y == y
+    if regressors is not None:  # an effect may be even on one scale and not on another
+        columns = lax.stop_gradient(regressors)
+        slopes = jax.vmap(lambda z: guess_coefficients(jnp.where(seen, z, 0), seen, columns)[0], 1)
+        plain -= jnp.einsum("tcs,kcs->tks", columns, slopes(scales), precision="highest")
+    steps = jnp.diff(plain, axis=0)
     lag = lag if 1 < lag < len(y) - 1 else 0
     changes = steps[lag:] - steps[:-lag] if lag else steps
     known = changes == changes

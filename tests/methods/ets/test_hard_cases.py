@@ -209,7 +209,7 @@ def test_zeros_keep_their_meaning_under_a_transformation(transform):
     sparse, launched = 5.0 * (np.arange(100) % 31 == 7), np.append([0] * 40, rng.poisson(80, 60))
     fit = etsjax.fit([sparse, launched], transform=transform)
     assert not fit.fitted()["discounted"].any()
-    assert fit.forecast(1).interval(95)[1][0] > 0.1
+    assert fit.forecast(1).quantile(0.995)[0] > 0.1  # three steps in a hundred had a sale
     assert fit.forecast(1).mean[1] == pytest.approx(80, abs=6)
 
 

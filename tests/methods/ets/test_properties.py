@@ -27,7 +27,10 @@ def series():
 def test_neighbours_do_not_matter(series, model):
     together = bands(series, model)
     np.testing.assert_array_equal(bands(series[::-1], model)[:, ::-1], together)
-    np.testing.assert_array_equal(bands(series[3], model), together[:, 3])
+    # Eight series or fewer run in a narrow block, whose sums XLA may take in another order.
+    alone = bands(series[3], model)
+    np.testing.assert_array_equal(bands(series[:8], model)[:, 3], alone)
+    np.testing.assert_allclose(alone, together[:, 3], rtol=1e-13)
     crowd = [seasonal_series(99, n=300), *series * 30]
     np.testing.assert_array_equal(bands(crowd, model)[:, -12:], together)
 
@@ -92,7 +95,7 @@ def test_the_combination_weights_its_candidates(series):
     fit = etsjax.fit(series[0], period=12)
     tried = fit.candidates()
     kept = tried.query("weight > 0")
-    assert len(tried) == 12
+    assert len(tried) == 10  # those of log y are tried only with growth or regressors
     k, n = kept["aic"] / 2 + kept["loglik"], np.isfinite(series[0]).sum() + 16
     score = kept["aic"] + 2 * k * (k + 1) / (n - k - 1)
     name = kept["model"].str

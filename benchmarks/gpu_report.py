@@ -142,7 +142,8 @@ def compiled_for(chip: Path) -> None:
     topology = topologies.get_topology_desc(
         platform="cuda", target_config=chip.read_text(), topology="1x1x1"
     )
-    place = jax.sharding.SingleDeviceSharding(topology.devices[0])
+    mesh = jax.sharding.Mesh(topology.devices, "device")
+    place = jax.sharding.NamedSharding(mesh, jax.P())
 
     def report(program: Program, block: tuple) -> None:
         shapes = jax.tree.map(

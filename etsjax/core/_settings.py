@@ -87,9 +87,10 @@ DORMANT = 0.05  # of its errors' size: a forecast below this is of an item that 
 # Counts and zeros. Chosen by quantile loss on car parts, daily pasta sales and M5 items.
 
 SMALL_COUNT = 30.0  # whole numbers whose mean sale is below this may be counts
-LAUNCH = 8.0  # zeros at the start are before a launch if their log probability is below minus this
-RAMP_PENALTY, RAMP_VALUES = 16.0, 36  # a trend after a launch pays this AICc, less as values accrue
 SMALL_WHOLE = 100.0  # and below this, their quantiles and paths are whole numbers
+LAUNCH = 8.0  # zeros at the start are before a launch if their log probability is below minus this
+RAMP_PENALTY, RAMP_VALUES = 40.0, 36  # a trend after a launch pays this AICc, less as values accrue
+RAMP_ROWS = 5  # the most rising values after a launch that are passed over
 COUNT_SCATTER = 0.3  # a count's variance about its neighbours is at least this share of its mean
 # α, φ, the smoothing of the usual rate, and the log of the prior weight
 COUNT_SETS = (

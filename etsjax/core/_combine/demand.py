@@ -25,6 +25,7 @@ from etsjax.core._settings import (
     LAUNCH,
     LEAST_DISPERSION,
     MEDIAN_KNEE,
+    RAMP_ROWS,
     RECURRING_ZEROS,
     SALE_SETS,
     SMALL_COUNT,
@@ -44,7 +45,7 @@ class Demand(NamedTuple):
     zeros_apart: Array  # whether zeros are left to the rates
     whole: Array  # whether forecasts are rounded to whole numbers
     ceiling: Array  # infinite if there is none
-    delay: Array  # the rows before the first sale, where the candidates start
+    delay: Array  # the rows before the first sale or a launch's ramp ends, where the candidates start
     launched: Array  # whether those rows are before a launch, and so say nothing of the rate
     phase: Array  # the rows from the first one to the candidates' final states
     surprise: Array  # the error of the last value if it was odd, and else 0
@@ -89,12 +90,19 @@ def zeros_recur(y: Array, period: int) -> Array:
 
 
 def launch_of(y: Array) -> tuple[Array, Array]:
-    """The rows before the first sale, and whether they hold more zeros than the later ones explain."""
+    """The rows before the first sale, and whether they hold more zeros than the later ones explain.
+
+    After such a launch the first rise is a ramp, which says little of the level or the noise to
+    come, so its rows are passed over too.
+    """
     delay = jnp.argmax((y == y) & (y != 0), axis=0)
     before, later = time_axis(len(y), 2) < delay, last_observed(y == y) - delay
     zeros = jnp.sum(before & (y == 0), axis=0), jnp.sum(~before & (y == 0), axis=0)
     chance = ((zeros[1] + 1) / (later + 2)).astype(y.dtype)
-    return delay, (later > 1) & (zeros[0] * jnp.log(chance) < -LAUNCH)
+    launched = (later > 1) & (zeros[0] * jnp.log(chance) < -LAUNCH)
+    first = jnp.take_along_axis(y, (delay + time_axis(RAMP_ROWS + 1, 2)).clip(max=len(y) - 1), 0)
+    ramp = jnp.cumprod(first[:-1] < first[1:], axis=0).sum(axis=0)
+    return delay + launched * jnp.minimum(ramp, later - 1), launched
 
 
 def since_launch(demand: Demand, y: Array) -> Array:

@@ -28,6 +28,7 @@ class Forecaster(BaseForecaster):
     Examples
     --------
     >>> from sktime.datasets import load_airline
+    >>> from etsjax.sktime import Forecaster
     >>> Forecaster().fit(load_airline()).predict_interval(fh=[1, 2, 3]).shape
     (3, 2)
     """

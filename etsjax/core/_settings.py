@@ -37,6 +37,8 @@ PRIORS = ((2.0, 1.0), (1.0, 8.0), (1.5, 2.0), (1.5, 1.0))
 COMBINED_STARTS = ((0.4, 0.05, 0.15, 0.8, 1.0),)  # the priors smooth local optima away
 COMBINED_TOLERANCE = 1e-1  # a weight needs only a rough AICc
 SLOPE_DOUBT = 0.5  # a trend's variance grows by this share for each history's length ahead
+# A variance is multiplied by the fading mean of its squared errors over their mean, to this power
+RECENT_FADING, RECENT_SAY = 0.85, 0.3
 DISAGREEMENT = 2.6  # the candidates' variance about their mean counts this many times
 TEMPERATURE = 17.0  # a weight is exp(−ΔAICc·n^¼ / this); Akaike's trusts the winner too much
 NEGLIGIBLE_WEIGHT = 0.002  # of the best candidate's, below which one is dropped
@@ -119,11 +121,9 @@ SALE_SETS = (
         for alpha, prior in ((0.1, -2), (0.3, -3.5), (0.6, -5), (0.95, -6))
     ),
 )
-FADING = (
-    0.996  # of a value's say in the weights, the season and the dispersion, at each later value
-)
+FADING = 0.996  # of a value's say in the weights, season and dispersion, at each later value
 LARGEST_STEP = 6.0  # deviations of a count that can move its level
-LEVEL_DOUBT = 0.25  # the share of a count's level's random walk that widens its forecast
+LEVEL_DOUBT = 0.5  # the share of a count's level's random walk that widens its forecast
 DISPERSION_CREDIT = 12.0  # the first guess at the dispersion is worth this total of sales
 LEAST_DISPERSION = 1.05
 LEAST_CHANCE = 0.002, 0.02  # no zero, and no sale, counts as less likely than this

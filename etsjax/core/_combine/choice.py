@@ -33,7 +33,7 @@ from etsjax.core._model.arrays import (
     take_lanes,
 )
 from etsjax.core._model.bounds import Bounds
-from etsjax.core._model.errors import deviance, residual_dof, resolution
+from etsjax.core._model.errors import deviance, recent_factor, residual_dof, resolution
 from etsjax.core._model.names import Model, by_group, is_seasonal
 from etsjax.core._model.types import COUNTS, NORMAL, Form, Group, Smoothing, rescaled_group
 from etsjax.core._settings import (
@@ -267,8 +267,9 @@ def _assess(plan: Plan, optima: Optima, series: Series, size: int) -> tuple[Grou
     count, total, floor = series.count[which], estimate.total, resolution(k.dtype)
     group = group_of(form, estimate, residual_dof(count, k))
     sigma2 = jnp.where(problem.count == 1, LONE_VALUE_SPREAD**2, group.sigma2)
-    group = group._replace(sigma2=sigma2, dof=group.dof * found)
     count = jnp.where(found, count, 1)
+    lately = recent_factor(total, count) if plan.recipe.weak_priors else 1
+    group = group._replace(sigma2=sigma2 * lately, dof=group.dof * found)
     if form.logarithmic is not False:  # the density of y is that of its log, over y
         logs = jnp.where(series.y == series.y, series.y, 0)
         logs = jnp.sum(logs if series.weights is None else logs * series.weights, axis=0)[which]

@@ -45,7 +45,7 @@ class Demand(NamedTuple):
     zeros_apart: Array  # whether zeros are left to the rates
     whole: Array  # whether forecasts are rounded to whole numbers
     ceiling: Array  # infinite if there is none
-    delay: Array  # the rows before the first sale or a launch's ramp ends, where the candidates start
+    delay: Array  # the rows before the candidates start: up to the first sale, or a ramp's end
     launched: Array  # whether those rows are before a launch, and so say nothing of the rate
     phase: Array  # the rows from the first one to the candidates' final states
     surprise: Array  # the error of the last value if it was odd, and else 0

@@ -13,6 +13,7 @@ from jax.scipy.special import gammaln
 from etsjax.core._model.arrays import Array, choose
 from etsjax.core._model.recursion import Step
 from etsjax.core._model.types import COUNTS, NORMAL, STUDENT, Form, Smoothing
+from etsjax.core._settings import RECENT_FADING, RECENT_SAY
 
 DISPERSIONS = {NORMAL: 0, STUDENT: 2, COUNTS: 1}
 
@@ -21,15 +22,26 @@ class Sums(NamedTuple):
     squares: Array  # Σ ε²
     log_spread: Array  # Σ log |μ| for a multiplicative error, else 0
     absolutes: Array = None  # Σ |ε|
+    recent: Array = None  # Σ ε², with each fading by `RECENT_FADING` at every later error
     loss: Array = None  # Σ of another loss of y − μ, and of any `Barrier`, where it is wanted
 
 
 def sums(steps: Step, weights: Array = 1.0) -> Sums:
+    errs = steps.innovation != 0
+    later = (errs.sum(axis=0) - jnp.cumsum(errs, axis=0)).astype(steps.innovation.dtype)
     return Sums(
         jnp.sum(weights * steps.innovation**2, axis=0),
         jnp.sum(weights * jnp.log(jnp.abs(steps.spread)), axis=0),
         jnp.sum(weights * jnp.abs(steps.innovation), axis=0),
+        jnp.sum(weights * RECENT_FADING**later * steps.innovation**2, axis=0),
     )
+
+
+def recent_factor(total: Sums, count: Array) -> Array:
+    """What moves a variance some of the way to that of the latest errors."""
+    floor = resolution(total.squares.dtype) ** 2
+    recent = total.recent * (1 - RECENT_FADING) / (1 - RECENT_FADING**count)
+    return ((recent + floor) / (total.squares / count + floor)) ** RECENT_SAY
 
 
 def resolution(dtype: np.dtype) -> float:

@@ -17,6 +17,7 @@ from etsjax.core._model.errors import Sums
 from etsjax.core._model.positivity import Barrier
 from etsjax.core._model.recursion import Step, less_regression, reciprocal, step
 from etsjax.core._model.types import Form, Smoothing, State
+from etsjax.core._settings import RECENT_FADING
 from etsjax.core._solve.xla import row, with_row
 from etsjax.core.losses import ErrorLoss
 
@@ -60,13 +61,15 @@ class Sweep(NamedTuple):
 
     def zeros(self) -> Sums:
         zero = jnp.zeros_like(self.noise)
-        return Sums(zero, zero, zero, self.loss and zero)
+        return Sums(zero, zero, zero, zero, self.loss and zero)
 
     def added(self, total: Sums, t: Array, after: Step) -> Sums:
         """All but the logarithm, which costs several steps and so is taken of a run's product."""
         return total._replace(
             squares=total.squares + after.innovation**2,
             absolutes=total.absolutes + jnp.abs(after.innovation),
+            recent=jnp.where(after.innovation != 0, RECENT_FADING, 1) * total.recent
+            + after.innovation**2,
             loss=self.loss and total.loss + self.loss_at(t, after),
         )
 

@@ -44,9 +44,9 @@ def test_a_fit_of_several_seasons_has_a_gradient():
             )
         )
         (value, gradient), change = run(Y), 1e-4 * np.random.default_rng(2).normal(size=120)
-        assert gradient @ Y == pytest.approx(value, rel=1e-4)
-        assert gradient @ change == pytest.approx(
-            (run(Y + change)[0] - run(Y - change)[0]) / 2, rel=0.02
+        assert float(gradient @ Y) == pytest.approx(float(value), rel=1e-4)
+        assert float(gradient @ change) == pytest.approx(
+            float(run(Y + change)[0] - run(Y - change)[0]) / 2, rel=0.02
         )
 
 
@@ -107,7 +107,7 @@ def test_dated_rows_get_the_same_forecast_in_core_and_a_gradient():
     np.testing.assert_allclose(
         etsjax.from_core(past, model, params, holidays=marked).forecast(14).mean, mean, rtol=1e-6
     )
-    assert np.dot(gradient, y[:500]) == pytest.approx(value, rel=1e-5)
+    assert np.dot(gradient, y[:500]) == pytest.approx(float(value), rel=1e-5)
 
 
 def test_closed_times_are_zero_unless_they_are_missing():

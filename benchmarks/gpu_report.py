@@ -153,16 +153,18 @@ def compiled_for(chip: Path) -> None:
         once = cost(computations(executable.as_text()), "ENTRY", rounds)
         name = getattr((*program._static, None)[0], "__name__", program._function.__name__)
         print(
-            f"{name:15}{once['launches']:6} launches, {once['waits']} waits, {once['bytes'] / BLOCK:8,.0f} bytes a "
-            f"series; {executable.memory_analysis().temp_size_in_bytes / 1e9:.1f} GB",
+            f"{name:15}{once['launches']:6} launches, {once['waits']} waits, "
+            f"{once['bytes'] / BLOCK:8,.0f} bytes a series; "
+            f"{executable.memory_analysis().temp_size_in_bytes / 1e9:.1f} GB",
             flush=True,
         )
         if name == "_fit_group":
             width = search.Layout.for_accelerator(block[0].wanted.size).width
             widest = max(rounds, key=lambda each: each["bytes"])
             print(
-                f"  each evaluation, with its share of the refill: {widest['launches'] / search._ROUND:.0f} launches, "
-                f"{widest['waits']} waits, {widest['bytes'] / search._ROUND / width:,.0f} bytes a lane, {width:,} lanes wide"
+                "  each evaluation, with its share of the refill: "
+                f"{widest['launches'] / search._ROUND:.0f} launches, {widest['waits']} waits, "
+                f"{widest['bytes'] / search._ROUND / width:,.0f} bytes a lane, {width:,} lanes wide"
             )
 
     without_a_device(stand_in(report), partial(forecast, made_up(BLOCK, LENGTH)))

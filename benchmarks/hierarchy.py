@@ -46,7 +46,8 @@ def accuracy(folder: Path) -> None:
         ]:
             last = etsjax.scores(each[each["cutoff"] == each["cutoff"].max()], data, **options)
             print(
-                f"{name}, {len(last)} series, {label}: MASE {last['MASE'].mean():.4f} at the last origin"
+                f"{name}, {len(last)} series, {label}: "
+                f"MASE {last['MASE'].mean():.4f} at the last origin"
             )
             scores = etsjax.scores(each, data, **options)
             levels = (

@@ -56,10 +56,8 @@ def main() -> None:
             seconds, points = min(
                 (timed(partial(run, series)) for _ in range(2)), key=lambda pair: pair[0]
             )
-            print(
-                f"{name:14}{run.__name__[5:]:8}{seconds:7.3f} s, MASE {(np.abs(points - test) / scale).mean():.3f}",
-                flush=True,
-            )
+            mase = (np.abs(points - test) / scale).mean()
+            print(f"{name:14}{run.__name__[5:]:8}{seconds:7.3f} s, MASE {mase:.3f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -43,11 +43,13 @@ def main() -> None:
             seconds[way] += taken
         refits += fit.summary()["refitted"].sum()
     print(
-        f"{machine()}\n{sales.shape[1]} items, {args.nights} nights, {refits} refits within the updates"
+        f"{machine()}\n{sales.shape[1]} items, {args.nights} nights, "
+        f"{refits} refits within the updates"
     )
     for name, (refitting, updating) in {"loss": losses / args.nights, "seconds": seconds}.items():
         print(
-            f"{name}: refits {refitting:.4f}, updates {updating:.4f}, ratio {updating / refitting:.3f}"
+            f"{name}: refits {refitting:.4f}, updates {updating:.4f}, "
+            f"ratio {updating / refitting:.3f}"
         )
 
 

@@ -1,19 +1,44 @@
 """Array types, with their axes named.
 
-Inside `core` an array may have trailing lane axes, with a lane for each candidate model of each
-series. Lanes go last so that every operation is a vector one.
+Inside `core` an array has time first, and may have trailing lane axes, with a lane for each
+candidate model of each series. Lanes go last so that every operation is a vector one. In a shape,
+`*lanes` stands for any number of such axes, or none, and an axis may have length 1 to broadcast.
+mypy checks that these are arrays; nothing checks their axes.
 """
 
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int, Shaped
 
-Array = Any
+Lanes: TypeAlias = Float[Array, "*lanes"]
+LaneMask: TypeAlias = Bool[Array, "*lanes"]
+LaneInts: TypeAlias = Int[Array, "*lanes"]
+Rows: TypeAlias = Float[Array, "time *lanes"]
+RowMask: TypeAlias = Bool[Array, "time *lanes"]
+RowInts: TypeAlias = Int[Array, "time *lanes"]
+Ahead: TypeAlias = Float[Array, "horizon *lanes"]
+Season: TypeAlias = Float[Array, "period *lanes"]
+Regressors: TypeAlias = Float[Array, "time regressors *lanes"]
+Coefficients: TypeAlias = Float[Array, "regressors *lanes"]
+Point: TypeAlias = Float[Array, "axes *lanes"]  # in the space that an optimiser searches
+Scalar: TypeAlias = Float[Array, ""]
+Index: TypeAlias = Int[Array, ""]
+
+# A block of series side by side, and the candidate models of each.
+Block: TypeAlias = Float[Array, "time series"]
+BlockMask: TypeAlias = Bool[Array, "time series"]
+PerSeries: TypeAlias = Float[Array, "series"]
+SeriesMask: TypeAlias = Bool[Array, "series"]
+SeriesInts: TypeAlias = Int[Array, "series"]
+PerCandidate: TypeAlias = Float[Array, "candidates series"]
+CandidateMask: TypeAlias = Bool[Array, "candidates series"]
+
+Flag: TypeAlias = bool | LaneMask  # a plain boolean is known at trace time
 Tree = TypeVar("Tree")
-Flag: TypeAlias = Any
 
 
 def choose(flag: Flag, yes: Array, no: Array) -> Array:
@@ -34,17 +59,17 @@ def with_lane_axis(tree: Tree) -> Tree:
     return jax.tree.map(lambda a: jnp.asarray(a)[..., None], tree)
 
 
-def time_axis(steps: int, ndim: int) -> jax.Array:
+def time_axis(steps: int, ndim: int) -> RowInts:
     """0, 1, 2, … shaped to broadcast against arrays of `ndim` axes, with time first."""
     return jnp.arange(steps, dtype=jnp.int32).reshape(-1, *[1] * (ndim - 1))
 
 
-def last_observed(seen: Array) -> jax.Array:
+def last_observed(seen: RowMask) -> LaneInts:
     """How many steps it takes to reach each series' last value."""
     return jnp.max(jnp.where(seen, time_axis(len(seen), seen.ndim) + 1, 0), axis=0, initial=0)
 
 
-def gradient_only_where(mask: Array, tree: Tree) -> Tree:
+def gradient_only_where(mask: Flag, tree: Tree) -> Tree:
     """The same values, with no derivative in the lanes outside the mask.
 
     A lane whose result is thrown away may still have a NaN derivative, and 0 times NaN is NaN.
@@ -57,10 +82,10 @@ def gradient_only_where(mask: Array, tree: Tree) -> Tree:
     return jax.tree.map(guarded, tree)
 
 
-def advanced(rows: Tree, by: Array) -> Tree:
+def advanced(rows: Tree, by: LaneInts) -> Tree:
     """Each series' rows moved `by` places earlier, with the first ones going round to the end."""
 
-    def moved(values: Array) -> Array:
+    def moved(values: Shaped[Array, "time *lanes"]) -> Shaped[Array, "time *lanes"]:
         places = (time_axis(len(values), values.ndim) + by.astype(jnp.int32)) % len(values)
         return jnp.take_along_axis(values, places, axis=0)
 

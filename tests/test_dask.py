@@ -267,6 +267,18 @@ def test_a_given_frequency_is_used():
     check(spread(long(a=months(9), b=months(27)[::3])), "1 year", freq="month")
 
 
+@pytest.mark.parametrize(
+    "schedule", [{"step": 2, "train_size": "1 year"}, {"windows": 2, "refit": False}]
+)
+def test_a_backtest_equals_the_pandas_one(schedule):
+    options = {"h": "1 quarter", "model": Mean(), "level": 80, **schedule}
+    lazy, expected = (etsjax.backtest(data, **options) for data in (spread(LONG, SPARSE), LONG))
+    assert isinstance(lazy, dd.DataFrame)
+    result = lazy.compute().sort_values("unique_id", kind="stable", ignore_index=True)
+    pd.testing.assert_frame_equal(result, expected, rtol=1e-9)
+    assert lazy.dtypes.map(str).to_dict() == expected.dtypes.map(str).to_dict()
+
+
 def test_only_forecast_and_backtest_take_a_dask_frame():
     frame, fit = spread(TABLE), etsjax.fit(PRICED, Regression(), regressors="price")
     for call in (

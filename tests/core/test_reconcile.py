@@ -6,7 +6,7 @@ import pytest
 from etsjax import core
 
 GROUPS = np.array([[0] * 6, [1, 1, 1, 2, 2, 2], [3, 4, 5, 3, 4, 5]])
-SUMMING = np.vstack([(GROUPS == np.arange(6)[:, None, None]).any(axis=1), np.eye(6)])
+SUMMING = np.vstack([(np.arange(6)[:, None, None] == GROUPS).any(axis=1), np.eye(6)])
 RNG = np.random.default_rng(0)
 ERRORS = SUMMING @ (RNG.normal(size=(6, 20)) + RNG.normal(size=20)) + RNG.normal(size=(12, 20))
 BASE = SUMMING @ RNG.uniform(20, 30, (6, 3)) + RNG.normal(0, 2, (12, 3))

@@ -132,7 +132,8 @@ def test_a_newer_file_asks_for_an_upgrade(saved, change):
 def test_the_next_save_removes_what_a_killed_one_left_but_not_a_living_ones_file(tmp_path):
     code = (
         "import os, runpy, sys; replacing = runpy.run_path(sys.argv[1])['replacing']\n"
-        "with replacing(sys.argv[2]) as file: file.write(b'x'); file.flush(); os.kill(os.getpid(), 9)"
+        "with replacing(sys.argv[2]) as file:\n"
+        "    file.write(b'x'); file.flush(); os.kill(os.getpid(), 9)"
     )
     subprocess.run([sys.executable, "-c", code, atomic.__file__, tmp_path / "fit"])
     assert len(list(tmp_path.iterdir())) == 1

@@ -90,7 +90,7 @@ def test_sales_recover_after_a_stock_out():
 
 
 def test_percentage_stays_under_its_ceiling():
-    """Occupancy that has stopped at exactly 100 for three summers is not forecast above its ceiling."""
+    """Occupancy that has stopped at exactly 100 for three summers is not forecast above that."""
     t = np.arange(60)
     y = 72 + 0.35 * t - 22 * np.cos(t * np.pi / 6) + np.random.default_rng(16).normal(0, 1, 60)
     mean = predict(dated(np.minimum(y, 100), "MS"), 24, ceiling=100)["mean"]
@@ -118,7 +118,8 @@ def test_reopening_is_no_spike():
 def test_a_first_sale_is_not_the_new_rate():
     """After 59 empty months and one sale, the interval holds zero and the mean is under half."""
     out = predict(dated(np.r_[np.zeros(59), 5000], "MS"), 12)
-    assert (out["lo"] == 0).all() and out["mean"].mean() < 2500, out
+    assert (out["lo"] == 0).all(), out
+    assert out["mean"].mean() < 2500, out
 
 
 def test_a_young_seasonal_item_stays_positive():
@@ -152,7 +153,9 @@ def test_paths_of_a_slow_mover_are_counts_that_agree_with_the_forecast():
     y = np.random.default_rng(22).poisson(0.2, 60)
     forecast = etsjax.fit(y, period=12).forecast(12)
     paths = forecast.sample(20_000)
-    assert paths.min() == 0 and (paths % 1 == 0).all() and (forecast.quantile(0.9) % 1 == 0).all()
+    assert paths.min() == 0
+    assert (paths % 1 == 0).all()
+    assert (forecast.quantile(0.9) % 1 == 0).all()
     assert abs(paths.sum(axis=1).mean() / forecast.mean.sum() - 1) < 0.05
 
 

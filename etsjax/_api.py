@@ -161,13 +161,17 @@ def from_core(
         regressors: The columns that the coefficients belong to, in order.
     """
     codes_in(model, params)  # which checks both
-    names = {"id_col": id_col, "time_col": time_col, "target_col": target_col}
     period = model.period if model.period != 1 and not model.dated else None
-    dataset = (
-        Options(period=period, freq=freq, regressors=regressors, holidays=holidays, **names)
-        .read(data)
-        .detached()
+    options = Options(
+        period=period,
+        freq=freq,
+        id_col=id_col,
+        time_col=time_col,
+        target_col=target_col,
+        regressors=regressors,
+        holidays=holidays,
     )
+    dataset = options.read(data).detached()
     fitted = fit_locally(Given(model, params), dataset.history, QUIET)
     if not model.combined:
         fitted = limited(fitted, model.nonnegative, model.ceiling)

@@ -86,7 +86,7 @@ class Options:
             return Names(keys, self.time_col, self.target_col, regressors)
         columns = [name for chain in chains_of(self.hierarchy) for name in chain]
         names = Names(
-            columns if keys == Names.id else keys, self.time_col, self.target_col, regressors
+            tuple(columns) if keys == Names.id else keys, self.time_col, self.target_col, regressors
         )
         if odd := sorted({*columns} ^ {*names.keys}):
             raise ValueError(

@@ -146,7 +146,7 @@ def _advancing(
         if window > 0:
             new = plan.cut(reached[:, window - 1], reached[:, window])
             model = _advance(model, new, status[:, window:])
-        seen = plan.tree and plan.cut(plan.starts[first], reached[:, window])
+        seen = None if plan.tree is None else plan.cut(plan.starts[first], reached[:, window])
         parts.append(plan.forecast(name, model, seen, stops, levels))
     failed = (status != OK)[..., None] & (plan.tree is None)
     return {header: np.where(failed, np.nan, c) for header, c in _stacked(parts).items()}, status

@@ -61,7 +61,7 @@ class Forecaster(BaseForecaster):
         self.series_, self.target_ = _instances(y).unique(), y.columns
         uses = isinstance(self.model, str) or getattr(self.model, "takes_regressors", False)
         self.columns_ = list(X.columns) if uses and X is not None else []
-        options = {"absent": "missing", "progress": False} | (self.options or {})
+        options: dict[str, Any] = {"absent": "missing", "progress": False} | (self.options or {})
         if not pd.api.types.is_integer_dtype(self.cutoff):
             options.setdefault("freq", getattr(self.cutoff, "freq", None))
         regressors = [f"x{i}" for i in range(len(self.columns_))]

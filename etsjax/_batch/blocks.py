@@ -18,9 +18,8 @@ from etsjax._batch.panel import Panel
 from etsjax._batch.programs import is_common, run_programs
 from etsjax._batch.runtime import QUIET, Runtime, progress_bar
 
-_CPU_VALUES = (
-    1 << 15
-)  # in a block's largest array: it stays in cache, and wastes little on one series
+# The values in a block's largest array: it stays in cache, and wastes little on one series.
+_CPU_VALUES = 1 << 15
 FEW = 8  # series, which may have a narrow block, since a wide one would mostly hold padding
 _ACCELERATOR_FACTOR = 1 << 9  # how many times wider a block may be there
 
@@ -79,7 +78,7 @@ def map_blocks(
     output = _Output(len(sizes), panel)
 
     def run(task: _Block) -> int:
-        block = structure.unflatten(_padded(leaf, task, hardware.dtype) for leaf in leaves)
+        block = jax.tree.unflatten(structure, [_padded(a, task, hardware.dtype) for a in leaves])
         programs = partial(run_programs, hardware, size=task.size)
         results = (
             function(programs, *static, *block)
@@ -87,7 +86,7 @@ def map_blocks(
             else programs([(function, static, block)])[0]
         )
         output.put(task.rows, jax.device_get(results))
-        return task.count
+        return task.series
 
     tasks = list(_blocks(sizes, width, panel, hardware))
     with progress_bar(runtime, len(sizes)) as advance:
@@ -100,7 +99,7 @@ class _Block(NamedTuple):
     size: int
     width: int
     rows: np.ndarray | slice
-    count: int
+    series: int  # how many of its `width` are not padding
 
 
 def _blocks(
@@ -130,14 +129,14 @@ def _padded(leaf: Any, block: _Block, dtype: np.dtype) -> Any:
         length = int(panel.lengths[block.rows].max(initial=0))
         for index in np.ndindex(leading):
             rows = panel.padded(block.rows, length, leaf.values[index])
-            padded[:length, *index, : block.count] = rows.T
+            padded[:length, *index, : block.series] = rows.T
         return padded
     leaf = np.asarray(leaf)
     kind = dtype if leaf.dtype.kind == "f" else leaf.dtype
     if not leaf.ndim:
         return leaf.astype(kind)
     padded = np.zeros((*leaf.shape[:-1], block.width), kind)
-    padded[..., : block.count] = leaf[..., block.rows]
+    padded[..., : block.series] = leaf[..., block.rows]
     return padded
 
 

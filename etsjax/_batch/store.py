@@ -47,8 +47,10 @@ def load(entry: Path, device: Any) -> Callable[..., Any] | None:
         if content[:_DIGEST] == _checksum(entry, content[_DIGEST:]):
             with suppress(OSError):
                 os.utime(entry)  # the longest unused go first
-            parts = pickle.loads(content[_DIGEST:])
-            return serialize_executable.deserialize_and_load(*parts, device.client, [device])
+            code, in_tree, out_tree = pickle.loads(content[_DIGEST:])
+            return serialize_executable.deserialize_and_load(
+                code, in_tree, out_tree, device.client, [device]
+            )
     return None
 
 
@@ -97,10 +99,10 @@ def _environment() -> tuple[str, ...]:
         if path.parent.name != "__pycache__":
             code.update(path.read_bytes())
     features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
-    processor = platform.machine(), platform.processor() if sys.platform == "win32" else ""
+    processor = [platform.machine(), platform.processor() if sys.platform == "win32" else ""]
     if sys.platform == "linux":  # NumPy knows only the features that it uses itself
         with open("/proc/cpuinfo", encoding="utf-8") as file:
-            processor += tuple(
+            processor.extend(
                 line
                 for line in file.read(8192).split("\n\n")[0].splitlines()
                 if line.startswith(("model", "flags", "Features", "CPU part"))

@@ -84,7 +84,7 @@ class CrostonFit(SingleModel):
     moments: np.ndarray  # (3, series) the number of sales, their total and their squares' total
 
     def summary(self) -> Columns:
-        parts = {
+        parts: dict[str, float | np.ndarray] = {
             "alpha": self.alpha,
             "beta": self.beta,
             "size": self.size,

@@ -1,6 +1,6 @@
 """One fit from some series of several: to drop series, add them, or put new fits in their place.
 
-A fit is a tree of dataclasses and tuples. Its arrays have the series last, but for those named here.
+A fit is a tree of dataclasses and tuples. Its arrays have the series last, unless named here.
 """
 
 from collections.abc import Sequence
@@ -61,9 +61,9 @@ def gathered(fits: Sequence[Fitted], rows: np.ndarray) -> Fitted:
         places.append(place)
     used, owner = np.unique(np.concatenate(owners)[rows], return_inverse=True)
     place = np.concatenate(places)[rows]
-    names, regressed, members = zip(*(kinds[i] for i in used), strict=True)
+    names, use_regressors, members = zip(*(kinds[i] for i in used), strict=True)
     parts = tuple(_joined(each, place[owner == i]) for i, each in enumerate(members))
-    return parts[0] if names == ("",) else Assorted(parts, names, regressed, owner)
+    return parts[0] if names == ("",) else Assorted(parts, names, use_regressors, owner)
 
 
 def _alike(first: Fitted, second: Fitted) -> bool:

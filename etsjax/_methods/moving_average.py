@@ -86,7 +86,7 @@ def _age(weights: np.ndarray) -> float:
     return float(weights[::-1] @ np.arange(len(weights)))
 
 
-def _drift_growth(steps: Steps, age: float) -> Steps:
+def _drift_growth(steps: Steps, age: float | Steps) -> Steps:
     return (steps - 1) * (steps + 1 + 2 * age)
 
 

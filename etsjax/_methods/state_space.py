@@ -220,7 +220,7 @@ class StateSpace:
         static: tuple[Any, ...] = (),
         more: tuple[Any, ...] = (),
     ) -> Any:
-        """`function(target, kind, *static, ensemble, data, odd, unit, *more)` for the panel's rows."""
+        """`function(target, kind, *static, ensemble, data, odd, unit, *more)` over the panel."""
         ensemble = ensemble.each(lambda group: group._replace(final=None))
         return map_blocks(
             function,

@@ -239,7 +239,7 @@ class LimitedFit(Wrapper):
 
     def trace(self, history: Panel) -> Trace:
         trace = self.inner.trace(history)
-        return replace(trace, fitted=trace.fitted.clip(self.floor, self.ceiling))
+        return replace(trace, fitted=np.clip(trace.fitted, self.floor, self.ceiling))
 
     def components(self, history: Panel) -> Columns:
         return self.inner.components(history)
@@ -251,7 +251,7 @@ class LimitedFit(Wrapper):
         return Censored(self.inner.forecast(horizon), self.floor, self.ceiling)
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
-        return self.inner.simulate(horizon, shocks, streams).clip(self.floor, self.ceiling)
+        return np.clip(self.inner.simulate(horizon, shocks, streams), self.floor, self.ceiling)
 
 
 @dataclass(frozen=True)
@@ -263,9 +263,9 @@ class Censored:
     ceiling: float | None
 
     def quantile(self, probability: float) -> np.ndarray:
-        return self.inner.quantile(probability).clip(self.floor, self.ceiling)
+        return np.clip(self.inner.quantile(probability), self.floor, self.ceiling)
 
     @property
     def mean(self) -> np.ndarray:
         """Not the mean of the cut distribution, which would double a slow mover's forecast."""
-        return self.inner.mean.clip(self.floor, self.ceiling)
+        return np.clip(self.inner.mean, self.floor, self.ceiling)

@@ -44,12 +44,13 @@ def fan_charts(
             chart.set_title(dataset.ids.title(row), parse_math=False, fontsize="medium")
     entries = _fans(charts, dataset, forecasts, levels)
     steps = next(iter(forecasts.values())).mean.shape[1]
-    for row, chart in charts if actual is not None else ():
-        times = drawing.axis_times(chart, dataset, row, dataset.lengths[row] + np.arange(steps))
-        values = actual.padded(np.array([row]), steps)[0]
-        entries["actual"] = chart.plot(
-            times, values, ".-", color="0.15", linewidth=0.6, markersize=3, zorder=4
-        )[0]
+    if actual is not None:
+        for row, chart in charts:
+            times = drawing.axis_times(chart, dataset, row, dataset.lengths[row] + np.arange(steps))
+            values = actual.padded(np.array([row]), steps)[0]
+            entries["actual"] = chart.plot(
+                times, values, ".-", color="0.15", linewidth=0.6, markersize=3, zorder=4
+            )[0]
     figure, own_grid = cast(Figure, axes[0].figure), ax is None and len(rows) > 1
     drawing.legend(figure if own_grid else axes[0], entries)
     if own_grid and len(rows) < len(dataset):

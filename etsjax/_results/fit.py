@@ -220,12 +220,11 @@ class Fit:
         panel, `series` is its id.
         """
         model, row, _ = self._one_series(series, "takes")
-        fitted, ends = model.fitted, {}
+        fitted, limited = model.fitted, None
         if isinstance(fitted, LocalTimeFit):
             fitted = fitted.inner
         if isinstance(fitted, LimitedFit):
-            ends = {"nonnegative": fitted.floor is not None or None, "ceiling": fitted.ceiling}
-            fitted = fitted.inner
+            limited, fitted = fitted, fitted.inner
         if isinstance(fitted, LocalTimeFit):
             fitted = fitted.inner
         if not isinstance(fitted, ETSFit):
@@ -233,7 +232,10 @@ class Fit:
                 "to_core needs a fit of ETS, without transform=: core has no other method"
             )
         found, params = to_params(fitted, row)
-        return replace(found, **ends), params
+        if limited is not None:
+            nonnegative = None if limited.floor is None else True
+            found = replace(found, nonnegative=nonnegative, ceiling=limited.ceiling)
+        return found, params
 
     def plot_components(self, series: Any = None, *, figure: "Figure | None" = None) -> "Figure":
         """Draw one series above its components. In a panel, `series` is its id."""

@@ -183,8 +183,8 @@ class Forecast:
             errors = standardised(history, model.fitted.trace(history).innovations)
         seed = limits.whole_number(seed, "seed", least=0, most=2**128)
         horizon = model.horizon(self._steps, self._regressors, self._dataset.later)
-        joint = only(self._distributions)
-        joint = joint if isinstance(joint, Reconciled) else None
+        distribution = only(self._distributions)
+        joint = distribution if isinstance(distribution, Reconciled) else None
         return Sampler(model.fitted, horizon, errors, self._dataset.ids, seed, joint)
 
 

@@ -73,9 +73,8 @@ class FittedMethod:
             raise ValueError(f"{dataset.ids.label(int(afresh.argmax()))} is new, but {_NO_METHOD}")
         if changed.any() and dataset.hierarchy is None and not (refit and self.method):
             why = _NO_METHOD if refit else "refit=False forbids that"
-            raise ValueError(
-                f"{dataset.ids.label(int(changed.argmax()))} is restated and needs a new fit, but {why}"
-            )
+            series = dataset.ids.label(int(changed.argmax()))
+            raise ValueError(f"{series} is restated and needs a new fit, but {why}")
         if refit and self.method is not None:
             stale = (new.counts > 0) & (fitted.contradicted() | (fitted.status != OK))
             afresh |= changed | stale[source]

@@ -150,21 +150,18 @@ def _ets(
 ) -> Record:
     lanes, loglik, parameters = recursions.fields, old["loglik"].T, old["parameters"].T
     row, shape = lanes["row"], loglik.shape
-    model = Model("combined" if combined else _name_of(codes), _period(lanes), searched=combined)
+    period = _period(lanes)
+    model = Model("combined" if combined else _name_of(codes), period, searched=combined)
     dof = residual_dof(old["count"][row], parameters[code, row])
-    space = _recursions(lanes, Kind.of(model).name.lower(), codes, code, model.period, dof)
+    space = _recursions(lanes, Kind.of(model).name.lower(), codes, code, period, dof)
     if lanes["centres"]:
         leaders, errors = (
             np.flatnonzero(np.diff(row, prepend=-1)),
             np.zeros(old["ranges"].shape[1:]),
         )
         errors[:, row[leaders]] = old["standard_errors"][:, leaders]
-        seen = Regressors(
-            np.stack([*lanes["centres"].values()]),
-            errors,
-            *old["ranges"],
-            np.ones(len(lanes["unit"])),
-        )
+        centres, (lowest, highest) = np.stack([*lanes["centres"].values()]), old["ranges"]
+        seen = Regressors(centres, errors, lowest, highest, np.ones(len(lanes["unit"])))
         space.fields["regressors"] = to_records(seen)
     squares = np.zeros(shape)
     squares[code, row] = old["later_squares"]

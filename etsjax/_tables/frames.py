@@ -29,9 +29,9 @@ def take(column: Column, rows: np.ndarray) -> Column:
 def decoded(column: Column) -> Column:
     """Arrow's categories as their values, since pandas cannot compare or sort them."""
     arrow = getattr(column.dtype, "pyarrow_dtype", None)
-    return (
-        column.astype(pd.ArrowDtype(arrow.value_type)) if hasattr(arrow, "index_type") else column
-    )
+    if arrow is None or not hasattr(arrow, "index_type"):
+        return column
+    return column.astype(pd.ArrowDtype(arrow.value_type))
 
 
 def first_null(column: Column) -> int | None:

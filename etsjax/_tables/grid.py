@@ -107,8 +107,8 @@ def _refuse_ambiguous(dataset: Dataset, present: np.ndarray) -> None:
         and gaps > 1.5 * np.count_nonzero(panel.reduce(np.logical_or, absent, False))
     ):
         raise ValueError(
-            f"{share:.0%} of the table's dates have no row, and no value is 0. Pass absent='zero' if "
-            "nothing was sold then, or absent='missing' if those values are not known"
+            f"{share:.0%} of the table's dates have no row, and no value is 0. Pass absent='zero' "
+            "if nothing was sold then, or absent='missing' if those values are not known"
         )
 
 
@@ -157,7 +157,7 @@ def _without_padding(rows: Rows) -> Rows:
 def _on_grid(
     rows: Rows, frequency: Frequency, period: int, zeros: bool, until: int | None
 ) -> tuple[TimeGrid, Panel, np.ndarray | None]:
-    """Give every absent date a row of its own, with NaN or `zeros`, and say which rows were given."""
+    """Give every absent date a row, with NaN or `zeros`, and say which rows were given."""
     series = np.arange(len(rows.counts))
     if rows.ticks is None:
         calendar = TimeGrid.starting(np.zeros_like(series), rows.clock, frequency)

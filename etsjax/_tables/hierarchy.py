@@ -96,7 +96,7 @@ def summed(bottom: Dataset, formula: str, method: str, nonnegative: bool) -> Dat
 
 
 def mean_over(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """A sum's regressor is the mean of its series'. From (bottom series, steps) to (sums, steps)."""
+    """A regressor's mean over each sum's series: from (bottom series, steps) to (sums, steps)."""
     totals = np.zeros((groups.max() + 1, values.shape[1]))
     for level in groups:
         np.add.at(totals, level, values)
@@ -108,18 +108,19 @@ def _levels(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every series' codes, and the row of each bottom series' sum at each level."""
     for outer, inner in (pair for chain in chains for pair in pairwise(chain)):
-        places = names.index(inner), names.index(outer)
-        pairs = distinct_rows(keys.codes[places, :])[1]
+        both = names.index(inner), names.index(outer)
+        pairs = distinct_rows(keys.codes[both, :])[1]
         for i in np.flatnonzero(np.diff(pairs[0]) == 0)[:1]:
             child, parents = (
-                keys.parts[p].plain(c) for p, c in zip(places, pairs[:, i : i + 2], strict=True)
+                keys.parts[p].plain(c) for p, c in zip(both, pairs[:, i : i + 2], strict=True)
             )
             raise ValueError(
                 f"{inner} does not nest in {outer}: {child[0]!r} is in both {parents[0]!r} and "
                 f"{parents[1]!r}. Mend the key, or cross them as {outer} * {inner}"
             )
     depths = sorted(product(*(range(len(chain) + 1) for chain in chains)), key=sum)
-    codes, groups = [], []
+    codes: list[np.ndarray] = []
+    groups = []
     for depth in depths[:-1]:
         kept = [name for chain, count in zip(chains, depth, strict=True) for name in chain[:count]]
         places, distinct = distinct_rows(np.where(np.isin(names, kept)[:, None], keys.codes, -1))

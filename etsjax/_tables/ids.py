@@ -91,7 +91,8 @@ class Ids:
             return self
         if _kind(self.values) != _kind(other.values):
             raise ValueError(
-                f"{other.label(0)} has an id of another type than the fit's, such as {self.plain([0])[0]!r}"
+                f"{other.label(0)} has an id of another type than the fit's, "
+                f"such as {self.plain([0])[0]!r}"
             )
         in_numpy = self.values.dtype != object and other.values.dtype != object
         values = np.concatenate(
@@ -163,12 +164,8 @@ class Keys:
 
     def plain(self, rows: Any = slice(None)) -> np.ndarray:
         pairs = zip(self.parts, self.codes[:, rows], strict=True)
-        return objects(
-            zip(
-                *(np.where(codes < 0, None, part.plain(codes)) for part, codes in pairs),
-                strict=True,
-            )
-        )
+        columns = (np.where(codes < 0, np.array(None), part.plain(codes)) for part, codes in pairs)
+        return objects(zip(*columns, strict=True))
 
     def find(self, values: np.ndarray) -> np.ndarray:
         return np.array([self._rows.get(value, -1) for value in values], np.int64)
@@ -244,7 +241,10 @@ def ids_in(table: nw.DataFrame[Any], keys: Sequence[str], ids: AnyIds) -> np.nda
 
 
 def distinct_rows(codes: Sequence[np.ndarray] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of (columns, rows) codes from -1 up: each row's place among the sorted distinct ones, and those."""
+    """Each row's place among the sorted distinct rows, and those rows.
+
+    `codes` is (columns, rows), and holds integers from -1 up.
+    """
     places = np.zeros(len(codes[0]), np.int64)
     for column in codes:
         _, first, places = np.unique(

@@ -89,10 +89,11 @@ def _refuse_far_dates(dataset: Dataset, matched: Matched) -> None:
     longest = int(dataset.lengths.max()) * dataset.calendar.frequency.duration
     for place in np.flatnonzero(np.diff(ticks) > max(_YEAR, longest) // clock.tick)[:1]:
         row = int((matched.ticks == ticks[place + 1]).argmax())
+        series = matched.table.ids.label(matched.table.series_of(row))
         raise ValueError(
-            f"{matched.table.ids.label(matched.table.series_of(row))}: {clock.text(ticks[place + 1])} "
-            f"is far past the latest date before it, {clock.text(ticks[place])}. Mend it if it is "
-            "mistyped, or else add rows of NaN across the gap"
+            f"{series}: {clock.text(ticks[place + 1])} is far past the latest date before it, "
+            f"{clock.text(ticks[place])}. Mend it if it is mistyped, or else add rows of NaN "
+            "across the gap"
         )
 
 
@@ -106,7 +107,8 @@ def _restated(dataset: Dataset, matched: Matched, restate: bool) -> tuple[Datase
     steps = dataset.lengths[series] + matched.ahead[rows]
 
     def place(i: int) -> str:
-        return f"{dataset.ids.label(series[i])}: the row at {dataset.calendar.clock.text(matched.ticks[rows[i]])}"
+        time = dataset.calendar.clock.text(matched.ticks[rows[i]])
+        return f"{dataset.ids.label(series[i])}: the row at {time}"
 
     for i in np.flatnonzero((steps < 0) & ~np.isnan(table.values[rows]))[:1]:
         raise ValueError(f"{place(i)} is before its first one, so fit the series again")

@@ -45,8 +45,8 @@ def read_rows(data: Any, names: Names, *, target: bool = True, panel: bool = Fal
     """
     if is_dask(data):
         raise ValueError(
-            "a Dask frame goes only to etsjax.forecast or backtest, as its data and then also as future=. "
-            "Call .compute() on it first"
+            "a Dask frame goes only to etsjax.forecast or backtest, as its data and then also as "
+            "future=. Call .compute() on it first"
         )
     if isinstance(data, pd.Series) and data.index.nlevels > 1:
         data = _series_as_frame(data, names)
@@ -213,7 +213,8 @@ def _read_long(
 
     if levels is None:
         levels = {name: found for name, x in regressors.items() if (found := levels_of(name, x))}
-    values, columns = numbers(frames.numbers, values), {}
+    values = numbers(frames.numbers, values)
+    columns: dict[str, np.ndarray] = {}
     for name, x in regressors.items():
         if name in levels:
             columns |= numbers(

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import numpy as np
 
@@ -32,7 +32,8 @@ def read_data(
     time_col: str = Names.time,
     target_col: str = Names.target,
 ) -> Dataset:
-    return read(data, Names(id_col, time_col, target_col), period=period, freq=freq)
+    keys = cast("str | tuple[str, ...]", id_col)  # `Names` checks it, and makes a list a tuple
+    return read(data, Names(keys, time_col, target_col), period=period, freq=freq)
 
 
 def report(dataset: Dataset, failed: np.ndarray, cause: Callable[[int], str]) -> None:

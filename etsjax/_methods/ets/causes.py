@@ -81,7 +81,8 @@ def not_counts(model: Model, panel: Panel) -> tuple[np.ndarray, Callable[[int], 
     return (
         value == value,
         lambda row: (
-            f"has the value {value[row]:g}, but negative binomial errors need whole numbers from 0 up"
+            f"has the value {value[row]:g}, but negative binomial errors need whole numbers "
+            "from 0 up"
         ),
     )
 

@@ -71,9 +71,8 @@ class ETS:
 
     def __post_init__(self) -> None:
         check_criterion(self.criterion)
-        Recipe(
-            as_loss(self.loss), self.optimizer, normal=self.family == NORMAL
-        )  # which checks them
+        # A `Recipe` refuses a bad optimiser, or a loss that does not suit the family.
+        Recipe(as_loss(self.loss), self.optimizer, normal=self.family == NORMAL)
         check_family(self.model, self.family)
         codes_with(codes_of(self.model), self._limits)
         make_bounds(self._limits)
@@ -140,8 +139,13 @@ class ETS:
         return Smoothing(self.alpha, self.beta, self.gamma, self.phi)
 
     def _model(self, period: Any) -> Model:
-        limits = {"nonnegative": self.nonnegative, "ceiling": self.ceiling}
-        return Model(self.model, period, family=self.family, **limits)
+        return Model(
+            self.model,
+            period,
+            family=self.family,
+            nonnegative=self.nonnegative,
+            ceiling=self.ceiling,
+        )
 
     def _search(self, panel: Panel, runtime: Runtime) -> Search:
         model = for_panel(self._model, panel)

@@ -56,9 +56,9 @@ def window(rule: Rule, model: Model) -> int:
     """How many first values the start is taken from: 0 if it is given or estimated."""
     if rule != "first" and not isinstance(rule, int):
         return 0
-    least = 2 * model.period if model.seasonal else 1 + model.form.trended
+    least = 2 * model.cycle if model.seasonal else 1 + model.form.trended
     if isinstance(rule, int) and rule < least:
-        part = f"a season of {model.period}" if model.seasonal else "a trend"
+        part = f"a season of {model.cycle}" if model.seasonal else "a trend"
         raise ValueError(f"start={rule} is too few values for {part}, which needs {least}")
     return rule if isinstance(rule, int) else least
 
@@ -76,10 +76,10 @@ def starting_state(rule: Rule, model: Model, panel: Panel, unit: np.ndarray) -> 
 def _given(parts: Mapping[str, Any], model: Model, unit: np.ndarray) -> Start:
     season = None
     if model.seasonal:
-        season = np.array(parts.get("season", [np.nan] * model.period))
-        if len(season) != model.period:
+        season = np.array(parts.get("season", [np.nan] * model.cycle))
+        if len(season) != model.cycle:
             raise ValueError(
-                f"start's season has {len(season)} values, but the period is {model.period}"
+                f"start's season has {len(season)} values, but the period is {model.cycle}"
             )
         season = np.repeat(season[:, None], len(unit), axis=1)
     level, slope = parts.get("level", np.nan), parts.get("slope", np.nan)
@@ -87,7 +87,7 @@ def _given(parts: Mapping[str, Any], model: Model, unit: np.ndarray) -> Start:
         raise ValueError("a multiplicative season needs a start with a positive level and season")
     ones = np.ones(len(unit))
     state = State(level * ones, (slope if model.form.trended else 0) * ones, season)
-    needed = 2 * model.period if model.seasonal and "season" not in parts else 1
+    needed = 2 * model.cycle if model.seasonal and "season" not in parts else 1
     return Start(rescaled(model.form, state, 1 / unit), np.zeros(len(unit), np.int64), needed)
 
 
@@ -117,7 +117,7 @@ def _decomposed(panel: Panel, model: Model, count: int) -> tuple[State, np.ndarr
     As in R, the level is the line's value one step before the trend begins, half a cycle early.
     Where gaps leave too little to decompose, the state is left to be estimated.
     """
-    period, begin, rows = model.period, panel.first_observed, np.flatnonzero(panel.counts >= count)
+    period, begin, rows = model.cycle, panel.first_observed, np.flatnonzero(panel.counts >= count)
     head = panel.windows(rows, begin[rows], begin[rows] + count)
     level, slope = np.full((2, len(panel)), np.nan)
     season = np.full((period, len(panel)), np.nan)

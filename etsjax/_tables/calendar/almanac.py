@@ -90,7 +90,7 @@ class TableAlmanac:
         )
 
     def closures_in(self, panel: Panel, present: np.ndarray) -> np.ndarray | None:
-        """The times of the week that never have a row, where other gaps are too few to explain it."""
+        """The times of the week that never have a row, if other gaps are too few to explain it."""
         frequency = self.calendar.frequency
         week = Fraction(7 * DAY, frequency.duration)
         if frequency.unit not in ("time", "day") or week not in self.periods:

@@ -186,9 +186,8 @@ def _own_grids(ticks: np.ndarray, counts: np.ndarray, clock: Clock) -> tuple[np.
         months[starts] = 2
         in_turn = np.add.reduceat(months == 1, starts, dtype=np.int64)
         loose &= (np.minimum.reduceat(months, starts) > 0) & (in_turn >= _IN_TURN * (counts - 1))
-        unit, count, singles = (
-            np.where(loose, *pair) for pair in ((_MONTH, unit), (1, count), (in_turn, singles))
-        )
+        unit, count = np.where(loose, _MONTH, unit), np.where(loose, 1, count)
+        singles = np.where(loose, in_turn, singles)
     return unit, count, singles, weekends, loose
 
 

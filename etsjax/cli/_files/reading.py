@@ -75,7 +75,7 @@ def read_table(path: str, reading: Reading, history: Table | None = None) -> Tab
     try:
         with open_sheet(path, reading.separator, reading.encoding, reading.workers) as sheet:
             named = [*reading.id_cols, *reading.time_cols, *reading.target_cols]
-            wanted = [*named, *reading.regressors, _DEFAULT.id, _DEFAULT.time, _DEFAULT.target]
+            wanted = [*named, *reading.regressors, *_DEFAULT.keys, _DEFAULT.time, _DEFAULT.target]
             layout = find_layout(sheet, wanted, reading.missing)
             if layout.across and not (reading.time_cols or reading.regressors):
                 return _read_across(sheet, layout, reading)

@@ -149,7 +149,7 @@ def _copy(path: str, copy: Path, encoding: str) -> bool:
             copy.open("wb") as target,
         ):
             head = source.read(4)
-            blocks = chain([head], iter(partial(source.read, 1 << 20), b""))
+            blocks: Iterator[bytes] = chain([head], iter(partial(source.read, 1 << 20), b""))
             if head != b"PAR1":
                 blocks = codecs.iterencode(codecs.iterdecode(blocks, encoding), "utf-8")
             target.writelines(blocks)
@@ -157,8 +157,8 @@ def _copy(path: str, copy: Path, encoding: str) -> bool:
         raise ValueError(f"it is not a whole gzip file ({error})") from error
     except UnicodeError as error:
         raise ValueError(
-            f"it is not text in the encoding {encoding}. Save it as CSV in UTF-8, or name its own, as "
-            "in --encoding cp1252 or --encoding utf-16"
+            f"it is not text in the encoding {encoding}. Save it as CSV in UTF-8, or name its own, "
+            "as in --encoding cp1252 or --encoding utf-16"
         ) from error
     return head == b"PAR1"
 

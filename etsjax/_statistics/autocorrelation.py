@@ -6,11 +6,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 from scipy import special
 
 from etsjax._batch.blocks import ByRow, rounded_up
 from etsjax._batch.panel import Panel
 from etsjax._statistics.series import for_each_series
+from etsjax.core._model.arrays import Index, Scalar, Values
 
 
 def usual_lags(count: int, period: int) -> int:
@@ -35,11 +37,11 @@ def partial_autocorrelations(panel: Panel, points: np.ndarray, lags: int) -> np.
     return for_each_series(_durbin_levinson, by_lag, [by_lag.values]).reshape(len(panel), lags)
 
 
-def _durbin_levinson(columns: jax.Array) -> ByRow:
+def _durbin_levinson(columns: Float[Array, "1 lags"]) -> ByRow:
     r = columns[0]
     known = jnp.nan_to_num(r)  # later lags meet only zero coefficients
 
-    def raise_order(state: tuple[jax.Array, ...], order: jax.Array) -> tuple[tuple, jax.Array]:
+    def raise_order(state: tuple[Values, ...], order: Index) -> tuple[tuple, Scalar]:
         forward, backward, variance = state  # the coefficients so far, and the same reversed
         partial = (r[order] - backward @ known) / variance
         forward, backward = forward - partial * backward, backward - partial * forward
@@ -100,12 +102,14 @@ def _correlations_and_pairs(
     return sums / np.where(pairs > 0, sums[:, :1], np.nan), pairs
 
 
-def _lagged_sums(room: int, data: jax.Array, lags: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _lagged_sums(
+    room: int, data: Float[Array, "1 time"], lags: Index
+) -> tuple[Float[Array, "room"], Float[Array, "room"]]:
     """Σ xₜxₜ₊ₖ and the number of its terms, for each lag k up to `lags`."""
     both, length = jnp.stack([jnp.nan_to_num(data[0]), ~jnp.isnan(data[0])]), data.shape[1]
     padded = jnp.pad(both, ((0, 0), (0, length)))
 
-    def add(lag: jax.Array, found: jax.Array) -> jax.Array:
+    def add(lag: Index, found: Float[Array, "2 room"]) -> Float[Array, "2 room"]:
         later = jax.lax.dynamic_slice_in_dim(padded, lag, length, axis=1)
         return found.at[:, lag].set(jnp.sum(both * later, axis=1))
 

@@ -5,12 +5,14 @@ from numbers import Integral
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from etsjax._batch.blocks import ByRow, rounded_up
 from etsjax._batch.panel import Panel
 from etsjax._batch.programs import Common
 from etsjax._statistics.series import for_each_series
+from etsjax.core._model.arrays import Index, OneSeries
 
 MAX_WINDOW = 1_000_000
 
@@ -40,7 +42,7 @@ def moving_average(panel: Panel, weights: np.ndarray, lead: int = 0) -> np.ndarr
     return for_each_series(_average, panel, [panel.values], *window_of(weights), lead)
 
 
-def _average(data: jax.Array, weights: Common, k: jax.Array, lead: jax.Array) -> ByRow:
+def _average(data: Float[Array, "1 time"], weights: Common, k: Index, lead: Index) -> ByRow:
     return ByRow(window_sums(data[0], weights.value, k, lead))
 
 
@@ -51,12 +53,14 @@ def window_of(weights: np.ndarray) -> tuple[Common, int]:
     )
 
 
-def window_sums(y: jax.Array, weights: jax.Array, k: jax.Array, lead: jax.Array | int) -> jax.Array:
+def window_sums(
+    y: OneSeries, weights: Float[Array, "room"], k: Index, lead: Index | int
+) -> OneSeries:
     """`moving_average` of one series, with the first `k` of the padded weights."""
     length = len(y)
     padded = jnp.pad(y, length, constant_values=jnp.nan)
 
-    def add(j: int, total: jax.Array) -> jax.Array:
+    def add(j: int, total: OneSeries) -> OneSeries:
         start = length + lead - (k - 1) + j
         return total + weights[j] * jax.lax.dynamic_slice_in_dim(padded, start, length)
 

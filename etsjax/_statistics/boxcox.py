@@ -3,10 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 from scipy import special
 
 from etsjax._batch.panel import Panel, ranges
 from etsjax._statistics.series import for_each_series, magnitudes
+from etsjax.core._model.arrays import Scalar
 
 _LOWEST, _HIGHEST = -1.0, 2.0
 _LOWEST_WITH_ZEROS = 0.1  # a zero becomes -1 / lambda, which must not dwarf the other values
@@ -51,18 +53,18 @@ def guerrero(panel: Panel) -> np.ndarray:
     return np.where(smallest < 0, np.nan, powers)
 
 
-def _search(columns: jax.Array) -> jax.Array:
+def _search(columns: Float[Array, "3 cycles"]) -> Scalar:
     """A grid finds the lowest valley; bisecting the slope finds its floor to full precision."""
     log_means, spreads, lowest = columns
     usable = ~jnp.isnan(log_means) & (spreads > 0)
     width = jnp.ptp(jnp.where(usable, log_means, log_means[jnp.argmax(usable)]))
     log_means, spreads = jnp.where(usable, log_means, 0.0), jnp.where(usable, spreads, 0.0)
 
-    def unevenness(power: jax.Array) -> jax.Array:  # rises with the coefficient of variation
+    def unevenness(power: Scalar) -> Scalar:  # rises with the coefficient of variation
         ratios = spreads * jnp.exp((power - 1) * log_means)
         return jnp.sum(ratios**2) / jnp.sum(ratios) ** 2
 
-    def bisect(_: int, bracket: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def bisect(_: int, bracket: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
         low, high = bracket
         middle = (low + high) / 2
         rising = jax.jvp(unevenness, (middle,), (1.0,))[1] > 0

@@ -5,6 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from etsjax._batch.blocks import ByRow
 from etsjax._batch.panel import Panel
@@ -61,11 +62,11 @@ def decompose(panel: Panel, multiplicative: bool) -> tuple[np.ndarray, np.ndarra
     return trend, figure, {row: cause(row) for row in np.flatnonzero(failed).tolist()}
 
 
-def _season_means(period: int, data: jax.Array) -> jax.Array:
+def _season_means(period: int, data: Float[Array, "1 time"]) -> Float[Array, "period"]:
     return jnp.nanmean(by_cycle(data[0], period, jnp.nan), axis=0)
 
 
-def _bridge(period: int, data: jax.Array) -> ByRow:
+def _bridge(period: int, data: Float[Array, "1 time"]) -> ByRow:
     """Fill each gap on the line between the nearest values of the same season.
 
     Otherwise one gap would blank a whole cycle of the trend, and a few would blank all of it.

@@ -12,9 +12,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float
 
 from etsjax._batch.panel import Panel
 from etsjax._statistics.series import by_cycle, check_seasons, for_each_series, magnitudes
+from etsjax.core._model.arrays import OneSeries
 from etsjax.core._model.errors import criteria
 
 _COLLINEAR = 1e-7  # a column with less than this share of its variation left depends on others
@@ -24,16 +26,16 @@ _ROUNDING = 1e-13  # variation this small beside a column's size is rounding
 class Solution(NamedTuple):
     """One series' solution, or, with a leading axis, many."""
 
-    counts: jax.Array  # (period,) total weight in each season
-    centres: jax.Array  # (period, columns + 1) each season's means, y last
-    slopes: jax.Array  # (columns,)
-    root: jax.Array  # (columns, columns): root.T @ root is the inverse of centred X'WX
-    residual: jax.Array  # the norm of the residuals
-    variation: jax.Array  # the norm of y about its overall mean
-    collinear: jax.Array  # (columns,) the members of the first dependency found
+    counts: Float[Array, "*series period"]  # total weight in each season
+    centres: Float[Array, "*series period columns+1"]  # each season's means, y last
+    slopes: Float[Array, "*series columns"]
+    root: Float[Array, "*series columns columns"]  # root.T @ root is the inverse of centred X'WX
+    residual: Float[Array, "*series"]  # the norm of the residuals
+    variation: Float[Array, "*series"]  # the norm of y about its overall mean
+    collinear: Bool[Array, "*series columns"]  # the members of the first dependency found
 
 
-def solve(data: jax.Array, weights: jax.Array, period: int) -> Solution:
+def solve(data: Float[Array, "columns+1 time"], weights: OneSeries, period: int) -> Solution:
     """Regress the last row of `data`, `(columns + 1, length)`, on the others, which are near 1
     in size. Points of weight zero may hold anything."""
     width, length = data.shape
@@ -47,7 +49,9 @@ def solve(data: jax.Array, weights: jax.Array, period: int) -> Solution:
     sizes = jnp.sqrt((centres**2 * counts).sum(axis=1))
     tolerance = jnp.maximum(_COLLINEAR * norms, _ROUNDING * sizes)
 
-    def sweep(j: int, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def sweep(
+        j: int, state: tuple[Float[Array, "width time"], Float[Array, "width width"]]
+    ) -> tuple[Float[Array, "width time"], Float[Array, "width width"]]:
         rest, recipe = state  # rest = recipe @ centred
         products = rest @ rest[j]
         used = (jnp.arange(width) > j) & (products[j] > tolerance[j] ** 2)
@@ -72,7 +76,7 @@ def solve(data: jax.Array, weights: jax.Array, period: int) -> Solution:
     )
 
 
-def _solve_complete(period: int, data: jax.Array) -> Solution:
+def _solve_complete(period: int, data: Float[Array, "columns+1 time"]) -> Solution:
     return solve(data, (~jnp.isnan(data).any(axis=0)).astype(data.dtype), period)
 
 

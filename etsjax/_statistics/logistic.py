@@ -5,19 +5,21 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float
 
 from etsjax._batch.panel import Panel
 from etsjax._statistics.least_squares import LeastSquares, Solution, in_units, solve
 from etsjax._statistics.series import for_each_series, magnitudes
+from etsjax.core._model.arrays import Index, OneSeries, Scalar
 
 _MAX_STEPS = 100
 _TOLERANCE = 1e-9  # on the log odds; Newton's last step leaves about its square
 
 
 class _State(NamedTuple):
-    log_odds: jax.Array  # (length,)
-    change: jax.Array
-    steps: jax.Array
+    log_odds: OneSeries
+    change: Scalar
+    steps: Index
     solution: Solution  # of the step that led here
 
 
@@ -30,15 +32,15 @@ def logistic(panel: Panel, columns: list[np.ndarray]) -> tuple[LeastSquares, np.
     return in_units(solutions, units), converged
 
 
-def _newton(data: jax.Array) -> tuple[Solution, jax.Array]:
+def _newton(data: Float[Array, "columns+1 time"]) -> tuple[Solution, Bool[Array, ""]]:
     complete = ~jnp.isnan(data).any(axis=0)
     data = jnp.where(complete, data, 0.0)
     x, sign = data[:-1], 2 * data[-1] - 1
 
-    def loss(log_odds: jax.Array) -> jax.Array:
+    def loss(log_odds: OneSeries) -> Scalar:
         return jnp.sum(jax.nn.softplus(-sign * log_odds), where=complete)
 
-    def regress(log_odds: jax.Array) -> tuple[Solution, jax.Array]:
+    def regress(log_odds: OneSeries) -> tuple[Solution, OneSeries]:
         right, wrong = jax.nn.sigmoid(sign * log_odds), jax.nn.sigmoid(-sign * log_odds)
         working = data.at[-1].set(log_odds + sign / right)
         solution = solve(working, complete * right * wrong, period=1)

@@ -8,11 +8,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from etsjax._batch.blocks import Points, map_blocks, rounded_up, width_for
 from etsjax._batch.panel import Panel
 from etsjax._batch.programs import Target, is_common
 from etsjax._batch.runtime import QUIET
+from etsjax.core._model.arrays import Block
 
 _SHORTEST_BLOCK = 64  # shorter series share its program, as compiling another takes a second
 _MAX_SEASONS = 50_000_000  # seasonal estimates in a panel that has fewer points than that
@@ -49,7 +51,7 @@ def _each_series(
     target: Target,
     function: Callable[..., Any],
     static: tuple[Any, ...],
-    columns: tuple[jax.Array, ...],
+    columns: tuple[Block, ...],
     *common: Any,
 ) -> Any:
     data = jnp.stack(columns, axis=0)
@@ -67,7 +69,9 @@ def check_seasons(panel: Panel, period: int) -> None:
         )
 
 
-def by_cycle(points: jax.Array, period: int, fill: float) -> jax.Array:
+def by_cycle(
+    points: Float[Array, "*rows time"], period: int, fill: float
+) -> Float[Array, "*rows cycles period"]:
     """`(..., length)` as `(..., cycles, period)`, with the last cycle filled out."""
     padding = [(0, 0)] * (points.ndim - 1) + [(0, -points.shape[-1] % period)]
     return jnp.pad(points, padding, constant_values=fill).reshape(*points.shape[:-1], -1, period)

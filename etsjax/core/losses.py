@@ -7,7 +7,7 @@ from numbers import Integral, Real
 
 import jax.numpy as jnp
 
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import Lanes, OneSeries, Values
 
 __all__ = ["Absolute", "Huber", "Likelihood", "MultiStep", "Pinball", "Squared"]
 
@@ -23,7 +23,7 @@ class ErrorLoss(ABC):
     steps: int = 1  # errors are averaged over forecasts from 1 to this many steps ahead
 
     @abstractmethod
-    def of(self, errors: Array, noise: Array) -> Array:
+    def of(self, errors: Values, noise: Lanes) -> Values:
         """The loss of each `y - forecast`, where a typical one-step change has size `noise`."""
 
     @property
@@ -36,7 +36,7 @@ class ErrorLoss(ABC):
 class Squared(ErrorLoss):
     """e²"""
 
-    def of(self, errors: Array, noise: Array) -> Array:
+    def of(self, errors: Values, noise: Lanes) -> Values:
         return errors**2
 
 
@@ -61,7 +61,7 @@ class Huber(ErrorLoss):
         if not isinstance(self.delta, Real) or not self.delta > 0:
             raise ValueError(f"delta must be a positive number, not {self.delta!r}")
 
-    def of(self, errors: Array, noise: Array) -> Array:
+    def of(self, errors: Values, noise: Lanes) -> Values:
         corner, size = self.delta * noise, jnp.abs(errors)
         return jnp.where(size < corner, errors**2 / 2, corner * (size - corner / 2))
 
@@ -74,7 +74,7 @@ class Absolute(ErrorLoss):
     def degree(self) -> int:
         return 1
 
-    def of(self, errors: Array, noise: Array) -> Array:
+    def of(self, errors: Values, noise: Lanes) -> Values:
         return jnp.hypot(errors, _SMOOTHING * noise)
 
 
@@ -88,11 +88,11 @@ class Pinball(Absolute):
         if not isinstance(self.quantile, Real) or not 0 < self.quantile < 1:
             raise ValueError(f"quantile must lie between 0 and 1, not {self.quantile!r}")
 
-    def of(self, errors: Array, noise: Array) -> Array:
+    def of(self, errors: Values, noise: Lanes) -> Values:
         return (self.quantile - 0.5) * errors + super().of(errors, noise) / 2
 
 
-Loss = Likelihood | ErrorLoss | Callable[[Array, Array], Array]
+Loss = Likelihood | ErrorLoss | Callable[[OneSeries, OneSeries], OneSeries]
 
 _NAMED: dict[str, Loss] = {
     "likelihood": Likelihood(),

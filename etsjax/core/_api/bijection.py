@@ -6,14 +6,16 @@ leave, so the Jacobian is triangular.
 """
 
 import math
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.nn import log_sigmoid, sigmoid
+from jaxtyping import Array, Float
 
 from etsjax.core._api import checks
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import Scalar, Values, present
 from etsjax.core._model.bounds import USUAL, Bounds, from_shares
 from etsjax.core._model.names import Model, parameters_of
 from etsjax.core._model.types import Params, Smoothing, State
@@ -30,16 +32,20 @@ def constrain(model: Model, free: Params) -> Params:
         model: A single model.
         free: Real numbers, with a season of `period - 1` values.
 
+    Returns:
+        `Params` of the same shapes, but for a season of `period` values.
+
     Example:
         >>> float(constrain(Model("ANN"), Params(alpha=0.0, initial=State(level=1.0))).alpha)
         0.5
     """
     shares = Smoothing(*map(sigmoid, _smoothing(model, free)))
-    level, slope, season = _state(model, free, model.period - 1)
+    period = cast(int, model.period)
+    level, slope, season = _state(model, free, period - 1)
     if model.form.relative_trend:
         slope = jnp.exp(slope)
     if model.form.relative_season:
-        season = model.period * jax.nn.softmax(jnp.append(season, -season.sum()))
+        season = period * jax.nn.softmax(jnp.append(season, -season.sum()))
     elif model.seasonal:
         season = jnp.append(season, -season.sum())
     sigma2 = None if free.sigma2 is None else jnp.exp(free.sigma2)
@@ -63,7 +69,7 @@ def unconstrain(model: Model, params: Params, *, margin: float = 1e-6) -> Params
         raise ValueError(f"margin must lie between 0 and 0.5, not {margin!r}")
     values = _smoothing(model, params)
 
-    def share(value: Array, width: Array) -> Array:
+    def share(value: Values, width: Values | float) -> Values:
         return jnp.clip(value / jnp.where(width > 0, width, 1), margin, 1 - margin)
 
     alpha = share(values.alpha, 1)
@@ -71,7 +77,7 @@ def unconstrain(model: Model, params: Params, *, margin: float = 1e-6) -> Params
     shares = Smoothing(alpha, jnp.ones_like(alpha), share(values.gamma, 1 - alpha), phi)
     shares = shares._replace(beta=share(values.beta, _at(model, shares).beta))
     logits = Smoothing(*(jnp.log(s) - jnp.log1p(-s) for s in shares))
-    level, slope, season = _state(model, params, model.period)
+    level, slope, season = _state(model, params, cast(int, model.period))
     if model.form.relative_trend:
         slope = jnp.log(slope)
     if model.seasonal:
@@ -81,7 +87,7 @@ def unconstrain(model: Model, params: Params, *, margin: float = 1e-6) -> Params
     return _assembled(model, params, logits, State(level, slope, season), sigma2)
 
 
-def log_jacobian(model: Model, free: Params) -> Array:
+def log_jacobian(model: Model, free: Params) -> Scalar:
     """log |det| of `constrain`'s Jacobian, where the season is its first `period - 1` values.
 
     Args:
@@ -96,7 +102,7 @@ def log_jacobian(model: Model, free: Params) -> Array:
     used = [logit for logit, present in zip(logits, has, strict=True) if present]
     if len({logit.shape for logit in used}) > 1:
         raise ValueError("log_jacobian needs the smoothing parameters to have one shape")
-    total: Array = sum(log_sigmoid(logit) + log_sigmoid(-logit) for logit in used)
+    total = cast(Array, sum(log_sigmoid(logit) + log_sigmoid(-logit) for logit in used))
     if has.beta:
         widest = Smoothing(*map(sigmoid, logits))._replace(beta=jnp.ones_like(logits.alpha))
         total += jnp.log(_at(model, widest).beta)
@@ -105,12 +111,13 @@ def log_jacobian(model: Model, free: Params) -> Array:
     if has.phi:
         total += math.log(USUAL.phi[1] - USUAL.phi[0])
     total = jnp.sum(total)
-    _, slope, season = _state(model, free, model.period - 1)
+    period = cast(int, model.period)
+    _, slope, season = _state(model, free, period - 1)
     if model.form.relative_trend:
         total += slope
     if model.form.relative_season:
         logs = jax.nn.log_softmax(jnp.append(season, -season.sum()))
-        total += logs.sum() + model.period * math.log(model.period)
+        total += logs.sum() + period * math.log(period)
     return total if free.sigma2 is None else total + free.sigma2
 
 
@@ -127,13 +134,15 @@ def _smoothing(model: Model, params: Params) -> Smoothing:
     return checks.smoothing_of(model, params, checks.dtype_of(params), steps)
 
 
-def _state(model: Model, params: Params, seasons: int) -> tuple[Array, Array, Array]:
+def _state(
+    model: Model, params: Params, seasons: int
+) -> tuple[Scalar, Scalar, Float[Array, "seasons"]]:
     state = checks.state_of(model, params.initial, checks.dtype_of(params), seasons)
-    return state.level, state.slope, state.season
+    return state.level, present(state.slope), present(state.season)
 
 
 def _assembled(
-    model: Model, like: Params, smoothing: Smoothing, initial: State, sigma2: Array
+    model: Model, like: Params, smoothing: Smoothing, initial: State, sigma2: Scalar | None
 ) -> Params:
     parts = zip(Smoothing._fields, smoothing, parameters_of(model.code), strict=True)
     used = {name: value for name, value, has in parts if has}

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from etsjax.core._combine.ensemble import Ensemble
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import BlockColumns, Flag, Index, OneMask, OneSeries, Scalar, Values
+from etsjax.core._model.bounds import Limit
 from etsjax.core._model.cycles import slots
 from etsjax.core._model.errors import parameter_count
 from etsjax.core._model.names import Model, form_of, parameters_of
@@ -20,12 +22,12 @@ MAX_HORIZON = 1_000_000
 
 
 class Observed(NamedTuple):
-    y: Array  # 0 where not seen
-    seen: Array
-    length: Array
+    y: OneSeries  # 0 where not seen
+    seen: OneMask
+    length: Index
 
 
-def floating(values: Array, name: str) -> jax.Array:
+def floating(values: ArrayLike, name: str) -> Values:
     """Integers become the default floats; half precision is too coarse for a recursion."""
     check_process()
     values = jnp.asarray(values)
@@ -35,11 +37,11 @@ def floating(values: Array, name: str) -> jax.Array:
     return values.astype(jnp.promote_types(values.dtype, jnp.float32) if inexact else float)
 
 
-def arrays(*values: Array) -> list[Array]:
+def arrays(*values: ArrayLike | None) -> list[Array | None]:
     return [None if value is None else jnp.asarray(value) for value in values]
 
 
-def series(y: Array, length: Array | None) -> jax.Array:
+def series(y: Float[ArrayLike, "time"], length: Int[ArrayLike, ""] | None) -> OneSeries:
     """Check y, and `length` too while it is still a plain number."""
     y = floating(y, "y")
     if y.ndim != 1 or y.size == 0:
@@ -51,7 +53,7 @@ def series(y: Array, length: Array | None) -> jax.Array:
     return y
 
 
-def observed(y: Array, length: Array | None) -> Observed:
+def observed(y: Float[ArrayLike, "time"], length: Int[ArrayLike, ""] | None) -> Observed:
     y = series(y, length)
     length = jnp.asarray(len(y) if length is None else length)
     if length.ndim or not jnp.issubdtype(length.dtype, jnp.integer):
@@ -77,7 +79,7 @@ def check_single(model: Model, use: str) -> None:
         )
 
 
-def check_size(model: Model, limits: Smoothing, rows: int) -> None:
+def check_size(model: Model, limits: Smoothing[Limit], rows: int) -> None:
     """Refuse a shape that no values could make enough of."""
     searched = (limit is None or isinstance(limit, tuple) for limit in limits)
     free = Smoothing(*map(operator.and_, parameters_of(model.code), searched))
@@ -86,12 +88,19 @@ def check_size(model: Model, limits: Smoothing, rows: int) -> None:
         raise ValueError(f"{model} needs at least {needed} values, and y has {rows}")
 
 
-def check_values(model: Model, y: Array, length: Array, weights: Array) -> None:
+def check_values(
+    model: Model,
+    y: Float[ArrayLike, "time"],
+    length: Int[ArrayLike, ""] | None,
+    weights: Float[ArrayLike, "time"] | None,
+) -> None:
     """Refuse values that the model cannot take, where they are known at trace time."""
     if any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves((y, length, weights))):
         return
     y = np.asarray(y)
-    if np.ndim(length) or (weights is not None and np.shape(weights) != y.shape):
+    if (length is not None and np.ndim(length)) or (
+        weights is not None and np.shape(weights) != y.shape
+    ):
         return  # tracing reports the shape
     used = np.arange(len(y)) < (len(y) if length is None else np.asarray(length))
     if np.isinf(y[used]).any():
@@ -107,7 +116,7 @@ def check_values(model: Model, y: Array, length: Array, weights: Array) -> None:
         raise ValueError("weights must be 0 or more")
 
 
-def check_params(params: Params) -> None:
+def check_params(params: object) -> None:
     if not isinstance(params, Params):
         raise ValueError(
             f"params must be a core.Params, such as fit(...).params, not a {type(params).__name__}"
@@ -156,11 +165,13 @@ def public_state(code: str, state: State) -> State:
     return state if form_of(code).trended else state.replace(slope=None)
 
 
-def variance_of(model: Model, params: Params, dtype: jnp.dtype) -> Array:
+def variance_of(model: Model, params: Params, dtype: jnp.dtype) -> Scalar:
     return _part(model, params, "sigma2", True, 0.0, [()], dtype)
 
 
-def cycles_of(model: Model, params: Params, dtype: jnp.dtype) -> tuple[Array, tuple[Array, ...]]:
+def cycles_of(
+    model: Model, params: Params, dtype: jnp.dtype
+) -> tuple[Float[Array, "seasons"], tuple[Float[Array, "slots"], ...]]:
     """The gamma and the initial table of each of several seasons."""
     shapes, season = [(slots(period),) for period in model.periods], params.initial.season
     tables = tuple(
@@ -171,7 +182,7 @@ def cycles_of(model: Model, params: Params, dtype: jnp.dtype) -> tuple[Array, tu
     return _part(model, params, "gamma", True, 0.0, [(len(shapes),)], dtype), tables
 
 
-def tail_of(model: Model, params: Params, dtype: jnp.dtype) -> Array:
+def tail_of(model: Model, params: Params, dtype: jnp.dtype) -> Scalar | None:
     dof = _part(model, params, "dof", model.family == STUDENT, 0.0, [()], dtype)
     return dof if model.family == STUDENT else None
 
@@ -180,11 +191,11 @@ def _part(
     model: Model,
     owner: Params | State,
     name: str,
-    used: bool,
+    used: Flag,
     neutral: float,
     shapes: list[tuple[int, ...]],
     dtype: jnp.dtype,
-) -> Array:
+) -> Values:
     value = getattr(owner, name)
     if (value is None) == used:
         raise ValueError(f"{model} {'needs' if used else 'has no'} {name}")
@@ -197,15 +208,17 @@ def _part(
     return value
 
 
-def regressors_of(regressors: Array, rows: int, dtype: jnp.dtype, name: str) -> jax.Array:
-    """`(rows, columns)`. One column may be given as a vector."""
+def regressors_of(
+    regressors: Float[ArrayLike, "rows *columns"], rows: int, dtype: jnp.dtype, name: str
+) -> Float[Array, "rows columns"]:
+    """One column may be given as a vector."""
     regressors = jnp.asarray(regressors, dtype)
     if regressors.ndim not in (1, 2) or len(regressors) != rows:
         raise ValueError(f"{name} must have shape ({rows}, columns), not {regressors.shape}")
     return regressors.reshape(rows, -1)
 
 
-def centres_of(params: Params, dtype: jnp.dtype) -> Array:
+def centres_of(params: Params, dtype: jnp.dtype) -> Float[Array, "regressors"]:
     shape = jnp.shape(jnp.asarray(params.coefficients))
     centres = jnp.zeros(shape, dtype) if params.centres is None else jnp.asarray(params.centres)
     if len(shape) != 1 or centres.shape != shape:
@@ -216,7 +229,7 @@ def centres_of(params: Params, dtype: jnp.dtype) -> Array:
     return centres
 
 
-def check_columns(ensemble: Ensemble, regressors: Array | None, name: str) -> None:
+def check_columns(ensemble: Ensemble, regressors: BlockColumns | None, name: str) -> None:
     count = 0 if ensemble.regressors is None else len(ensemble.regressors.centres)
     count -= ensemble.grid is not None  # the calendar's effect
     if count == 0:

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from etsjax.core._api import checks
 from etsjax.core._api.mixture import Mixture, by_code, codes_in
 from etsjax.core._api.rows import filtered, on_calendar, rows_of
 from etsjax.core._model.admissibility import is_admissible
-from etsjax.core._model.arrays import Array, take_lanes
+from etsjax.core._model.arrays import OneSeries, Scalar, present, take_lanes
 from etsjax.core._model.dates import Calendar
 from etsjax.core._model.errors import log_densities
 from etsjax.core._model.names import Model
@@ -25,10 +26,11 @@ class Filtered(NamedTuple):
     For a choice of models, `states` and `final` are dicts with each candidate's `State`.
     """
 
-    fitted: Array  # the one-step forecast
-    residuals: Array
-    innovations: Array  # the residuals, over the model's mean if the error is multiplicative
-    observed: Array
+    fitted: Float[Array, "time"]  # the one-step forecast
+    residuals: Float[Array, "time"]
+    # The residuals, over the model's mean if the error is multiplicative.
+    innovations: Float[Array, "time"]
+    observed: Bool[Array, "time"]
     states: State | dict[str, State]  # after each row; `season` is the one that the row updated
     final: State | dict[str, State]  # after the last row, or `length` rows
 
@@ -36,10 +38,10 @@ class Filtered(NamedTuple):
 def filter(
     model: Model,
     params: Params | Mixture,
-    y: Array,
+    y: Float[ArrayLike, "time"],
     *,
-    length: Array = None,
-    regressors: Array = None,
+    length: Int[ArrayLike, ""] | None = None,
+    regressors: Float[ArrayLike, "time columns"] | None = None,
     calendar: Calendar | None = None,
 ) -> Filtered:
     """One-step forecasts, errors and states.
@@ -68,9 +70,9 @@ def filter(
 def _filter(
     model: Model,
     params: Params | Mixture,
-    y: Array,
-    length: Array,
-    regressors: Array,
+    y: OneSeries,
+    length: Int[ArrayLike, ""] | None,
+    regressors: Float[ArrayLike, "time columns"] | None,
     calendar: Calendar | None = None,
 ) -> Filtered:
     rows, codes = rows_of(model, y, length, regressors, None, calendar), codes_in(model, params)
@@ -86,22 +88,29 @@ def _filter(
     after = public(past.in_place([State(*steps[:3]) for steps in past.steps]))
     if rows.places is not None:  # a row before the first value repeats its forecast and states
         fitted, after, errors = jax.tree.map(
-            lambda a: a[rows.places.clip(0)], (fitted, after, errors)
+            lambda a: a[present(rows.places).clip(0)], (fitted, after, errors)
         )
         errors = [jnp.where(rows.places >= 0, part, False).astype(part.dtype) for part in errors]
     demand = past.ensemble.demand
     taken = rows.length - (0 if demand is None else demand.delay.astype(jnp.int32))
     finals = [state_after(states, taken) for states in past.states]
     final = public(finals or [past.ensemble.groups[0].final])
-    return Filtered(fitted, *errors, after, final)
+    residuals, innovations, observed = errors
+    return Filtered(fitted, residuals, innovations, observed, after, final)
 
 
 def log_likelihood(
-    model: Model, params: Params, y: Array, *, length: Array = None, regressors: Array = None
-) -> Array:
+    model: Model,
+    params: Params,
+    y: Float[ArrayLike, "time"],
+    *,
+    length: Int[ArrayLike, ""] | None = None,
+    regressors: Float[ArrayLike, "time columns"] | None = None,
+) -> Float[Array, ""]:
     """The log density of y's observed values, with innovations of variance `params.sigma2`.
 
-    With normal errors that is −(n log 2πσ² + Σε²/σ²)/2, less Σ log |μ| if the error is multiplicative.
+    With normal errors that is −(n log 2πσ² + Σε²/σ²)/2, less Σ log |μ| if the error is
+    multiplicative.
 
     Args:
         model: A single model.
@@ -121,8 +130,12 @@ def log_likelihood(
 
 @partial(jax.jit, static_argnums=0)
 def _log_likelihood(
-    model: Model, params: Params, y: Array, length: Array, regressors: Array
-) -> Array:
+    model: Model,
+    params: Params,
+    y: OneSeries,
+    length: Int[ArrayLike, ""] | None,
+    regressors: Float[ArrayLike, "time columns"] | None,
+) -> Scalar:
     past = filtered(model, params, rows_of(model, y, length, regressors))
     spread = checks.variance_of(model, params, y.dtype), checks.tail_of(model, params, y.dtype)
     terms = log_densities(model.form, past.steps[0], jnp.nan_to_num(past.effect), *spread, 1.0)
@@ -130,7 +143,12 @@ def _log_likelihood(
 
 
 def update(
-    model: Model, params: Params | Mixture, state: Any, y: Array, *, regressors: Array = None
+    model: Model,
+    params: Params | Mixture,
+    state: Any,
+    y: Float[ArrayLike, ""],
+    *,
+    regressors: Float[ArrayLike, "columns"] | None = None,
 ) -> Any:
     """The state after one more observation, for streaming.
 
@@ -139,6 +157,9 @@ def update(
         state: The state before it, such as `filter(...).final`.
         y: A scalar, or NaN.
         regressors: `(columns,)`, that row's.
+
+    Returns:
+        A `State`, or for a choice of models a dict with each candidate's.
 
     Example:
         >>> params = Params(alpha=0.5, initial=State(level=10.0))
@@ -159,12 +180,15 @@ def update(
     return _filter(replace(model, skip_leading=False), params, y[None], None, row).final
 
 
-def admissible(model: Model, params: Params) -> Array:
+def admissible(model: Model, params: Params) -> Bool[Array, ""]:
     """Whether the weight of the distant past in a forecast dies away.
 
     Args:
         model: A single model.
         params: Its parameters.
+
+    Returns:
+        A boolean scalar.
 
     Example:
         >>> bool(admissible(Model("ANN"), Params(alpha=2.5, initial=State(level=0.0))))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from etsjax.core._api import checks
 from etsjax.core._api.mixture import Mixture, codes_in, ensemble_of, public_params
@@ -25,7 +26,7 @@ from etsjax.core._estimate.objective import params_of
 from etsjax.core._estimate.problem import Estimate, Recipe
 from etsjax.core._estimate.search import Stopping
 from etsjax.core._estimate.uncertainty import Neighbourhood
-from etsjax.core._model.arrays import Array, take_lanes, with_lane_axis
+from etsjax.core._model.arrays import Index, OneSeries, take_lanes, with_lane_axis
 from etsjax.core._model.bounds import Bounds, Limit, codes_with, make_bounds
 from etsjax.core._model.dates import Calendar
 from etsjax.core._model.errors import residual_dof
@@ -37,16 +38,17 @@ from etsjax.core.losses import ErrorLoss, Likelihood, Loss, as_loss
 
 class Fit(NamedTuple):
     params: Params | Mixture
-    converged: Array  # False too where the model cannot take the series
-    evaluations: Array  # of the loss and its gradient, from the start that won, over all candidates
+    converged: Bool[Array, "*series"]  # False too where the model cannot take the series
+    # Of the loss and its gradient, from the start that won, over all candidates.
+    evaluations: Int[Array, "*series"]
     standard_errors: Params | None = None
 
 
 class _Given(NamedTuple):
-    y: Array
-    length: Array
-    regressors: Array
-    weights: Array
+    y: OneSeries
+    length: Index | None
+    regressors: Float[Array, "time columns"] | None
+    weights: OneSeries | None
     calendar: Calendar | None
     bounds: Bounds
     start: Params | Mixture | None
@@ -54,14 +56,14 @@ class _Given(NamedTuple):
 
 def fit(
     model: Model,
-    y: Array,
+    y: Float[ArrayLike, "time"],
     *,
-    length: Array = None,
-    regressors: Array = None,
+    length: Int[ArrayLike, ""] | None = None,
+    regressors: Float[ArrayLike, "time columns"] | None = None,
     calendar: Calendar | None = None,
     loss: str | Loss = "likelihood",
-    weights: Array = None,
-    log_prior: Callable[[Params], Array] | None = None,
+    weights: Float[ArrayLike, "time"] | None = None,
+    log_prior: Callable[[Params], Float[Array, ""]] | None = None,
     optimizer: Optimizer | None = None,
     max_steps: int | None = None,
     tolerance: float | None = None,
@@ -124,9 +126,8 @@ def fit(
     if not model.chooses and not model.cycled:
         checks.check_size(model, limits, len(values))
     checks.check_values(model, y, length, weights)
-    given = _Given(
-        values, *checks.arrays(length, regressors, weights), calendar, make_bounds(limits), start
-    )
+    length, regressors, weights = checks.arrays(length, regressors, weights)
+    given = _Given(values, length, regressors, weights, calendar, make_bounds(limits), start)
     return compiled(_fit, recipe, (model, codes, choice, bool(standard_errors)), given)
 
 

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from etsjax.core._api import checks
 from etsjax.core._api.mixture import Mixture
 from etsjax.core._api.rows import filtered, on_calendar, rows_of
 from etsjax.core._combine import predict
 from etsjax.core._combine.ensemble import Ensemble, Kind
-from etsjax.core._model.arrays import Array, take_lanes
+from etsjax.core._model.arrays import ColumnsAhead, OneSeries, present, take_lanes
 from etsjax.core._model.dates import Calendar
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import Params
@@ -25,24 +26,24 @@ MAX_DRAWS = 100_000_000  # paths times steps
 
 class _Given(NamedTuple):
     params: Params | Mixture
-    y: Array
-    length: Array
-    regressors: Array
-    future_regressors: Array
+    y: OneSeries
+    length: Int[ArrayLike, ""] | None
+    regressors: Float[ArrayLike, "time columns"] | None
+    future_regressors: Float[ArrayLike, "h columns"] | None
     calendar: Calendar | None
 
 
 def forecast(
     model: Model,
     params: Params | Mixture,
-    y: Array,
+    y: Float[ArrayLike, "time"],
     h: int,
     *,
-    length: Array = None,
-    regressors: Array = None,
-    future_regressors: Array = None,
+    length: Int[ArrayLike, ""] | None = None,
+    regressors: Float[ArrayLike, "time columns"] | None = None,
+    future_regressors: Float[ArrayLike, "h columns"] | None = None,
     calendar: Calendar | None = None,
-    key: Array = None,
+    key: PRNGKeyArray | None = None,
 ) -> Forecast:
     """The distribution of the next `h` values. Missing values at the end of y widen it.
 
@@ -75,9 +76,9 @@ def forecast(
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _forecast(model: Model, h: int, given: _Given, key: Array) -> Forecast:
-    *parts, steps = _origin(model, h, given)
-    origin = Kind.of(model), *parts
+def _forecast(model: Model, h: int, given: _Given, key: PRNGKeyArray | None) -> Forecast:
+    ensemble, ahead, future, steps = _origin(model, h, given)
+    origin = Kind.of(model), ensemble, ahead, future
     found = replace(predict.forecast(*origin, key), point=predict.point_forecast(*origin))
     found = jax.tree.map(lambda part: part[steps], found)
     return take_lanes(found if model.combined else found.within(*_limits(model)), 0)
@@ -86,16 +87,16 @@ def _forecast(model: Model, h: int, given: _Given, key: Array) -> Forecast:
 def simulate(
     model: Model,
     params: Params | Mixture,
-    y: Array,
+    y: Float[ArrayLike, "time"],
     h: int,
-    key: Array,
+    key: PRNGKeyArray,
     *,
     n: int = 1,
-    length: Array = None,
-    regressors: Array = None,
-    future_regressors: Array = None,
+    length: Int[ArrayLike, ""] | None = None,
+    regressors: Float[ArrayLike, "time columns"] | None = None,
+    future_regressors: Float[ArrayLike, "h columns"] | None = None,
     calendar: Calendar | None = None,
-) -> Array:
+) -> Float[Array, "n h"]:
     """Future paths, as smooth functions of standard normal draws, so that they have gradients.
 
     Args:
@@ -121,7 +122,9 @@ def simulate(
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
-def _simulate(model: Model, h: int, n: int, given: _Given, key: Array) -> Array:
+def _simulate(
+    model: Model, h: int, n: int, given: _Given, key: PRNGKeyArray
+) -> Float[Array, "n h"]:
     ensemble, ahead, future, steps = _origin(model, h, given)
     shocks = normal_draws(key, jnp.arange(ahead.steps, dtype=jnp.int32), n, given.y.dtype)
     draws = Draws(shocks[..., None], jax.random.fold_in(key, checks.MAX_HORIZON)[None])
@@ -133,7 +136,9 @@ def _limits(model: Model) -> tuple[float | None, float | None]:
     return 0.0 if model.nonnegative else None, model.ceiling
 
 
-def _origin(model: Model, h: int, given: _Given) -> tuple[Ensemble, Ahead, Array, Any]:
+def _origin(
+    model: Model, h: int, given: _Given
+) -> tuple[Ensemble, Ahead, ColumnsAhead | None, Any]:
     """The model after the last observed value, the steps from there, their regressors, and
     which of them are the user's."""
     rows, future = (
@@ -148,7 +153,7 @@ def _origin(model: Model, h: int, given: _Given) -> tuple[Ensemble, Ahead, Array
     checks.check_columns(past.ensemble, future, "future_regressors")
     last, steps = past.reached, slice(None) if rows.future is None else rows.future
     if rows.future is not None:
-        h = len(rows.ahead.steps)
+        h = len(present(rows.ahead).steps)
         if future is not None:
             future = jnp.zeros((h, *future.shape[1:]), future.dtype).at[steps].set(future)
     ahead = Ahead(h, rows.length - last, len(rows.data.y), last[0], timing=rows.ahead)

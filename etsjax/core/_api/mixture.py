@@ -11,7 +11,7 @@ import numpy as np
 from etsjax.core._api import checks
 from etsjax.core._combine.demand import Demand
 from etsjax.core._combine.ensemble import Ensemble, Regressors
-from etsjax.core._model.arrays import Array, Tree, take_lanes, with_lane_axis
+from etsjax.core._model.arrays import UNSET, Scalar, Tree, present, take_lanes, with_lane_axis
 from etsjax.core._model.names import Model, by_group, codes_of, forms_of, parameters_of
 from etsjax.core._model.types import Form, Group, Params, Smoothing
 
@@ -25,8 +25,8 @@ class Mixture:
     """
 
     candidates: dict[str, Params]
-    weights: dict[str, Array]  # they add up to 1
-    dof: dict[str, Array]  # n − k + 1, the values behind each `sigma2`
+    weights: dict[str, Scalar]  # they add up to 1
+    dof: dict[str, Scalar]  # n − k + 1, the values behind each `sigma2`
     regressors: Regressors | None = None  # each column's range and standard error
     demand: Demand | None = None  # the combination's zeros, counts and limits
     grid: Ensemble | None = None  # all its parameters, if it is for long seasons or dates
@@ -60,7 +60,7 @@ def ensemble_of(
     """For a block of one series. Given `steps`, a single model's smoothing may vary over them."""
     codes, one = codes_in(model, params), jnp.ones((), dtype)
     if isinstance(params, Mixture) and params.grid is not None:
-        if params.grid.grid.model != model:
+        if present(params.grid.grid).model != model:
             raise ValueError(
                 f"params are not those of a fit of {model} with this period and calendar"
             )
@@ -75,11 +75,10 @@ def ensemble_of(
     else:
         groups, first, seen = [], params.candidates[codes[0]], params.regressors
         for alike in by_group(codes):
-            parts = params.candidates, params.weights, params.dof
+            own, weights, dof = params.candidates, params.weights, params.dof
             members = [
-                _group(_single(model, code), own, dtype, None, weight, dof)
+                _group(_single(model, code), own[code], dtype, None, weights[code], dof[code])
                 for code in alike
-                for own, weight, dof in [[part[code] for part in parts]]
             ]
             stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves, axis=-1), *members)
             groups.append(
@@ -119,7 +118,7 @@ def _single(model: Model, code: str) -> Model:
 
 
 def _group(
-    model: Model, params: Params, dtype: jnp.dtype, steps: int | None, weight: Array, dof: Array
+    model: Model, params: Params, dtype: jnp.dtype, steps: int | None, weight: Scalar, dof: Scalar
 ) -> Group:
     gammas = None
     if model.cycled:
@@ -136,15 +135,15 @@ def _group(
         )
     sigma2 = None if params.sigma2 is None else checks.variance_of(model, params, dtype)
     coefficients = None if params.coefficients is None else jnp.asarray(params.coefficients, dtype)
-    sizes = (jnp.asarray(size, dtype) for size in (weight, dof))
     return Group(
-        None,
+        UNSET,
         smoothing,
         initial,
-        None,
-        sigma2,
+        UNSET,
+        present(sigma2),  # a forecast refuses None, and a filter needs none
         coefficients,
-        *sizes,
+        jnp.asarray(weight, dtype),
+        jnp.asarray(dof, dtype),
         checks.tail_of(model, params, dtype),
         gammas,
     )
@@ -187,6 +186,6 @@ def public_params(model: Model, codes: Sequence[str], ensemble: Ensemble) -> Par
         candidates=candidates,
         weights={code: own.weight for code, own in members.items()},
         dof={code: own.dof for code, own in members.items()},
-        regressors=seen and seen._replace(centres=None),
+        regressors=seen and seen._replace(centres=UNSET),
         demand=take_lanes(ensemble.demand, 0),
     )

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.tree_util import Partial
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from etsjax.core._api import checks
 from etsjax.core._api.fit import Fit, stopping_for
@@ -24,7 +25,15 @@ from etsjax.core._estimate.fast_objective import swept
 from etsjax.core._estimate.objective import objective, params_of
 from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series
 from etsjax.core._estimate.setup import Lanes, set_up
-from etsjax.core._model.arrays import Array, take_lanes
+from etsjax.core._model.arrays import (
+    Index,
+    OneSeries,
+    PerSeries,
+    Scalar,
+    SeriesInts,
+    present,
+    take_lanes,
+)
 from etsjax.core._model.bounds import Bounds, Limit, codes_with, free_parameters, make_bounds
 from etsjax.core._model.errors import parameter_count, residual_dof
 from etsjax.core._model.names import Model
@@ -40,11 +49,11 @@ _OUTER_STEPS = 100
 
 def fit_pooled(
     model: Model,
-    y: Array,
+    y: Float[ArrayLike, "series time"],
     *,
-    spread: Array = 0.0,
-    length: Array = None,
-    regressors: Array = None,
+    spread: Float[ArrayLike, ""] = 0.0,
+    length: Int[ArrayLike, "series"] | None = None,
+    regressors: Float[ArrayLike, "series time columns"] | None = None,
     alpha: Limit = None,
     beta: Limit = None,
     gamma: Limit = None,
@@ -90,18 +99,25 @@ def fit_pooled(
 
 class _Member(NamedTuple):
     series: Series
-    centres: Array  # of the regressors, or None
+    centres: Float[Array, "regressors *series"] | None  # of the regressors
     problems: Problem  # a lane for each start
-    parameters: Array  # k, less those that are shared
-    suits: Array  # whether it takes part
+    parameters: Float[Array, "*series"]  # k, less those that are shared
+    suits: Bool[Array, "*series"]  # whether it takes part
 
 
 @partial(jax.jit, static_argnums=0)
-def _fit_pooled(model: Model, bounds: Bounds, data: tuple[Array, ...], spread: Array) -> Fit:
+def _fit_pooled(
+    model: Model,
+    bounds: Bounds,
+    data: tuple[
+        Float[Array, "series time"], SeriesInts | None, Float[Array, "series time columns"] | None
+    ],
+    spread: Scalar,
+) -> Fit:
     panel = jax.vmap(partial(_member, model, bounds), out_axes=-1)(*data)
     _, starts, count = panel.problems.space.origin.shape
 
-    def from_start(start: Array) -> _Joint:
+    def from_start(start: Index) -> _Joint:
         problems = jax.tree.map(lambda a: a[..., start, :] if a.ndim > 1 else a, panel.problems)
         problems = problems._replace(space=problems.space._replace(bounds=bounds))  # common again
         return _Joint(panel, problems, spread)
@@ -124,7 +140,13 @@ def _fit_pooled(model: Model, bounds: Bounds, data: tuple[Array, ...], spread: A
     return Fit(params, converged, jnp.full(count, outer.evaluations))
 
 
-def _member(model: Model, bounds: Bounds, y: Array, length: Array, regressors: Array) -> _Member:
+def _member(
+    model: Model,
+    bounds: Bounds,
+    y: OneSeries,
+    length: Index | None,
+    regressors: Float[Array, "time columns"] | None,
+) -> _Member:
     """One series of the panel. One that cannot take part is swapped for harmless values."""
     starts, free = jnp.array(STARTS, y.dtype).T, free_parameters(model.form, model.seasonal, bounds)
 
@@ -140,7 +162,7 @@ def _member(model: Model, bounds: Bounds, y: Array, length: Array, regressors: A
 
     data = rows_of(model, y, length, regressors).data
     usable = prepared(data).suits
-    columns = None if regressors is None else jnp.where(usable, data.regressors, 0)
+    columns = None if regressors is None else jnp.where(usable, present(data.regressors), 0)
     return prepared(Data(jnp.where(usable, data.y, 1), columns))._replace(suits=usable)
 
 
@@ -149,9 +171,11 @@ class _Joint(NamedTuple):
 
     panel: _Member
     problems: Problem
-    spread: Array
+    spread: Scalar
 
-    def positions(self, common: Array, own: Array) -> tuple[Array, Array]:
+    def positions(
+        self, common: Float[Array, "4"], own: Float[Array, "axes series"]
+    ) -> tuple[Float[Array, "axes series"], PerSeries]:
         """Each series' position in its own space, and its part of the prior."""
         scale = self.problems.space.scale[:4]
         curvature, spread = jnp.where(scale > 0, scale, 1) ** -2, lax.stop_gradient(self.spread)
@@ -161,7 +185,7 @@ class _Joint(NamedTuple):
         phases = (common / jnp.sqrt(pooled))[:, None] + self.spread * departures
         return jnp.vstack([phases * jnp.sqrt(curvature), own[4:]]), jnp.sum(departures**2, axis=0)
 
-    def evaluate(self, x: Array) -> tuple[Array, Estimate]:
+    def evaluate(self, x: Float[Array, "variables"]) -> tuple[Scalar, Estimate]:
         """The objective, differentiably, of both kinds of variable in one vector."""
         positions, prior = self.positions(x[:4], x[4:].reshape(self.problems.space.scale.shape))
         one = partial(objective, Recipe(), factor=1.0)
@@ -174,7 +198,9 @@ class _Joint(NamedTuple):
         moved = self.positions(common + 1, own)[0]
         unstarted = bfgs(0.0).init(own)
 
-        def trial(common: Array, kept: Search) -> tuple[Array, Array, Search]:
+        def trial(
+            common: Float[Array, "4"], kept: Search
+        ) -> tuple[Scalar, Float[Array, "4"], Search]:
             value, gradient, found = self._given(common, kept.best)
             return value.sum(), gradient.sum(axis=1), found
 
@@ -183,17 +209,21 @@ class _Joint(NamedTuple):
         limits = (moved * strides)[:4].max(axis=1), enough, _OUTER_STEPS
         return minimise(trial, common, unstarted, *limits)
 
-    def _given(self, common: Array, own: Array) -> tuple[Array, Array, Search]:
+    def _given(
+        self, common: Float[Array, "4"], own: Float[Array, "axes series"]
+    ) -> tuple[PerSeries, Float[Array, "4 series"], Search]:
         """Each series' least objective at these common phases, and its gradient in them."""
         recipe, series, space = Recipe(), self.panel.series, self.problems.space
         tape, origin = blank_tape(series.y, space.period), jnp.zeros_like(common)
 
         fused = jax.default_backend() == "cpu" and own.shape[1] >= 64
 
-        def trial(own: Array, _: Array) -> tuple[Array, Array, Array]:
+        def trial(
+            own: Float[Array, "axes series"], _: Float[Array, "4 series"]
+        ) -> tuple[PerSeries, Float[Array, "axes series"], Float[Array, "4 series"]]:
             (positions, prior), pull = jax.vjp(partial(self.positions, common), own)
             value, gradient = swept(recipe, self.problems, series, positions, tape, fused)[:2]
-            return value + prior, *pull((gradient, jnp.ones_like(prior))), gradient[:4]
+            return value + prior, pull((gradient, jnp.ones_like(prior)))[0], gradient[:4]
 
         strides = inverse_strides(space) * self.positions(origin, jnp.ones_like(own))[0]
         limits = strides, *stopping_for(recipe, own.dtype)

@@ -5,20 +5,21 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from etsjax.core._api import checks
 from etsjax.core._combine.reconcile import check_method, coherent, covariance_of
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import SeriesMask
 
 
 def reconcile(
-    forecasts: Array,
-    groups: Array,
-    errors: Array = None,
+    forecasts: Float[ArrayLike, "series *steps"],
+    groups: Int[Array | np.ndarray, "levels bottom"],
+    errors: Float[ArrayLike, "series time"] | None = None,
     *,
     method: str = "shrink",
-    nonnegative: Array = False,
-) -> Array:
+    nonnegative: Bool[ArrayLike, "*series"] = False,
+) -> Float[Array, "series *steps"]:
     """The nearest forecasts in which each sum is that of its series. It has derivatives.
 
     Args:
@@ -46,8 +47,8 @@ def reconcile(
     sums = len(forecasts) - groups.shape[1]
     if sums < 1 or not (traced or np.array_equal(np.unique(groups), np.arange(sums))):
         raise ValueError(
-            f"forecasts has {len(forecasts)} rows for {groups.shape[1]} bottom series, so groups must "
-            f"name each of the {sums} rows before those, and no other"
+            f"forecasts has {len(forecasts)} rows for {groups.shape[1]} bottom series, so groups "
+            f"must name each of the {sums} rows before those, and no other"
         )
     if errors is not None:
         errors = jnp.asarray(errors, forecasts.dtype)
@@ -62,8 +63,12 @@ def reconcile(
 
 @partial(jax.jit, static_argnums=0)
 def _reconcile(
-    method: str, forecasts: Array, groups: Array, errors: Array, nonnegative: Array
-) -> Array:
+    method: str,
+    forecasts: Float[Array, "series *steps"],
+    groups: Int[Array, "levels bottom"],
+    errors: Float[Array, "series time"] | None,
+    nonnegative: SeriesMask,
+) -> Float[Array, "series *steps"]:
     weights = covariance_of(method, groups, errors, forecasts, nonnegative)
     return coherent(
         method, groups, weights, forecasts.reshape(len(forecasts), -1), nonnegative

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
 from etsjax.core._api import checks
 from etsjax.core._api.mixture import Mixture, ensemble_of
 from etsjax.core._combine.ensemble import Kind, able_to_take
 from etsjax.core._combine.filter import Pass, odd_in, restart, run_over
 from etsjax.core._estimate.data import Data
-from etsjax.core._model.arrays import Array, with_lane_axis
+from etsjax.core._model.arrays import BlockMask, Index, with_lane_axis
 from etsjax.core._model.dates import Calendar, Timing
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import Params
@@ -19,10 +20,10 @@ from etsjax.core._model.types import Params
 
 class Rows(NamedTuple):
     data: Data  # NaN where missing, and past the end
-    length: Array  # the rows in use
-    places: Array | None  # where each of the user's rows went, if any moved
+    length: Index  # the rows in use
+    places: Int[Array, "time"] | None  # where each of the user's rows went, if any moved
     ahead: Timing | None = None  # of the steps after the rows in use
-    future: Array | None = None  # where each of the user's future steps is among those
+    future: Int[Array, "h"] | None = None  # where each of the user's future steps is among those
 
 
 def on_calendar(model: Model, calendar: Calendar | None, params: object = None) -> Model:
@@ -41,10 +42,10 @@ def on_calendar(model: Model, calendar: Calendar | None, params: object = None) 
 
 def rows_of(
     model: Model,
-    y: Array,
-    length: Array,
-    regressors: Array,
-    weights: Array = None,
+    y: Float[ArrayLike, "time"],
+    length: Int[ArrayLike, ""] | None,
+    regressors: Float[ArrayLike, "time columns"] | None,
+    weights: Float[ArrayLike, "time"] | None = None,
     calendar: Calendar | None = None,
     h: int = 0,
 ) -> Rows:
@@ -63,7 +64,8 @@ def rows_of(
     if calendar is not None:
         if len(calendar.steps) < len(y) + h:
             raise ValueError(
-                f"the calendar has {len(calendar.steps)} steps, but y and the horizon have {len(y) + h}"
+                f"the calendar has {len(calendar.steps)} steps, "
+                f"but y and the horizon have {len(y) + h}"
             )
         steps, spare = jnp.asarray(calendar.steps)[: len(y) + h], _spare_steps(calendar)
     # Each row goes to its step on the local clock. Of a repeated hour, the first is kept.
@@ -73,7 +75,7 @@ def rows_of(
     fresh = (jnp.diff(reach, prepend=reach[0] - 1) > 0) & (steps >= 0)
     targets = jnp.where(fresh, steps, size + h + spare)
 
-    def spread(part: Array, rows: int) -> Array:
+    def spread(part: Shaped[Array, "given ..."], rows: int) -> Float[Array, "rows ..."]:
         blank = jnp.full((rows, *part.shape[1:]), jnp.nan, y.dtype)
         return blank.at[targets[: len(part)]].set(part.astype(y.dtype), mode="drop")
 
@@ -111,7 +113,7 @@ def filtered(model: Model, params: Params | Mixture, rows: Rows, ahead: int = 0)
     y, regressors = rows.data.y, rows.data.regressors
     ensemble = ensemble_of(model, params, y.dtype, len(y) + ahead)
     checks.check_columns(ensemble, regressors, "regressors")
-    odd: Array = False
+    odd: BlockMask | bool = False
     if model.combined:
         ensemble = restart(ensemble)
         odd = odd_in(ensemble, rows.data, model.first_period)

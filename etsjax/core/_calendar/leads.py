@@ -8,17 +8,30 @@ ahead. The same errors give the intervals. Other leads are read between these.
 import math
 from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float, Int
 
 from etsjax.core._calendar.profiles import window_of
 from etsjax.core._estimate.initial import guess
-from etsjax.core._model.arrays import Array, advanced, last_observed, time_axis
-from etsjax.core._model.cycles import run_cycles
+from etsjax.core._model.arrays import (
+    UNSET,
+    Block,
+    Index,
+    Paths,
+    PerCandidate,
+    PerSeries,
+    Rows,
+    SeriesAhead,
+    advanced,
+    last_observed,
+    time_axis,
+)
+from etsjax.core._model.cycles import run_cycles, tables_of
 from etsjax.core._model.errors import resolution
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import Form, Group, Smoothing, State
@@ -43,20 +56,20 @@ from etsjax.core._settings import (
 )
 from etsjax.core._solve.xla import kernel_if
 
-_FIRST_STREAK = 1 << 21  # among a path's other draws
+_FIRST_STREAK = 1 << 21  # where the streaks' draws start among the numbers of `Draws.others`
 
 
 class Leads(NamedTuple):
-    """With the series last."""
+    """What the past errors say of each of `leads_of` a model."""
 
-    weights: Array  # (leads, candidates, series)
-    carried: Array  # (leads, candidates, series) the share of the last error
-    scale: Array  # (leads, series) of Student's t
-    dof: Array
-    spread: Array  # (shortest period, series) the errors' relative size at each place
-    lasting: Array  # the share of a far error's variance that runs in streaks
-    decay: Array  # and how much of a streak is left a step later
-    record: Array  # (candidates, series) the largest one-step error before the last few
+    weights: Float[Array, "leads candidates series"]
+    carried: Float[Array, "leads candidates series"]  # the share of the last error
+    scale: Float[Array, "leads series"]  # of Student's t
+    dof: PerSeries
+    spread: Float[Array, "period series"]  # the errors' relative size at each place
+    lasting: PerSeries  # the share of a far error's variance that runs in streaks
+    decay: PerSeries  # and how much of a streak is left a step later
+    record: PerCandidate  # the largest one-step error before the last few
 
 
 def leads_of(model: Model) -> np.ndarray:
@@ -64,11 +77,13 @@ def leads_of(model: Model) -> np.ndarray:
     return np.unique([*LEADS, *whole, *(cycles * min(whole) for cycles in (2, 4) if whole)])
 
 
-def grid_of(model: Model) -> tuple[Smoothing, np.ndarray]:
+def grid_of(model: Model) -> tuple[Smoothing[np.ndarray], np.ndarray]:
     """Each candidate's parameters, and its γ for each whole period."""
     whole = model.whole_periods
     sub_daily = len(whole) > 1 or any(period > 7 for period in whole)
-    gains = [FIRST_GAINS if i == 0 and sub_daily else GAINS for i in range(len(whole))][:2]
+    gains: list[tuple[float, ...]] = [
+        FIRST_GAINS if i == 0 and sub_daily else GAINS for i in range(min(len(whole), 2))
+    ]
     gains += [GAINS[1:2]] * (len(whole) - 2)
     rows = [
         (*trend, *own)
@@ -80,8 +95,10 @@ def grid_of(model: Model) -> tuple[Smoothing, np.ndarray]:
     return Smoothing(alpha, alpha * beta, gammas.sum(axis=0), phi), gammas
 
 
-def started(model: Model, form: Form, z: Array, tables: Sequence[Array]) -> Group:
-    """The grid at the first row of `(time, series)` values that have no season left."""
+def started(
+    model: Model, form: Form, z: Block, tables: Sequence[Float[Array, "period series"]]
+) -> Group:
+    """The grid at the first row of values that have no season left."""
     (smoothing, gammas), first = grid_of(model), guess(z, z == z, 1, False)
     zero = jnp.zeros((len(smoothing.alpha), z.shape[1]), z.dtype)
     smoothing, gammas = jax.tree.map(
@@ -89,15 +106,17 @@ def started(model: Model, form: Form, z: Array, tables: Sequence[Array]) -> Grou
     )
     trended = smoothing.beta > 0
     level, slope = jnp.where(trended, first.level, first.flat_level), trended * first.slope
-    initial = State(level, slope, tuple(table[:, None] + zero for table in tables), zero)
+    initial: State[Any] = State(
+        level, slope, tuple(table[:, None] + zero for table in tables), zero
+    )
     form = form._replace(
         trended=trended, damped=smoothing.phi < 1, logarithmic=form.logarithmic & (zero == 0)
     )
-    return Group(form, smoothing, initial, None, zero, None, zero, zero, None, gammas)
+    return Group(form, smoothing, initial, UNSET, zero, None, zero, zero, None, gammas)
 
 
-def judged(model: Model, form: Form, rest: Array, fused: bool) -> tuple[Leads, Array]:
-    """From the last rows of `(time, series)` values with the profiles taken out. Also gives each
+def judged(model: Model, form: Form, rest: Block, fused: bool) -> tuple[Leads, PerCandidate]:
+    """From the last rows of values with the profiles taken out. Also gives each
     candidate's one-step variance."""
     rows = min(window_of(model), len(rest))
     skipped = (last_observed(rest == rest) - rows).clip(0)
@@ -115,16 +134,18 @@ def judged(model: Model, form: Form, rest: Array, fused: bool) -> tuple[Leads, A
     memory = jnp.maximum(ERROR_MEMORY * seen.sum(axis=0), LEAST_MEMORY).astype(z.dtype)
     say = (seen * jnp.exp(-age / memory))[::every]
     later = jnp.pad(z, ((0, leads[-1]), (0, 0)), constant_values=jnp.nan)
-    tapes = [jnp.concatenate(pair) for pair in zip(group.initial.season, steps.season, strict=True)]
+    tapes = [
+        jnp.concatenate(pair) for pair in zip(tables_of(group.initial), steps.season, strict=True)
+    ]
     level, slope, last = (part[::every] for part in (steps.level, steps.slope, steps.error))
     tiny, origins = resolution(z.dtype), np.arange(0, rows, every, dtype=np.int32)
 
     def at_lead(
-        before: tuple[Array, ...], ahead: tuple[Array, Array]
+        before: tuple[Array, ...], ahead: tuple[Index, PerCandidate]
     ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
         (earlier_lead, earlier_share, earlier_sizes, earlier_scale), (lead, slopes) = before, ahead
 
-        def window(values: Array, start: Array) -> Array:
+        def window(values: Rows, start: Index) -> Float[Array, "origins *lanes"]:
             return values.at[origins + start].get(mode="promise_in_bounds")
 
         actual = window(later, lead)
@@ -159,8 +180,15 @@ def judged(model: Model, form: Form, rest: Array, fused: bool) -> tuple[Leads, A
         scale = trust * scale + (1 - trust) * growth * earlier_scale
         return (lead, share, sizes, scale), (weights, share, scale, mixed / scale, scored[:, 0])
 
-    start = jnp.int32(0), *[jnp.zeros_like(group.weight)] * 2, jnp.zeros_like(z[0])
-    ahead = leads.astype(np.int32), damped_sum(group.smoothing.phi, jnp.array(leads)[:, None, None])
+    start: tuple[Array, ...] = (
+        jnp.int32(0),
+        *[jnp.zeros_like(group.weight)] * 2,
+        jnp.zeros_like(z[0]),
+    )
+    ahead = (
+        cast(Array, leads.astype(np.int32)),
+        damped_sum(group.smoothing.phi, jnp.array(leads)[:, None, None]),
+    )
     weights, carried, scale, errors, scored = lax.scan(at_lead, start, ahead)[1]
 
     shortest = min(whole, default=1)
@@ -182,7 +210,12 @@ def judged(model: Model, form: Form, rest: Array, fused: bool) -> tuple[Leads, A
     return Leads(weights, carried, scale, dof, spread, *streaks, record), sigma2
 
 
-def _spread(errors: Array, scored: Array, places: Array, period: int) -> Array:
+def _spread(
+    errors: Float[Array, "leads origins series"],
+    scored: Float[Array, "leads origins series"],
+    places: Int[Array, "leads origins series"],
+    period: int,
+) -> Float[Array, "period series"]:
     """The mean size of the errors at each place of the shortest season, shrunk towards 1."""
     columns = jnp.arange(errors.shape[-1])
     total, count = (
@@ -191,13 +224,18 @@ def _spread(errors: Array, scored: Array, places: Array, period: int) -> Array:
     )
     if period > 7:
         total, count = (
-            sum(jnp.roll(a, shift, axis=0) for shift in (-1, 0, 1)) for a in (total, count)
+            cast(Array, sum(jnp.roll(a, shift, axis=0) for shift in (-1, 0, 1)))
+            for a in (total, count)
         )
     spread = (total + SPREAD_CREDIT) / (count + SPREAD_CREDIT)
     return spread / ((jnp.sum(spread * count, axis=0) + 1) / (count.sum(axis=0) + 1))
 
 
-def _tails(errors: Array, scored: Array, count: Array) -> tuple[Array, Array]:
+def _tails(
+    errors: Float[Array, "leads origins series"],
+    scored: Float[Array, "leads origins series"],
+    count: PerSeries,
+) -> tuple[PerSeries, PerSeries]:
     """The degrees of freedom at which t is as uneven as these errors, and that t's mean size."""
     total = scored.sum(axis=(0, 1)) + 1e-9
     size, root = (
@@ -214,7 +252,7 @@ def _tails(errors: Array, scored: Array, count: Array) -> tuple[Array, Array]:
     return dof, jnp.interp(dof, dofs, moment(1)).astype(errors.dtype)
 
 
-def _streaks(errors: Array, every: int) -> tuple[Array, Array]:
+def _streaks(errors: Float[Array, "origins series"], every: int) -> tuple[PerSeries, PerSeries]:
     """Those of an AR(1) plus noise with the same autocorrelations at two lags."""
     near, far = (
         (jnp.sum(errors[lag:] * errors[:-lag], axis=0) / (jnp.sum(errors**2, axis=0) + 1e-9)).clip(
@@ -226,15 +264,19 @@ def _streaks(errors: Array, every: int) -> tuple[Array, Array]:
     return (near / decay**every).clip(0, 1), decay
 
 
-def at_leads(values: Array, leads: np.ndarray, ahead: Array) -> Array:
-    """From (leads, ..., series) to (steps, ..., series), by lines in the log of the lead."""
+def at_leads(
+    values: Float[Array, "leads *rest series"],
+    leads: np.ndarray,
+    ahead: Int[Array, "horizon series"],
+) -> Float[Array, "horizon *rest series"]:
+    """The values at these steps ahead, by linear interpolation in the log of the lead."""
     logs, wanted = jnp.log(leads.astype(values.dtype)), jnp.log(ahead.astype(values.dtype))
     place = jnp.interp(wanted, logs, jnp.arange(len(leads), dtype=values.dtype))
     shares = (1 - jnp.abs(place[:, None] - time_axis(len(leads), 2))).clip(0)
     return jnp.einsum("hls,l...s->h...s", shares, values, precision="highest")
 
 
-def scale_at(found: Leads, leads: np.ndarray, ahead: Array) -> Array:
+def scale_at(found: Leads, leads: np.ndarray, ahead: Int[Array, "horizon series"]) -> SeriesAhead:
     """Past the last lead it grows as it last did, though no faster than a random walk's."""
     logs = jnp.log(found.scale)
     rate = ((logs[-1] - logs[-3]) / math.log(leads[-1] / leads[-3])).clip(0, 0.5)
@@ -242,11 +284,13 @@ def scale_at(found: Leads, leads: np.ndarray, ahead: Array) -> Array:
     return jnp.exp(at_leads(logs, leads, ahead) + rate * beyond)
 
 
-def streak_scores(found: Leads, draws: Draws) -> Array:
+def streak_scores(found: Leads, draws: Draws) -> Paths:
     """Normal scores for some paths, correlated as the far errors were."""
     own = draws.others(_FIRST_STREAK + jnp.arange(len(draws.shocks) + 1, dtype=jnp.int32))
 
-    def advance(streak: Array, shock: Array) -> tuple[Array, Array]:
+    def advance(
+        streak: Float[Array, "paths series"], shock: Float[Array, "paths series"]
+    ) -> tuple[Float[Array, "paths series"], Float[Array, "paths series"]]:
         return (found.decay * streak + jnp.sqrt(1 - found.decay**2) * shock,) * 2
 
     streaks = lax.scan(advance, own[0] + 0 * found.decay, draws.shocks)[1]

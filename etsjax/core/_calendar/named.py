@@ -5,19 +5,32 @@ parameters, the level, the slope and the regressors' coefficients.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.tree_util import Partial
+from jaxtyping import Array, Float, Int
 
 from etsjax.core._calendar.profiles import centred_mean, recurring, season_widths, slot_of
 from etsjax.core._estimate.coordinates import phase_of, share_at
 from etsjax.core._estimate.fit import Plan, Task
 from etsjax.core._estimate.initial import guess, guess_coefficients
 from etsjax.core._estimate.problem import Series
-from etsjax.core._model.arrays import Array, choose, time_axis
+from etsjax.core._model.arrays import (
+    UNSET,
+    Block,
+    CandidateMask,
+    OneSeries,
+    PerCandidate,
+    Position,
+    Scalar,
+    Values,
+    choose,
+    present,
+    time_axis,
+)
 from etsjax.core._model.bounds import free_parameters, from_shares
 from etsjax.core._model.cycles import run_cycles, slots
 from etsjax.core._model.errors import Sums, deviance, innovation_variance, residual_dof, sums
@@ -32,9 +45,9 @@ _STARTS = (0.05, 0.6)  # alpha's share; errors that run in streaks give an optim
 class Cycled(NamedTuple):
     group: Group
     total: Sums
-    parameters: Array  # k
-    converged: Array
-    evaluations: Array
+    parameters: PerCandidate  # k
+    converged: CandidateMask
+    evaluations: Int[Array, "candidates series"]
 
 
 def fit_cycles(plan: Plan, periods: tuple[float, ...], task: Task, series: Series) -> Cycled:
@@ -49,7 +62,7 @@ def fit_cycles(plan: Plan, periods: tuple[float, ...], task: Task, series: Serie
     regression = None if columns is None else guess_coefficients(y, seen, columns)
     plain = series.less_regression(regression and regression[0])
 
-    def seasons(z: Array) -> tuple[list[Array], Array]:
+    def seasons(z: Block) -> tuple[list[Float[Array, "slots series"]], Block]:
         return each_lane(partial(_initial_seasons, periods), z)
 
     (added, rest), (multiplied, log_rest) = seasons(plain), seasons(jnp.log(plain.clip(1e-6)))
@@ -69,10 +82,10 @@ def fit_cycles(plan: Plan, periods: tuple[float, ...], task: Task, series: Serie
 
     # The axes: alpha, beta, phi, each gamma, the level, the slope, and the coefficients.
     flags = free.alpha, free.beta, free.phi, *[free.gamma] * seasons_count
-    scales = [flag * (7 * count.clip(1)) ** -0.5 for flag in flags]
+    scales: list[Values | float] = [flag * (7 * count.clip(1)) ** -0.5 for flag in flags]
     scales[2] = 0.4 * free.phi
     scales += [first.noise, form.trended * first.noise / longest]
-    origins = [
+    origins: list[Values | float] = [
         phase_of(jnp.asarray(share, y.dtype)) for share in (0.0, 0.05, 0.8, *[0.15] * seasons_count)
     ]
     origins += [first.flat_level, 0.0]
@@ -84,21 +97,27 @@ def fit_cycles(plan: Plan, periods: tuple[float, ...], task: Task, series: Serie
     )
     phases = len(flags)
 
-    def model_at(values: Array) -> Group:
-        alpha, beta, phi, *gammas = share_at(values[:phases])
+    def model_at(values: Position) -> Group:
+        alpha, beta, phi, *shares = share_at(values[:phases])
         each = [
             from_shares(form, longest, task.bounds, Smoothing(alpha, beta, gamma, phi))[0]
-            for gamma in gammas
+            for gamma in shares
         ]
         gammas = jnp.stack([own.gamma / jnp.where(free.gamma, seasons_count, 1) for own in each])
-        initial = State(values[phases], values[phases + 1], tables, 0 * values[phases])
+        initial: State[Any] = State(values[phases], values[phases + 1], tables, 0 * values[phases])
         coefficients = None if columns is None else values[phases + 2 :]
         smoothing = each[-1]._replace(gamma=gammas.sum(axis=0))
-        return Group(form, smoothing, initial, None, None, coefficients, None, None, None, gammas)
+        return Group(
+            form, smoothing, initial, UNSET, UNSET, coefficients, UNSET, UNSET, None, gammas
+        )
 
-    def outcome(values: Array) -> tuple[Array, tuple[Group, Sums]]:
+    def outcome(values: Position) -> tuple[PerCandidate, tuple[Group, Sums]]:
         group = model_at(values)
-        effect = 0 if columns is None else jnp.sum(columns[:, :, None] * group.coefficients, axis=1)
+        effect = (
+            0
+            if columns is None
+            else jnp.sum(columns[:, :, None] * present(group.coefficients), axis=1)
+        )
         left = jnp.where(seen, y, 0)[:, None] - effect + jnp.zeros(shape, y.dtype)
         steps, final = run_cycles(group, left, seen[:, None])
         weights = 1.0 if series.weights is None else series.weights[:, None]
@@ -106,11 +125,12 @@ def fit_cycles(plan: Plan, periods: tuple[float, ...], task: Task, series: Serie
         value = jnp.where(jnp.all(steps.spread > 0, axis=0), deviance(total, count), jnp.inf)
         return value, (group._replace(final=final), total)
 
-    def search_from(share: Array) -> tuple[Array, Search]:
+    def search_from(share: Scalar) -> tuple[Position, Search]:
         start = origin.at[0].set(phase_of(share))
 
-        def trial(x: Array, kept: None) -> tuple[Array, Array, None]:
-            def along(axis: Array) -> tuple[Array, Array]:  # forward mode stores nothing
+        def trial(x: Position, kept: None) -> tuple[PerCandidate, Position, None]:
+            def along(axis: Position) -> tuple[PerCandidate, PerCandidate]:
+                # Forward mode stores nothing.
                 return jax.jvp(lambda x: outcome(start + scale * x)[0], (x,), (axis + 0 * x,))
 
             values, gradient = lax.map(along, jnp.eye(len(x), dtype=x.dtype)[..., None, None])
@@ -120,7 +140,7 @@ def fit_cycles(plan: Plan, periods: tuple[float, ...], task: Task, series: Serie
         found = minimise(trial, jnp.zeros_like(start), None, strides, *plan.stopping)[0]
         return start + scale * found.best, found._replace(memory=None)
 
-    def search_all() -> tuple[Array, Search]:
+    def search_all() -> tuple[Float[Array, "starts axes candidates series"], Search]:
         return kernel_if(fused, partial(lax.map, search_from))(jnp.array(_STARTS, y.dtype))
 
     both = undifferentiated(search_all) if plan.layout is None else search_all()
@@ -130,7 +150,7 @@ def fit_cycles(plan: Plan, periods: tuple[float, ...], task: Task, series: Serie
     if plan.layout is None:
         best = values
 
-        def objective(move: Array) -> tuple[Array, None]:
+        def objective(move: Position) -> tuple[Scalar, None]:
             return jnp.sum(jnp.where(usable, outcome(best + scale * move)[0], 0)), None
 
         values = best + scale * at_optimum(objective, Partial(lane_step), 0 * best)
@@ -150,7 +170,9 @@ def fit_cycles(plan: Plan, periods: tuple[float, ...], task: Task, series: Serie
     return Cycled(group, total, k + 0 * dof, found.converged & usable, found.evaluations)
 
 
-def _initial_seasons(periods: tuple[float, ...], z: Array) -> tuple[list[Array], Array]:
+def _initial_seasons(
+    periods: tuple[float, ...], z: OneSeries
+) -> tuple[list[Float[Array, "slots"]], OneSeries]:
     """One series' table for each period, shortest first, and what they leave of it."""
     seen, steps, tables = z == z, jnp.arange(len(z), dtype=z.dtype), []
     z = jnp.where(seen, z, 0)

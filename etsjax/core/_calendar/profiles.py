@@ -11,9 +11,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Bool, Float, Int, Num
 
 from etsjax.core._estimate.initial import window_sums
-from etsjax.core._model.arrays import Array, last_observed, time_axis
+from etsjax.core._model.arrays import (
+    Block,
+    Index,
+    OneMask,
+    OneSeries,
+    RowInts,
+    Rows,
+    Scalar,
+    last_observed,
+    present,
+    time_axis,
+)
 from etsjax.core._model.cycles import slots
 from etsjax.core._model.dates import MONTH_DAYS, YEAR_DAYS, Places, Timing, places_of
 from etsjax.core._model.errors import resolution
@@ -42,42 +54,47 @@ from etsjax.core._solve.linalg import inverse
 class Profiles(NamedTuple):
     """Effects on the scale of the recursion, with the series last. What is not sought is None."""
 
-    year: Array  # (366, series)
-    month: Array  # (2, 31, series) by the day from its start, and from its end
-    holidays: Array  # (names, series)
-    fractional: tuple[Array, ...]  # (slots, series) for each fractional period
-    holiday_errors: Array = None  # the standard error of each effect, before it was shrunk
+    year: Float[Array, "366 *series"] | None
+    month: Float[Array, "2 31 *series"] | None  # by the day from its start, and from its end
+    holidays: Float[Array, "names *series"] | None
+    fractional: tuple[Float[Array, "slots *series"], ...]  # for each fractional period
+    # The standard error of each effect, before it was shrunk.
+    holiday_errors: Float[Array, "names *series"] | None = None
 
 
 class Solved(NamedTuple):
     profiles: Profiles
-    tables: tuple[Array, ...]  # (period,) for each whole period
-    coefficients: Array  # of the regressors, or None
-    errors: Array  # their standard errors
-    rest: Array  # the series less all these, with each cycle's part found from the other cycles
-    strengths: Array  # the variance of each part, in the order of `season_names`
-    held_out: Array  # the profiles' effect on each row, as the other cycles alone give it
+    tables: tuple[Float[Array, "period"], ...]  # for each whole period
+    coefficients: Float[Array, "regressors"] | None  # of the regressors
+    errors: Float[Array, "regressors"] | None  # their standard errors
+    rest: OneSeries  # the series less all these, with each cycle's part found from the other cycles
+    strengths: Float[Array, "parts"]  # the variance of each part, in the order of `season_names`
+    held_out: OneSeries  # the profiles' effect on each row, as the other cycles alone give it
 
 
-def profile_effects(profiles: Profiles, timing: Timing, periods: Sequence[float]) -> list[Array]:
-    """Each as (time, series): those of the fractional `periods`, holidays, the month, the year."""
+def profile_effects(profiles: Profiles, timing: Timing, periods: Sequence[float]) -> list[Block]:
+    """In order, those of the fractional `periods`, holidays, the month, the year."""
 
-    def at(table: Array, places: Array) -> Array:
+    def at(table: Float[Array, "places series"], places: Int[Array, "time series"]) -> Block:
         return jnp.take_along_axis(table, places, axis=0)
 
     pairs = zip(profiles.fractional, periods, strict=True)
     effects = [at(table, slot_of(timing.steps, period)) for table, period in pairs]
     if profiles.holidays is not None:
-        effects.append(jnp.sum(jnp.nan_to_num(timing.holidays) * profiles.holidays, axis=1))
+        effects.append(
+            jnp.sum(jnp.nan_to_num(present(timing.holidays)) * profiles.holidays, axis=1)
+        )
     if profiles.year is not None:
-        places = places_of(timing.days)
+        places = places_of(present(timing.days))
         if (month := profiles.month) is not None:
             effects.append(at(month[0], places.day_of_month) + at(month[1], places.days_left))
         effects.append(at(profiles.year, places.day_of_year))
     return effects
 
 
-def solved(model: Model, z: Array, regressors: Array | None, timing: Timing) -> Solved:
+def solved(
+    model: Model, z: OneSeries, regressors: Float[Array, "time regressors"] | None, timing: Timing
+) -> Solved:
     """For one series, which is NaN where missing. The regressors are centred."""
     seen, rows = z == z, len(z)
     z, steps = jnp.where(seen, z, 0), jnp.arange(rows, dtype=jnp.int32)
@@ -85,7 +102,7 @@ def solved(model: Model, z: Array, regressors: Array | None, timing: Timing) -> 
     longest, fractional = max(whole, default=1), model.fractional
     tables, strengths, coefficients, standard_errors = [], [], None, None
 
-    def take_out(effect: Array) -> Array:
+    def take_out(effect: OneSeries) -> OneSeries:
         strengths.append(_mean(effect**2, seen))
         return z - effect
 
@@ -95,17 +112,17 @@ def solved(model: Model, z: Array, regressors: Array | None, timing: Timing) -> 
     # Old cycles say little of a season that is smoothed too.
     recent = seen & (steps >= last_observed(seen) - window_of(model))
     trend = centred_mean(z, seen, longest)
-    for period in whole:
+    for size in whole:
         table, own = recurring(
             z - trend,
             recent,
-            steps // period,
-            steps % period,
-            (rows // period + 1, period),
-            season_widths(period),
+            steps // size,
+            steps % size,
+            (rows // size + 1, size),
+            season_widths(size),
         )
         tables.append(table)
-        z = take_out(jnp.where(recent, own, table[steps % period]))
+        z = take_out(jnp.where(recent, own, table[steps % size]))
     profiles, unseasoned = Profiles(None, None, None, ()), z
     for period in fractional:
         clock = jnp.nan_to_num(timing.steps)
@@ -129,7 +146,7 @@ def solved(model: Model, z: Array, regressors: Array | None, timing: Timing) -> 
         profiles = profiles._replace(holidays=effects, holiday_errors=errors)
         z = take_out(holidays @ effects)
     if model.dated:
-        places, reached = places_of(timing.days), last_observed(seen) - jnp.argmax(seen)
+        places, reached = places_of(present(timing.days)), last_observed(seen) - jnp.argmax(seen)
         if days < 2:
             month, own = _month_profile(z, seen, places, days, reached * days)
             profiles, z = profiles._replace(month=month), take_out(own)
@@ -147,8 +164,8 @@ def solved(model: Model, z: Array, regressors: Array | None, timing: Timing) -> 
 
 
 def _month_profile(
-    z: Array, seen: Array, places: Places, days_per_step: float, days: Array
-) -> tuple[Array, Array]:
+    z: OneSeries, seen: OneMask, places: Places, days_per_step: float, days: Scalar
+) -> tuple[Float[Array, "2 31"], OneSeries]:
     """By the day from the month's start, and then by the day from its end."""
     span, needed = len(z) * days_per_step, MONTHS_NEEDED * MONTH_DAYS
     if span <= needed:
@@ -161,8 +178,8 @@ def _month_profile(
 
 
 def _year_profile(
-    z: Array, seen: Array, places: Places, days_per_step: float, days: Array
-) -> tuple[Array, Array]:
+    z: OneSeries, seen: OneMask, places: Places, days_per_step: float, days: Scalar
+) -> tuple[Float[Array, "366"], OneSeries]:
     span, needed = len(z) * days_per_step, YEARS_NEEDED * YEAR_DAYS
     if span <= needed:
         return jnp.zeros(YEAR_DAYS, z.dtype), jnp.zeros_like(z)
@@ -180,16 +197,16 @@ def window_of(model: Model) -> int:
 
 
 def recurring(
-    values: Array,
-    seen: Array,
-    cycle: Array,
-    place: Array,
+    values: OneSeries,
+    seen: OneMask,
+    cycle: Int[Array, "time"],
+    place: Int[Array, "time"],
     shape: tuple[int, int],
     widths: Sequence[float],
-) -> tuple[Array, Array]:
+) -> tuple[Float[Array, "places"], OneSeries]:
     """The effect of each place, and each row's effect as the other cycles alone give it."""
 
-    def by_cell(rows: Array) -> Array:
+    def by_cell(rows: OneSeries) -> Float[Array, "cycles places"]:
         return jnp.zeros(shape, values.dtype).at[cycle, place].add(rows, mode="drop")
 
     counts = by_cell(seen.astype(values.dtype))
@@ -207,7 +224,9 @@ def recurring(
     return stack @ (total / (weight + EMPTY_WEIGHT))[:, 0], own[cycle.clip(0, shape[0] - 1), place]
 
 
-def _confirmed(cells: Array, known: Array) -> Array:
+def _confirmed(
+    cells: Float[Array, "cycles places"], known: Bool[Array, "cycles places"]
+) -> Float[Array, "cycles places"]:
     """A cycle's value counts only a little past the nearest that another cycle has at its place."""
     others = known.sum(axis=0) > 1
     centre = jnp.sum(cells, axis=0) / known.sum(axis=0).clip(1)
@@ -223,13 +242,15 @@ def _confirmed(cells: Array, known: Array) -> Array:
 
 
 @jax.default_matmul_precision("highest")
-def _nonnegative_fit(columns: Array, target: Array) -> Array:
+def _nonnegative_fit(
+    columns: Float[Array, "widths cells"], target: Float[Array, "cells"]
+) -> Float[Array, "widths"]:
     """Least squares with no negative weight, by coordinate descent. A weight below its own
     uncertainty is shrunk away, and together they add up to at most about 1."""
     gram, moment = columns @ columns.T, columns @ target
     floor = resolution(target.dtype) ** 2
 
-    def improve(i: Array, weights: Array) -> Array:
+    def improve(i: Index, weights: Float[Array, "widths"]) -> Float[Array, "widths"]:
         j = i % len(moment)
         free = weights[j] + (moment[j] - gram[j] @ weights) / (gram[j, j] + floor)
         return weights.at[j].set(free.clip(0))
@@ -242,8 +263,8 @@ def _nonnegative_fit(columns: Array, target: Array) -> Array:
 
 
 def _holiday_effects(
-    z: Array, seen: Array, holidays: Array, days_per_step: float
-) -> tuple[Array, Array]:
+    z: OneSeries, seen: OneMask, holidays: Float[Array, "time names"], days_per_step: float
+) -> tuple[Float[Array, "names"], Float[Array, "names"]]:
     """Each one's mean departure from the ordinary days around it, shrunk by its noise, and the
     standard error."""
     ordinary = seen & ~holidays.any(axis=1)
@@ -257,7 +278,9 @@ def _holiday_effects(
 
 
 @jax.default_matmul_precision("highest")
-def _coefficients(z: Array, seen: Array, regressors: Array, lag: int) -> tuple[Array, Array]:
+def _coefficients(
+    z: OneSeries, seen: OneMask, regressors: Float[Array, "time regressors"], lag: int
+) -> tuple[Float[Array, "regressors"], Float[Array, "regressors"]]:
     """Least squares on the changes over a cycle, which hold no level and no season.
 
     The standard errors allow for changes that follow each other as an AR(1) does.
@@ -278,7 +301,7 @@ def _coefficients(z: Array, seen: Array, regressors: Array, lag: int) -> tuple[A
     return coefficients, jnp.where(size > 0, jnp.sqrt(variance), jnp.inf)
 
 
-def _about_trend(z: Array, seen: Array, period: int) -> Array:
+def _about_trend(z: OneSeries, seen: OneMask, period: int) -> OneSeries:
     """Less the climb from one cycle to the next and, given three cycles, the level of each."""
     if period >= len(z):
         return z - _mean(z, seen)
@@ -291,7 +314,7 @@ def _about_trend(z: Array, seen: Array, period: int) -> Array:
     )
 
 
-def centred_mean(z: Array, seen: Array, width: int) -> Array:
+def centred_mean(z: OneSeries, seen: OneMask, width: int) -> OneSeries:
     """A centred mean. Near an end it is that of the nearest whole window."""
     means = window_sums(jnp.where(seen, z, 0), width) / window_sums(
         seen.astype(z.dtype), width
@@ -304,15 +327,15 @@ def centred_mean(z: Array, seen: Array, width: int) -> Array:
     ]
 
 
-def _mean(values: Array, seen: Array) -> Array:
+def _mean(values: Float[Array, "*rows time"], seen: OneMask) -> Float[Array, "*rows"]:
     return jnp.sum(jnp.where(seen, values, 0), axis=-1) / seen.sum().clip(1).astype(values.dtype)
 
 
-def _from_zero(cycle: Array, seen: Array) -> Array:
+def _from_zero(cycle: Num[Array, "time"], seen: OneMask) -> Int[Array, "time"]:
     return (cycle - cycle[jnp.argmax(seen)]).astype(jnp.int32).clip(0)
 
 
-def slot_of(steps: Array, period: float) -> Array:
+def slot_of(steps: Rows, period: float) -> RowInts:
     return jnp.round(jnp.nan_to_num(steps) % period * (slots(period) / period)).astype(
         jnp.int32
     ) % slots(period)

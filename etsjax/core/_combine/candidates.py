@@ -1,12 +1,13 @@
 """Which models each series can take, and why it can take none."""
 
 from enum import IntEnum
-from typing import Any
+from typing import cast
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from etsjax.core._estimate.problem import Series
-from etsjax.core._model.arrays import Array, time_axis
+from etsjax.core._model.arrays import CandidateMask, PerCandidate, SeriesInts, time_axis
 from etsjax.core._model.bounds import Bounds, free_parameters
 from etsjax.core._model.cycles import slots
 from etsjax.core._model.errors import parameter_count
@@ -23,11 +24,14 @@ class Status(IntEnum):
     RUNS_AWAY = 5
 
 
-def values_needed(form: Form, period: Any, bounds: Bounds, series: Series) -> tuple[Array, Array]:
+def values_needed(
+    form: Form, period: int | tuple[float, ...], bounds: Bounds, series: Series
+) -> tuple[PerCandidate, PerCandidate]:
     """The fewest values to fit each model with, and to compare it by."""
     if isinstance(period, tuple):
         needed = (
-            jnp.full(form.trended.shape, 2 * slots(max(period)), series.y.dtype) + 0 * series.unit
+            jnp.full(cast(Array, form.trended).shape, 2 * slots(max(period)), series.y.dtype)
+            + 0 * series.unit
         )
         return needed, needed
     long, free = period > MAX_FREE_SEASON, free_parameters(form, period > 1, bounds)
@@ -38,7 +42,9 @@ def values_needed(form: Form, period: Any, bounds: Bounds, series: Series) -> tu
     return jnp.where(level_alone, 1, needed), jnp.maximum(needed, k + 2)
 
 
-def eligible(able: Array, count: Array, to_fit: Array, to_compare: Array) -> Array:
+def eligible(
+    able: CandidateMask, count: SeriesInts, to_fit: PerCandidate, to_compare: PerCandidate
+) -> CandidateMask:
     """The candidates that can be compared, or else the simplest that can be fitted."""
     possible = able & (count >= to_fit)
     comparable = possible & (count >= to_compare)
@@ -46,7 +52,13 @@ def eligible(able: Array, count: Array, to_fit: Array, to_compare: Array) -> Arr
     return jnp.where(comparable.any(axis=0), comparable, simplest)
 
 
-def status_of(count: Array, able: Array, wanted: Array, found: Array, weights: Array) -> Array:
+def status_of(
+    count: SeriesInts,
+    able: CandidateMask,
+    wanted: CandidateMask,
+    found: CandidateMask,
+    weights: PerCandidate,
+) -> SeriesInts:
     faults = {
         Status.NO_VALUES: count == 0,
         Status.NOT_POSITIVE: ~wanted.any(axis=0) & ~able[0],

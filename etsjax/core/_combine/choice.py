@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Int
 
 from etsjax.core._calendar.named import Cycled, fit_cycles
 from etsjax.core._combine.candidates import eligible, status_of, values_needed
@@ -26,10 +27,18 @@ from etsjax.core._estimate.problem import (
 )
 from etsjax.core._estimate.uncertainty import Neighbourhood, coefficient_errors
 from etsjax.core._model.arrays import (
-    Array,
+    BlockMask,
+    CandidateMask,
+    PerCandidate,
+    PerRegressor,
+    PerSeries,
+    SeriesInts,
+    SeriesMask,
     Tree,
+    Vector,
     gradient_only_where,
     last_observed,
+    present,
     take_lanes,
 )
 from etsjax.core._model.bounds import Bounds
@@ -78,30 +87,30 @@ class Choice:
 
 
 class Tried(NamedTuple):
-    """Figures for every candidate, as (candidates, series)."""
+    """Figures for every candidate."""
 
-    deviance: Array  # −2 log L in R's convention; NaN where nothing was found
-    parameters: Array  # k; 0 where the series cannot take the model
-    converged: Array
-    evaluations: Array
+    deviance: PerCandidate  # −2 log L in R's convention; NaN where nothing was found
+    parameters: PerCandidate  # k; 0 where the series cannot take the model
+    converged: CandidateMask
+    evaluations: Int[Array, "candidates series"]
 
 
 class Chosen(NamedTuple):
     ensemble: Ensemble
     tried: Tried
-    status: Array  # (series,) a `Status`
-    needed: Array  # (series,) the values that the simplest candidate needs
-    count: Array  # (series,) the values that the candidates were fitted to
-    reached: Array  # (series,) the rows up to the final states
-    odd: Array = None  # (time, series) the values that the combination set aside
+    status: SeriesInts  # a `Status`
+    needed: PerSeries  # the values that the simplest candidate needs
+    count: SeriesInts  # type: ignore[assignment]  # the values that the candidates were fitted to
+    reached: SeriesInts  # the rows up to the final states
+    odd: BlockMask | None = None  # the values that the combination set aside
 
 
-# Runs calls of `function(*static, *args)`, which a table compiles as programs of their own
-# Told which series need them, it may skip them if none does, and give None.
+# `run(calls, needed)` gives `function(*static, *args)` for each `(function, static, args)`. For a
+# table each is compiled as a program of its own, and `run` gives None if no series is `needed`.
 Stages = Callable[..., Any]
 
 
-def inline(calls: Any, needed: Array = None) -> list[Any]:
+def inline(calls: Any, needed: SeriesMask | None = None) -> list[Any]:
     return [function(*static, *args) for function, static, args in calls]
 
 
@@ -111,7 +120,7 @@ def fit_choice(
     bounds: Bounds,
     data: Data,
     warm: Ensemble | None,
-    launched: Array | None,
+    launched: PerSeries | None,
     run: Stages,
 ) -> Chosen:
     ((scaled, admitted),) = run([(_admit, (choice.periods,), (forms, bounds, data))])
@@ -128,11 +137,11 @@ def fit_choice(
 
 
 class _Admitted(NamedTuple):
-    wanted: list[Array]  # for each group, which candidates to fit
-    able: Array
-    count: Array
-    needed: Array
-    ranges: tuple[Array, Array] | None  # of the regressors
+    wanted: list[CandidateMask]  # for each group, which candidates to fit
+    able: CandidateMask
+    count: SeriesInts  # type: ignore[assignment]
+    needed: PerSeries
+    ranges: tuple[PerRegressor, PerRegressor] | None  # of the regressors
 
 
 def _admit(
@@ -150,19 +159,19 @@ def _admit(
         [form.logarithmic & ~(form.trended & grows) & (series.columns == 0) for form in forms]
     )
     wanted = eligible(able & ~idle, seen.sum(axis=0), to_fit, to_compare)
-    wanted = jnp.split(wanted, np.cumsum([len(form.trended) for form in forms])[:-1])
+    each = jnp.split(wanted, np.cumsum([len(cast(Array, form.trended)) for form in forms])[:-1])
     ranges = None
     if data.regressors is not None:
         ranges = extremes(jnp.where(seen[:, None], data.regressors, jnp.nan))
         ranges = jnp.minimum(*ranges), jnp.maximum(*ranges)  # without end, if it has no amount
-    return scaled, _Admitted(wanted, able, seen.sum(axis=0), to_fit[0], ranges)
+    return scaled, _Admitted(each, able, seen.sum(axis=0), to_fit[0], ranges)
 
 
 class _Fitted(NamedTuple):
     group: Group
     evidence: Evidence
     tried: Tried
-    errors: Array  # of the coefficients of the group's likeliest candidate, or None
+    errors: PerRegressor | None  # of the coefficients of the group's likeliest candidate
 
 
 def _fit_group(plan: Plan, period: int, task: Task, scaled: Scaled) -> _Fitted:
@@ -180,10 +189,10 @@ def _fit_group(plan: Plan, period: int, task: Task, scaled: Scaled) -> _Fitted:
     )
     errors = None
     if centres is not None:
-        best = jnp.argmin(
+        likeliest = jnp.argmin(
             jnp.nan_to_num(evidence.score + 2 * evidence.parameters, nan=jnp.inf), axis=0
         )
-        best = take_lanes(optima, best * len(size) + np.arange(len(size)))
+        best = take_lanes(optima, likeliest * len(size) + np.arange(len(size)))
         errors = (
             _coefficient_errors(
                 plan.recipe,
@@ -195,7 +204,7 @@ def _fit_group(plan: Plan, period: int, task: Task, scaled: Scaled) -> _Fitted:
     return _Fitted(rescaled_group(group, size), evidence, tried, errors)
 
 
-def _cycled(found: Cycled, task: Task, series: Series, size: Array) -> _Fitted:
+def _cycled(found: Cycled, task: Task, series: Series, size: PerSeries) -> _Fitted:
     group, usable = found.group, task.wanted & (found.group.dof > 0)
     fitness = jnp.where(usable, deviance(found.total, series.count), jnp.nan)
     zero = jnp.zeros_like(fitness)
@@ -213,13 +222,13 @@ def _weigh(
     fitted: Sequence[_Fitted],
     scaled: Scaled,
     admitted: _Admitted,
-    launched: Array | None,
+    launched: PerSeries | None,
 ) -> Chosen:
     groups, evidence, tried, errors = zip(*fitted, strict=True)
     evidence, tried, count = _joined(evidence), _joined(tried), scaled.series.count
     if combined:
         # The first growth after a launch is a ramp, which will level off.
-        ramp = launched * RAMP_PENALTY * (1 - count / RAMP_VALUES).clip(0)
+        ramp = present(launched) * RAMP_PENALTY * (1 - count / RAMP_VALUES).clip(0)
         trended = jnp.concatenate([group.form.trended for group in groups])
         evidence = evidence._replace(penalty=evidence.penalty + ramp * trended)
         weights = spread(evidence, count, criterion)
@@ -230,7 +239,7 @@ def _weigh(
         first_leads = jnp.argmax(weights, axis=0) < len(groups[0].weight)
         error = None if errors[0] is None else jnp.where(first_leads, errors[0], errors[-1])
         ensemble = ensemble._replace(
-            regressors=Regressors(scaled.centres, error, *admitted.ranges, scaled.size)
+            regressors=Regressors(scaled.centres, error, *present(admitted.ranges), scaled.size)
         )
     wanted, found = jnp.concatenate(admitted.wanted), jnp.isfinite(tried.deviance)
     status = status_of(admitted.count, admitted.able, wanted, found, weights)
@@ -260,9 +269,8 @@ def _assess(plan: Plan, optima: Optima, series: Series, size: int) -> tuple[Grou
         estimate = each_lane(partial(_differentiable, plan.recipe), *inputs, optimum.x)
     # A model that was not found gets harmless values, so that no NaN reaches a sum or a gradient.
     estimate = jax.tree.map(lambda part: jnp.where(found, part, 1), estimate)
-    estimate = estimate._replace(
-        smoothing=Smoothing(*(p * found for p in estimate.smoothing[:3]), estimate.smoothing.phi)
-    )
+    alpha, beta, gamma = (p * found for p in estimate.smoothing[:3])
+    estimate = estimate._replace(smoothing=Smoothing(alpha, beta, gamma, estimate.smoothing.phi))
 
     count, total, floor = series.count[which], estimate.total, resolution(k.dtype)
     group = group_of(form, estimate, residual_dof(count, k))
@@ -289,15 +297,15 @@ def _assess(plan: Plan, optima: Optima, series: Series, size: int) -> tuple[Grou
     return jax.tree.map(lambda a: a.reshape(*a.shape[:-1], -1, size), (group, evidence, tried))
 
 
-def _differentiable(recipe: Recipe, problem: Problem, series: Series, x: Array) -> Estimate:
+def _differentiable(recipe: Recipe, problem: Problem, series: Series, x: Vector) -> Estimate:
     near = Neighbourhood.of(recipe, problem, series, x)
     return near.estimate(near.optimum_move())
 
 
-def _coefficient_errors(recipe: Recipe, best: Optima, series: Series) -> Array:
+def _coefficient_errors(recipe: Recipe, best: Optima, series: Series) -> PerRegressor:
     """With the variance corrected for k, as `sigma2` is. They have no derivatives."""
 
-    def find() -> Array:
+    def find() -> PerRegressor:
         errors = each_lane(
             partial(coefficient_errors, recipe), best.problem, series, best.optimum.x
         )

@@ -1,7 +1,10 @@
 """The parts of a series after each row, as its best candidate has them."""
 
+from typing import cast
+
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from etsjax.core._calendar.profiles import profile_effects
 from etsjax.core._combine.demand import places_from
@@ -10,7 +13,15 @@ from etsjax.core._combine.filter import run_over
 from etsjax.core._combine.grid import with_calendar
 from etsjax.core._combine.rates import factors_of
 from etsjax.core._estimate.data import Data
-from etsjax.core._model.arrays import Array, choose, time_axis
+from etsjax.core._model.arrays import (
+    Block,
+    BlockMask,
+    PerSeries,
+    Values,
+    choose,
+    present,
+    time_axis,
+)
 from etsjax.core._model.cycles import combined
 from etsjax.core._model.types import State, rescaled
 
@@ -26,20 +37,22 @@ def season_names(ensemble: Ensemble) -> tuple[str, ...]:
 
 
 def components(
-    kind: Kind, ensemble: Ensemble, data: Data, odd: Array, unit: Array
-) -> dict[str, Array]:
+    kind: Kind, ensemble: Ensemble, data: Data, odd: BlockMask | bool, unit: PerSeries
+) -> dict[str, Block]:
     """In the units of `unit` times y. On the log scale they multiply, as a count's do."""
     past, grid = run_over(kind, leader(ensemble), data, odd), ensemble.grid
     form, (steps,) = past.ensemble.groups[0].form, past.in_place(past.steps)
     level, slope, season = steps[:3]
-    each = season if isinstance(season, tuple) else ()
+    each: tuple[Values, ...] = season if isinstance(season, tuple) else ()
     if grid is not None:
         each += tuple(
             effect[:, None]
-            for effect in profile_effects(grid.profiles, data.timing, grid.model.fractional)
+            for effect in profile_effects(
+                grid.profiles, present(data.timing), grid.model.fractional
+            )
         )
     whole = combined(form, each) if isinstance(season, tuple) else season
-    state = rescaled(form, State(level, slope, (whole, each)), unit)
+    state = rescaled(form, State(level, slope, cast(Array, (whole, each))), unit)
     state = jax.tree.map(lambda part: choose(form.logarithmic, jnp.exp(part), part), state)
     nothing, relative = jnp.full_like(level, jnp.nan), form.relative_error | form.logarithmic
     remainder = steps.innovation * jnp.where(relative, 1, unit)

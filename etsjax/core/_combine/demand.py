@@ -5,15 +5,25 @@ amounts alone, and a smoothed rate gives the chance of a sale. Small counts are 
 binomial about such a rate.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float, Int
 
 from etsjax.core._combine.rates import Expected, Rates, RateState, mean_smoothing
-from etsjax.core._model.arrays import Array, last_observed, time_axis
+from etsjax.core._model.arrays import (
+    Block,
+    Paths,
+    PerSeries,
+    SeriesAhead,
+    SeriesInts,
+    SeriesMask,
+    last_observed,
+    time_axis,
+)
 from etsjax.core._model.names import Model
 from etsjax.core._predict.distributions import Forecast
 from etsjax.core._predict.future import Draws
@@ -34,25 +44,27 @@ from etsjax.core._settings import (
     ZERO_SHARPNESS,
 )
 
-_FIRST_SALE = 1 << 20  # among a path's other draws
+_FIRST_SALE = 1 << 20  # where the sales' draws start among the numbers of `Draws.others`
 
 
 class Demand(NamedTuple):
     """For each series. Flags are 0 or 1, so that the whole is a pytree of floats."""
 
     rates: Rates
-    nonnegative: Array
-    zeros_apart: Array  # whether zeros are left to the rates
-    whole: Array  # whether forecasts are rounded to whole numbers
-    ceiling: Array  # infinite if there is none
-    delay: Array  # the rows before the candidates start: up to the first sale, or a ramp's end
-    launched: Array  # whether those rows are before a launch, and so say nothing of the rate
-    phase: Array  # the rows from the first one to the candidates' final states
-    surprise: Array  # the error of the last value if it was odd, and else 0
-    inflation: Array  # of the variance, by the errors since the fit
+    nonnegative: PerSeries
+    zeros_apart: PerSeries  # whether zeros are left to the rates
+    whole: PerSeries  # whether forecasts are rounded to whole numbers
+    ceiling: PerSeries  # infinite if there is none
+    delay: PerSeries  # the rows before the candidates start: up to the first sale, or a ramp's end
+    launched: PerSeries  # whether those rows are before a launch, and so say nothing of the rate
+    phase: PerSeries  # the rows from the first one to the candidates' final states
+    surprise: PerSeries  # the error of the last value if it was odd, and else 0
+    inflation: PerSeries  # of the variance, by the errors since the fit
 
 
-def kind_of(y: Array, period: int, nonnegative: bool | None) -> tuple[Array, Array, Array]:
+def kind_of(
+    y: Block, period: int, nonnegative: bool | None
+) -> tuple[SeriesMask, SeriesMask, SeriesMask]:
     """Whether each series is non-negative, has small whole values, and is a count."""
     y = lax.stop_gradient(y)
     seen = y == y
@@ -61,7 +73,7 @@ def kind_of(y: Array, period: int, nonnegative: bool | None) -> tuple[Array, Arr
     size, mean = values.sum(axis=0) / sales, values.sum(axis=0) / seen.sum(axis=0).clip(1)
     whole = jnp.all(values == jnp.round(values), axis=0) & positive & (nonnegative is not False)
 
-    def scatter(lag: int) -> Array:
+    def scatter(lag: int) -> PerSeries:
         changes = y[lag:] - y[: max(len(y) - lag, 0)]
         known = changes == changes
         count, changes = known.sum(axis=0), jnp.where(known, changes, 0)
@@ -76,7 +88,7 @@ def kind_of(y: Array, period: int, nonnegative: bool | None) -> tuple[Array, Arr
     return chosen, whole & (size < SMALL_WHOLE), counts
 
 
-def zeros_recur(y: Array, period: int) -> Array:
+def zeros_recur(y: Block, period: int) -> SeriesMask:
     """Whether zeros come in streaks at much the same part of each cycle, as at night, so that
     they are the season's low and no process of their own."""
     zeros = y == 0
@@ -89,7 +101,7 @@ def zeros_recur(y: Array, period: int) -> Array:
     return (step > RECURRING_ZEROS) & (whole - half > RECURRING_ZEROS)
 
 
-def launch_of(y: Array) -> tuple[Array, Array]:
+def launch_of(y: Block) -> tuple[SeriesInts, SeriesMask]:
     """The rows before the first sale, and whether they hold more zeros than the later ones explain.
 
     After such a launch the first rise is a ramp, which says little of the level or the noise to
@@ -105,22 +117,23 @@ def launch_of(y: Array) -> tuple[Array, Array]:
     return delay + launched * jnp.minimum(ramp, later - 1), launched
 
 
-def since_launch(demand: Demand, y: Array) -> Array:
+def since_launch(demand: Demand, y: Block) -> Block:
     return jnp.where(time_axis(len(y), 2) < demand.delay * demand.launched, jnp.nan, y)
 
 
-def amounts_of(demand: Demand, y: Array) -> Array:
+def amounts_of(demand: Demand, y: Block) -> Block:
     """What the ETS candidates see: nothing of a count, and no zeros that are apart or first."""
     hidden = (demand.rates.counts > 0) | ((demand.zeros_apart > 0) & (y == 0))
     return jnp.where(hidden | (time_axis(len(y), 2) < demand.delay), jnp.nan, y)
 
 
-def plain_demand(nonnegative: Array, model: Model, columns: int) -> Demand:
+def plain_demand(nonnegative: PerSeries | np.ndarray, model: Model, columns: int) -> Demand:
     """That of series with no zero, no count and no limit. It works on NumPy arrays too."""
     columns += model.gridded  # the calendar's effect
+    nonnegative = cast(PerSeries, nonnegative)
     xp, one = nonnegative.__array_namespace__(), 0 * nonnegative + 1
 
-    def full(value: float, rows: int) -> Array:
+    def full(value: float, rows: int) -> Float[Array, "rows series"]:
         return xp.zeros((rows, len(one)), one.dtype) + value
 
     priors = xp.asarray(SALE_SETS, dtype=one.dtype)[:, 3:]
@@ -130,7 +143,8 @@ def plain_demand(nonnegative: Array, model: Model, columns: int) -> Demand:
         full(0, columns) if columns else None,
     )
     rates = Rates(state, 0 * one, one, LEAST_DISPERSION * one, seasons, *[coefficients] * 3)
-    return Demand(rates, nonnegative, nonnegative, 0 * one, np.inf * one, *[0 * one] * 4, one)
+    whole, ceiling, zero = 0 * one, np.inf * one, 0 * one
+    return Demand(rates, nonnegative, nonnegative, whole, ceiling, zero, zero, zero, zero, one)
 
 
 def restarted(demand: Demand) -> Demand:
@@ -138,7 +152,7 @@ def restarted(demand: Demand) -> Demand:
     return demand._replace(rates=demand.rates._replace(state=None), phase=0 * demand.phase)
 
 
-def places_from(rates: Rates, first: Array, rows: int) -> list[Array]:
+def places_from(rates: Rates, first: PerSeries, rows: int) -> list[Int[Array, "rows series"]]:
     """Each season's place in these rows, counted in steps."""
     steps = time_axis(rows, 2) + first.astype(jnp.int32)
     return [steps % len(season) for season in rates.seasons]
@@ -146,11 +160,11 @@ def places_from(rates: Rates, first: Array, rows: int) -> list[Array]:
 
 def demand_forecast(
     demand: Demand,
-    mean: Array,
-    variance: Array,
-    dof: Array,
+    mean: SeriesAhead,
+    variance: SeriesAhead,
+    dof: Float[Array, "*horizon series"],
     rate: Expected,
-    closed: Array | None,
+    closed: SeriesAhead | None,
     median: bool,
 ) -> Forecast:
     """The whole distribution, from the rate and the amount's mean, or its `median`."""
@@ -190,14 +204,16 @@ def demand_forecast(
     return Forecast(*shape.moments(mean), shape=shape)
 
 
-def rate_scores(demand: Demand, draws: Draws) -> Array:
+def rate_scores(demand: Demand, draws: Draws) -> Paths:
     """Normal scores for the sales or counts of some paths, correlated as the rate's errors are."""
     alpha, phi = mean_smoothing(demand.rates)
     # A count has no amount, so it takes the given shocks, which may be its own errors resampled.
     own = draws.others(_FIRST_SALE + jnp.arange(len(draws.shocks), dtype=jnp.int32))
     shocks = jnp.where(demand.rates.counts > 0, draws.shocks, own)
 
-    def advance(carry: tuple[Array, Array], shock: Array) -> tuple[tuple[Array, Array], Array]:
+    def advance(
+        carry: tuple[Float[Array, "paths series"], PerSeries], shock: Float[Array, "paths series"]
+    ) -> tuple[tuple[Float[Array, "paths series"], PerSeries], Float[Array, "paths series"]]:
         level, variance = carry
         score = (level + shock) / jnp.sqrt(1 + variance)
         return (phi * (level + alpha * shock), phi**2 * (variance + alpha**2)), score

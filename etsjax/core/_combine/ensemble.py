@@ -5,15 +5,27 @@ from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum, auto
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, Shaped
 
 from etsjax.core._combine.demand import Demand, amounts_of
 from etsjax.core._combine.grid import Grid, rescaled_grid
-from etsjax.core._model.arrays import Array, Flag, choose, gradient_only_where
+from etsjax.core._model.arrays import (
+    Block,
+    Flag,
+    PerCandidate,
+    PerRegressor,
+    PerSeries,
+    SeriesMask,
+    Values,
+    choose,
+    gradient_only_where,
+    present,
+)
 from etsjax.core._model.names import Model, form_of
 from etsjax.core._model.types import NORMAL, Group, State, rescaled_group
 from etsjax.core._settings import LOG_VARIANCE, WIDEST
@@ -40,13 +52,14 @@ class Kind(Enum):
 
 
 class Regressors(NamedTuple):
-    """What a fit saw of each regressor, as (columns, series)."""
+    """What a fit saw of each regressor."""
 
-    centres: Array  # where its effect is zero
-    errors: Array = None  # the standard error of the best candidate's effect, in the units of y
-    lowest: Array = None  # its range
-    highest: Array = None
-    size: Array = None  # (series,) the usual y, by which an effect on its log is measured so
+    centres: PerRegressor  # where its effect is zero
+    # The standard error of the best candidate's effect, in the units of y.
+    errors: PerRegressor | None = None
+    lowest: PerRegressor | None = None  # its range
+    highest: PerRegressor | None = None
+    size: PerSeries | None = None  # the usual y, which puts an effect on log y in those units
 
 
 class Ensemble(NamedTuple):
@@ -56,50 +69,61 @@ class Ensemble(NamedTuple):
     grid: Grid | None = None  # of the combination for long seasons and dates
 
     @property
-    def weights(self) -> Array:
-        """(candidates, series), over all the groups."""
+    def weights(self) -> PerCandidate:
+        """Over all the groups."""
         return self.joined(lambda group: group.weight)
 
-    def joined(self, part: Callable[[Group], Array]) -> Array:
-        parts = [part(group) for group in self.groups]
+    def joined(
+        self, part: Callable[[Group], Shaped[Array, "*rows candidates series"] | bool | None]
+    ) -> Shaped[Array, "*rows candidates series"]:
+        """One part of every group, which must be an array in each."""
+        parts = [cast(Array, part(group)) for group in self.groups]
         on_host = all(isinstance(each, np.ndarray) for each in parts)
         return (np if on_host else jnp).concatenate(parts, axis=-2)
 
     def each(self, change: Callable[[Group], Group]) -> "Ensemble":
         return self._replace(groups=tuple(map(change, self.groups)))
 
-    def split(self, values: Array) -> list[Array]:
+    def split(
+        self, values: Shaped[Array, "*rows candidates series"]
+    ) -> list[Shaped[Array, "*rows candidates series"]]:
         """The reverse of `joined`."""
         edges = np.cumsum([0, *(len(group.weight) for group in self.groups)])
         return [values[..., first:stop, :] for first, stop in pairwise(edges)]
 
-    def with_parts(self, **parts: Array) -> "Ensemble":
+    def with_parts(self, **parts: PerCandidate) -> "Ensemble":
         """With these fields of every group replaced."""
-        split = {name: self.split(values) for name, values in parts.items()}
+        split: dict[str, list[Any]] = {name: self.split(values) for name, values in parts.items()}
         groups = (
             group._replace(**{name: pieces[i] for name, pieces in split.items()})
             for i, group in enumerate(self.groups)
         )
         return self._replace(groups=tuple(groups))
 
-    def average(self, values: Array) -> Array:
+    def average(
+        self, values: Float[Array, "*rows candidates series"]
+    ) -> Float[Array, "*rows series"]:
         """The weighted mean over the axis of candidates. One without weight may hold anything."""
         weights = self.weights
         return (weights * choose(weights > 0, values, 0)).sum(axis=-2)
 
 
-def rescaled_ensemble(ensemble: Ensemble, factor: Array) -> Ensemble:
+def rescaled_ensemble(ensemble: Ensemble, factor: PerSeries) -> Ensemble:
     """The same for series that are multiplied by `factor`. A count's must be 1."""
     seen, demand = ensemble.regressors, ensemble.demand
     if seen is not None and seen.errors is not None:
-        seen = seen._replace(errors=seen.errors * factor, size=seen.size * factor)
+        seen = seen._replace(errors=seen.errors * factor, size=present(seen.size) * factor)
     if demand is not None:
         demand = demand._replace(ceiling=demand.ceiling * factor, surprise=demand.surprise * factor)
     groups, grid = tuple(rescaled_group(group, factor) for group in ensemble.groups), ensemble.grid
     if grid is not None:  # the calendar's effect is rescaled itself, and keeps its coefficient
-        grid, (group,) = rescaled_grid(grid, groups[0].form.logarithmic[0], factor), groups
+        grid, (group,) = (
+            rescaled_grid(grid, cast(Array, groups[0].form.logarithmic)[0], factor),
+            groups,
+        )
         xp = group.weight.__array_namespace__()
-        coefficients = xp.concatenate([group.coefficients[:-1], 0 * group.coefficients[-1:] + 1])
+        own = present(group.coefficients)
+        coefficients = xp.concatenate([own[:-1], 0 * own[-1:] + 1])
         groups = (group._replace(coefficients=coefficients),)
     return Ensemble(groups, seen, demand, grid)
 
@@ -110,11 +134,14 @@ def merged(ensemble: Ensemble) -> Group:
     if not plain:
         return last
 
-    def with_season(state: State | None, like: State | None) -> State | None:
-        return state and state.replace(season=jnp.zeros_like(like.season[:, :1] + state.level))
+    def with_season(state: State, like: State) -> State:
+        # Either may be `UNSET`.
+        return state and state.replace(
+            season=jnp.zeros_like(present(like.season)[:, :1] + state.level)
+        )
 
     first = plain[0]
-    # Settled flags are the same in both groups, but for the one that only a season has.
+    # A flag that is a plain boolean is the same in both groups, except for `relative_season`.
     none = last.form.relative_season is not False and jnp.zeros(first.weight.shape, bool)
     form = first.form._replace(relative_season=none)
     initial, final = with_season(first.initial, last.initial), with_season(first.final, last.final)
@@ -128,7 +155,7 @@ def leader(ensemble: Ensemble) -> Ensemble:
         return ensemble
     best = jnp.argmax(ensemble.weights, axis=0)
 
-    def pick(part: Array) -> Array:
+    def pick(part: Shaped[Array, "*rows candidates series"]) -> Shaped[Array, "*rows 1 series"]:
         return jnp.take_along_axis(part, best.reshape(*[1] * (part.ndim - 1), -1), axis=-2)
 
     group = jax.tree.map(pick, merged(ensemble))
@@ -144,7 +171,7 @@ def leader(ensemble: Ensemble) -> Ensemble:
     return ensemble._replace(groups=(group._replace(weight=weight),), grid=grid)
 
 
-def able_to_take(ensemble: Ensemble, y: Array, follows_data: bool) -> tuple[Ensemble, Array]:
+def able_to_take(ensemble: Ensemble, y: Block, follows_data: bool) -> tuple[Ensemble, SeriesMask]:
     """A value at or below zero ends a series' multiplicative candidates. Where that would leave it
     none they stay, and the second result is False. A negative one also shows that the series may
     be so, if the model `follows_data`."""
@@ -164,7 +191,7 @@ def able_to_take(ensemble: Ensemble, y: Array, follows_data: bool) -> tuple[Ense
     return ensemble.with_parts(weight=weights), (total > 0) | ~ensemble.weights.any(axis=0)
 
 
-def with_later_errors(ensemble: Ensemble, count: Array, squares: Array) -> Ensemble:
+def with_later_errors(ensemble: Ensemble, count: PerSeries, squares: PerCandidate) -> Ensemble:
     """With variances that take in the errors since the fit, so that a stale one shows it.
 
     `squares` is each candidate's sum of squared innovations over `count` later values.
@@ -187,10 +214,10 @@ def logarithmic(ensemble: Ensemble) -> Flag:
     return ensemble.joined(lambda group: group.form.logarithmic)
 
 
-def from_logs(logs: Flag, means: Array, variances: Array) -> tuple[Array, Array]:
+def from_logs(logs: Flag, means: Values, variances: Values | float) -> tuple[Values, Values]:
     """The moments of y, where these are of its log. A far tail is kept from carrying them away."""
     if logs is False:
-        return means, variances
+        return means, cast(Values, variances)
     most = math.log(jnp.finfo(means.dtype).max) / 3
     mean = jnp.exp(
         jnp.where(logs, means + jnp.minimum(variances, LOG_VARIANCE) / 2, 0).clip(max=most)

@@ -1,9 +1,10 @@
 """Run an ensemble over some rows: its one-step results, and its states after them."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from etsjax.core._combine.demand import amounts_of, places_from, restarted, since_launch
 from etsjax.core._combine.ensemble import Ensemble, Kind, from_logs, guarded, leader, logarithmic
@@ -13,7 +14,11 @@ from etsjax.core._combine.rates import factors_of, smooth
 from etsjax.core._combine.regressors import bounded, effects
 from etsjax.core._estimate.data import Data
 from etsjax.core._model.arrays import (
-    Array,
+    Block,
+    BlockColumns,
+    BlockMask,
+    Flag,
+    SeriesInts,
     Tree,
     advanced,
     gradient_only_where,
@@ -28,28 +33,28 @@ from etsjax.core._model.types import Smoothing, State
 class Pass(NamedTuple):
     """The recursion over some rows, with a `Step` and a `history` for each group.
 
-    The combination's start at the first amount, and `in_place` moves them to the rows of y.
+    For the combination those start at the first amount, and `in_place` moves them to the rows of y.
     """
 
     ensemble: Ensemble  # with its final states after the last value that it saw
     steps: tuple[Step, ...]
     states: tuple[State, ...]
-    effect: Array
-    seen: Array  # (time, series), as are the rest
-    fitted: Array  # the weighted one-step forecasts
-    errors: Array
-    innovations: Array
-    relative: Array  # whether they are, as the best candidate's are
-    reached: Array  # (series,) the rows up to the final states
-    rate: Array = None  # the combination's chance of a sale, or mean count
+    effect: Float[Array, "time candidates series"] | float
+    seen: BlockMask
+    fitted: Block  # the weighted one-step forecasts
+    errors: Block
+    innovations: Block
+    relative: BlockMask  # whether an innovation is relative, as the best candidate's are
+    reached: SeriesInts  # the rows up to the final states
+    rate: Block | None = None  # the combination's chance of a sale, or mean count
 
     def in_place(self, rows: Tree) -> Tree:
         demand = self.ensemble.demand
         return rows if demand is None else advanced(rows, -demand.delay)
 
 
-def run_over(kind: Kind, ensemble: Ensemble, data: Data, odd: Array = False) -> Pass:
-    """Filter `(time, series)` values from the initial states, stepping over the odd ones."""
+def run_over(kind: Kind, ensemble: Ensemble, data: Data, odd: BlockMask | bool = False) -> Pass:
+    """Filter the values from the initial states, stepping over the odd ones."""
     ensemble, demand = guarded(ensemble), ensemble.demand
     y, regressors, grid = data.y, data.regressors, ensemble.grid
     if kind is Kind.COMBINED:
@@ -61,7 +66,7 @@ def run_over(kind: Kind, ensemble: Ensemble, data: Data, odd: Array = False) -> 
     if demand is not None:
         amounts, columns = advanced((amounts_of(demand, kept), regressors), demand.delay)
     if grid is not None:
-        logs = ensemble.groups[0].form.logarithmic[0]
+        logs: Flag = cast(Array, ensemble.groups[0].form.logarithmic)[0]
         amounts = jnp.where(logs & (amounts + grid.offset <= 0), jnp.nan, amounts)
     seen, effect = amounts == amounts, effects(ensemble, columns)
     amounts, logs = jnp.where(seen, amounts, 1)[:, None], logarithmic(ensemble)
@@ -125,13 +130,13 @@ def run_over(kind: Kind, ensemble: Ensemble, data: Data, odd: Array = False) -> 
 
 def _with_rates(
     ensemble: Ensemble,
-    y: Array,
-    kept: Array,
-    regressors: Array | None,
-    amount: Array,
-    reached: Array,
-) -> tuple[Ensemble, Array, Array, Array]:
-    """Run the rates too. Gives the one-step forecast, the rows up to the final states, and the rate."""
+    y: Block,
+    kept: Block,
+    regressors: BlockColumns | None,
+    amount: Block,
+    reached: SeriesInts,
+) -> tuple[Ensemble, Block, SeriesInts, Block]:
+    """Run the rates too. Adds the one-step forecast, the rows to the final states, and the rate."""
     demand = ensemble.demand
     assert demand is not None
     places = places_from(demand.rates, demand.phase, len(y))
@@ -160,9 +165,11 @@ def restart(ensemble: Ensemble) -> Ensemble:
     )
 
 
-def odd_in(ensemble: Ensemble, data: Data, period: int) -> Array:
+def odd_in(ensemble: Ensemble, data: Data, period: int) -> BlockMask:
     """The values that the combination sets aside."""
     if (grid := ensemble.grid) is None:
         return odd_values(data.y, data.regressors, period)
-    effect = effects(ensemble, with_calendar(grid, data.regressors, data.timing))[:, 0]
-    return odd_about(ensemble.groups[0].form.logarithmic[0], grid.offset, data.y, effect, period)
+    effect = cast(Array, effects(ensemble, with_calendar(grid, data.regressors, data.timing)))[:, 0]
+    return odd_about(
+        cast(Array, ensemble.groups[0].form.logarithmic)[0], grid.offset, data.y, effect, period
+    )

@@ -30,7 +30,17 @@ from etsjax.core._combine.outliers import odd_about, odd_values
 from etsjax.core._combine.rates import fit_rates
 from etsjax.core._estimate.data import Data, at_unit_size, extremes
 from etsjax.core._estimate.fit import Plan
-from etsjax.core._model.arrays import Array, advanced, last_observed
+from etsjax.core._model.arrays import (
+    UNSET,
+    Block,
+    BlockMask,
+    PerCandidate,
+    SeriesInts,
+    SeriesMask,
+    advanced,
+    last_observed,
+    present,
+)
 from etsjax.core._model.bounds import Bounds
 from etsjax.core._model.cycles import last_error, run_cycles
 from etsjax.core._model.names import Model, form_of
@@ -66,14 +76,14 @@ class _Parts(NamedTuple):
 
     demand: Demand
     data: Data  # as it was given
-    odd: Array
-    reached: Array  # the rows up to the last value that the candidates, or a count's rate, see
-    needs_rates: Array  # whether `demand` is not complete
-    held_out: Array | None = None  # the calendar's effect, with no row's own say in it
+    odd: BlockMask
+    reached: SeriesInts  # the rows up to the last value that the candidates, or a count's rate, see
+    needs_rates: SeriesMask  # whether `demand` is not complete
+    held_out: Block | None = None  # the calendar's effect, with no row's own say in it
 
 
 def _taken_apart(
-    model: Model, data: Data, odd: Array | None = None, apart: Array = True
+    model: Model, data: Data, odd: BlockMask | None = None, apart: SeriesMask | bool = True
 ) -> tuple[Data, _Parts]:
     """The amounts, from the first one on, and the rest."""
     dtype = data.y.dtype
@@ -110,7 +120,7 @@ def _with_rates(model: Model, ensemble: Ensemble, parts: _Parts) -> Demand:
     kept = since_launch(demand, jnp.where(parts.odd, jnp.nan, data.y))
     columns = with_calendar(ensemble.grid, data.regressors, data.timing)
     if parts.held_out is not None:  # else the profiles' own noise would pass for an effect
-        columns = columns.at[:, -1].set(parts.held_out)
+        columns = present(columns).at[:, -1].set(parts.held_out)
     rates = fit_rates(kept, demand.rates.counts, list(positions), columns)
     ensemble = ensemble._replace(demand=demand._replace(rates=rates))
     found = run_over(Kind.COMBINED, ensemble, data, parts.odd).ensemble.demand
@@ -135,9 +145,9 @@ def _fit_grid(plan: Plan, model: Model, data: Data) -> tuple[Chosen, _Parts]:
     centres = 0 * one if centres is None else jnp.concatenate([centres, 0 * one])
     coefficients = one if coefficients is None else jnp.concatenate([coefficients, one])
     # The odd values are judged as they will be later, by the profiles as a whole.
-    grid = Grid(profiles, None, offset, strengths, None, model)
+    grid = Grid(profiles, UNSET, offset, strengths, UNSET, model)
     columns = with_calendar(grid, data.regressors, data.timing)
-    effect = jnp.sum((columns - centres) * coefficients, axis=1)
+    effect = jnp.sum((present(columns) - centres) * coefficients, axis=1)
     odd = odd_about(logs, offset, series.y, effect, model.first_period)
     amounts, parts = _taken_apart(model, data, odd, apart | counts)
     parts = parts._replace(held_out=held_out)
@@ -151,7 +161,7 @@ def _fit_grid(plan: Plan, model: Model, data: Data) -> tuple[Chosen, _Parts]:
     group, count = started(model, form, rest, tables), seen.sum(axis=0)
     z = to_scale(logs, offset, amounts.y / size) - advanced(effect, delay)
 
-    def to_the_end() -> tuple[State, Array]:
+    def to_the_end() -> tuple[State, PerCandidate]:
         steps, final = run_cycles(group, z[:, None], seen[:, None])
         return final, last_error(steps, seen)
 
@@ -167,7 +177,9 @@ def _fit_grid(plan: Plan, model: Model, data: Data) -> tuple[Chosen, _Parts]:
     grid = replace(grid, leads=leads, last_error=error)
     known = Regressors(centres)
     if errors is not None:
-        ranges = extremes(jnp.where((series.y == series.y)[:, None], data.regressors, jnp.nan))
+        ranges = extremes(
+            jnp.where((series.y == series.y)[:, None], present(data.regressors), jnp.nan)
+        )
         known = Regressors(centres, errors, jnp.minimum(*ranges), jnp.maximum(*ranges), one[0])
     ensemble = rescaled_ensemble(Ensemble((group,), known, None, grid), size)
     tried = Tried(

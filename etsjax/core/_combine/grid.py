@@ -5,15 +5,31 @@ Its amounts are smoothed on the scale where their errors are most even: a log, o
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Float
 
 from etsjax.core._calendar.leads import Leads, at_leads, leads_of, scale_at
 from etsjax.core._calendar.profiles import Profiles, profile_effects
 from etsjax.core._estimate.initial import guess_coefficients
-from etsjax.core._model.arrays import Array, choose, time_axis
+from etsjax.core._model.arrays import (
+    Block,
+    BlockColumns,
+    CandidatesAhead,
+    Flag,
+    Lanes,
+    PerCandidate,
+    PerSeries,
+    Rows,
+    SeriesAhead,
+    SeriesMask,
+    choose,
+    present,
+    time_axis,
+)
 from etsjax.core._model.dates import Timing
 from etsjax.core._model.errors import resolution
 from etsjax.core._model.names import Model
@@ -30,15 +46,15 @@ class Grid:
 
     profiles: Profiles
     leads: Leads
-    offset: Array  # added before the log, so that a value near zero is not far off
-    strengths: Array  # (parts, series) the variance of each of `season_names`
-    last_error: Array  # (candidates, series)
+    offset: PerSeries  # added before the log, so that a value near zero is not far off
+    strengths: Float[Array, "parts series"]  # the variance of each of `season_names`
+    last_error: PerCandidate
     model: Model = field(metadata={"static": True})
 
 
 def scale_of(
-    y: Array, regressors: Array | None, able: Array, counts: Array, lag: int
-) -> tuple[Array, Array]:
+    y: Block, regressors: BlockColumns | None, able: SeriesMask, counts: SeriesMask, lag: int
+) -> tuple[SeriesMask, PerSeries]:
     """Whether to take the log of each series that is `able` to, and what to add first.
 
     The scales are compared by the Laplace likelihood of the latest changes from one cycle's step
@@ -62,7 +78,7 @@ def scale_of(
     age = (known.sum(axis=0) - jnp.cumsum(known, axis=0)).astype(y.dtype)
     say = known * jnp.exp(-age / (ERROR_MEMORY * known.sum(axis=0).clip(1)).astype(y.dtype))
 
-    def mean(rows: Array) -> Array:
+    def mean(rows: Float[Array, "time scales series"]) -> Float[Array, "scales series"]:
         return jnp.sum(say * jnp.nan_to_num(rows), axis=0) / say.sum(axis=0).clip(1e-9)
 
     stretch = mean(scales[lag + 1 :]).at[-1].set(0)  # the log of dy/dz
@@ -72,27 +88,28 @@ def scale_of(
     return logs, jnp.sum(offsets * (logs & (time_axis(len(OFFSETS), 2) == best)), axis=0)
 
 
-def to_scale(logs: Array, offset: Array, y: Array) -> Array:
+def to_scale(logs: Flag, offset: Lanes, y: Rows) -> Rows:
     return jnp.where(logs, jnp.log(jnp.where(logs & (y + offset > 0), y + offset, 1)), y) + 0 * y
 
 
-def from_scale(logs: Array, offset: Array, z: Array) -> Array:
+def from_scale(logs: Flag, offset: Lanes, z: Rows) -> Rows:
     most = math.log(jnp.finfo(z.dtype).max) / 3
     return jnp.where(logs, jnp.exp(jnp.where(logs, z, 0).clip(max=most)) - offset, z)
 
 
 def with_calendar(
-    grid: Grid | None, regressors: Array | None, timing: Timing | None
-) -> Array | None:
+    grid: Grid | None, regressors: BlockColumns | None, timing: Timing | None
+) -> BlockColumns | None:
     """The profiles' effect is one more regressor, whose coefficient is 1."""
     if grid is None:
         return regressors
+    timing = present(timing)
     effects = profile_effects(grid.profiles, timing, grid.model.fractional)
     effect = sum(effects, jnp.zeros_like(timing.steps))[:, None]
     return effect if regressors is None else jnp.concatenate([regressors, effect], axis=1)
 
 
-def rescaled_grid(grid: Grid, logs: Array, factor: Array) -> Grid:
+def rescaled_grid(grid: Grid, logs: SeriesMask, factor: PerSeries) -> Grid:
     same = choose(logs, 1, factor)
     return replace(
         grid,
@@ -104,18 +121,18 @@ def rescaled_grid(grid: Grid, logs: Array, factor: Array) -> Grid:
 
 
 def grid_amounts(
-    grid: Grid, group: Group, effect: Array, phase: Array, ahead: Ahead
-) -> tuple[Array, Array]:
+    grid: Grid, group: Group, effect: CandidatesAhead | float, phase: PerSeries, ahead: Ahead
+) -> tuple[SeriesAhead, SeriesAhead]:
     """The median and the scale of each step's amount."""
     leads, steps = leads_of(grid.model), time_axis(ahead.steps, 2) + ahead.gap + 1
-    found, logs = grid.leads, group.form.logarithmic[0]
+    found, logs = grid.leads, cast(Array, group.form.logarithmic)[0]
     # History says nothing of an error past all earlier ones, so that part is taken for a shift.
     usual = grid.last_error.clip(-RECORD_MARGIN * found.record, RECORD_MARGIN * found.record)
     shift = (1 - group.smoothing.alpha) * (grid.last_error - usual)
     carried = at_leads(found.weights * found.carried * usual, leads, steps).sum(axis=1)
     carried *= (int(leads[-1]) / steps.astype(carried.dtype)).clip(max=1)
     # Growth compounds only so far and then goes on in a line, as a jump looks like fast growth.
-    rise = group.final.slope * damped_sum(group.smoothing.phi, steps[:, None])
+    rise = present(group.final.slope) * damped_sum(group.smoothing.phi, steps[:, None])
     excess = logs * (rise - COMPOUND_GROWTH).clip(0)
     means = cycle_means(group, ahead) + effect + shift - excess + jnp.log1p(excess)
     mean = jnp.sum(at_leads(found.weights, leads, steps) * means, axis=1)

@@ -10,9 +10,10 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float
 
 from etsjax.core._estimate.initial import guess_coefficients
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import Block, BlockColumns, BlockMask, PerSeries, Rows, SeriesMask
 from etsjax.core._model.errors import resolution
 from etsjax.core._settings import BURST, ODD, ODD_IN_CONSTANT, ODD_MEMORY
 from etsjax.core._solve.xla import materialised
@@ -20,8 +21,8 @@ from etsjax.core._solve.xla import materialised
 _FEWEST_VALUES = 5  # for each row of reach
 
 
-def odd_values(y: Array, regressors: Array | None, period: int) -> Array:
-    """A `(time, series)` mask."""
+def odd_values(y: Block, regressors: BlockColumns | None, period: int) -> BlockMask:
+    """Which values are odd, once any regressors' effects are taken out."""
     y = lax.stop_gradient(y)
     signed = jnp.any(y < 0, axis=0)
     seen = (y == y) & (signed | (y != 0))
@@ -39,14 +40,16 @@ def odd_values(y: Array, regressors: Array | None, period: int) -> Array:
     return odd
 
 
-def odd_about(logs: Array, offset: Array, y: Array, effect: Array, period: int) -> Array:
+def odd_about(
+    logs: SeriesMask, offset: PerSeries, y: Block, effect: Block, period: int
+) -> BlockMask:
     """The same, once a known effect on the grid's scale is taken out."""
     adjusted = jnp.where(logs, (y + offset) * jnp.exp(-effect), y - effect)
     signed = jnp.any(y < 0, axis=0)
     return odd_values(jnp.where(signed | (y != 0), adjusted, jnp.nan), None, period)
 
 
-def _odd(z: Array, seen: Array, period: int) -> Array:
+def _odd(z: Block, seen: BlockMask, period: int) -> BlockMask:
     """Compare each value with its neighbours, and then with those past a short burst."""
     count, reaches = seen.sum(axis=0).astype(z.dtype), np.array([1, BURST])
     before, after = _neighbours(z, seen, reverse=False), _neighbours(z, seen, reverse=True)
@@ -78,10 +81,12 @@ def _odd(z: Array, seen: Array, period: int) -> Array:
     return odd[:, 0] | odd[:, 1]
 
 
-def _neighbours(z: Array, seen: Array, reverse: bool) -> Array:
-    """The observed values 1 and `BURST` places away, as (time, 2, series). NaN past the end."""
+def _neighbours(z: Block, seen: BlockMask, reverse: bool) -> Float[Array, "time 2 series"]:
+    """The observed values 1 and `BURST` places away. NaN past the end."""
 
-    def advance(kept: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+    def advance(
+        kept: Float[Array, "burst series"], now: tuple[PerSeries, SeriesMask]
+    ) -> tuple[Float[Array, "burst series"], Float[Array, "2 series"]]:
         moved = jnp.where(now[1], jnp.concatenate([now[0][None], kept[:-1]]), kept)
         return moved, kept[:: BURST - 1]
 
@@ -89,7 +94,7 @@ def _neighbours(z: Array, seen: Array, reverse: bool) -> Array:
     return lax.scan(advance, none, (z, seen), reverse=reverse)[1]
 
 
-def _unusual(change: Array, period: int) -> Array:
+def _unusual(change: Float[Array, "time 2 series"], period: int) -> Float[Array, "time 2 series"]:
     """The part of each change that no change at its place in the nearest four cycles matches."""
     if period == 1:
         return change
@@ -102,13 +107,14 @@ def _unusual(change: Array, period: int) -> Array:
     return change - jnp.clip(change, low, high)
 
 
-def _noise(changes: Array, period: int) -> tuple[Array, Array]:
+def _noise(changes: Block, period: int) -> tuple[PerSeries, SeriesMask]:
     """The usual size of a change, less any season's part in it. A few large ones hardly count.
     Also gives whether most values do not change at all."""
     views = [changes] + [(changes - _lagged(changes, period)) / math.sqrt(2)] * (period > 1)
     sizes = jnp.abs(jnp.stack(views, axis=1))
     known = sizes == sizes
-    sizes, count, mean = jnp.where(known, sizes, 0), known.sum(axis=0), jnp.inf
+    sizes, count = jnp.where(known, sizes, 0), known.sum(axis=0)
+    mean: Float[Array, "views series"] | float = jnp.inf
     for _ in range(5):
         mean = jnp.minimum(sizes, 3 * mean).sum(axis=0) / count.clip(1).astype(sizes.dtype)
     used = count >= jnp.minimum(count[0], _FEWEST_VALUES)
@@ -116,7 +122,7 @@ def _noise(changes: Array, period: int) -> tuple[Array, Array]:
     return jnp.where(used, mean, jnp.inf).min(axis=0), flat.any(axis=0)
 
 
-def _lagged(values: Array, lag: int, edge: float = math.nan) -> Array:
+def _lagged(values: Rows, lag: int, edge: float = math.nan) -> Rows:
     """`values[t - lag]`, and `edge` beyond the ends."""
     lag = max(-len(values), min(lag, len(values)))
     padding = [(lag, -lag, 0)] + [(0, 0, 0)] * (values.ndim - 1)

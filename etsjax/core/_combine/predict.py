@@ -3,11 +3,12 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from etsjax.core._calendar.leads import streak_scores
 from etsjax.core._combine.demand import (
@@ -28,7 +29,12 @@ from etsjax.core._combine.grid import grid_amounts, with_calendar
 from etsjax.core._combine.rates import Expected, expected_ahead, factors_of
 from etsjax.core._combine.regressors import bounded, doubts, effects
 from etsjax.core._model.arrays import (
-    Array,
+    UNSET,
+    ColumnsAhead,
+    Paths,
+    PerSeries,
+    SeriesAhead,
+    SeriesMask,
     time_axis,
 )
 from etsjax.core._model.errors import positive_mean
@@ -57,22 +63,27 @@ _FEWEST_DOF = 3  # below it, a t distribution has no variance
 
 
 def forecast(
-    kind: Kind, ensemble: Ensemble, ahead: Ahead, regressors: Array | None, key: Array | None = None
+    kind: Kind,
+    ensemble: Ensemble,
+    ahead: Ahead,
+    regressors: ColumnsAhead | None,
+    key: PRNGKeyArray | None = None,
 ) -> Forecast:
-    """Arrays are (steps, series), and NaN for a series that has no model."""
+    """Arrays are (horizon, series), and NaN for a series that has no model."""
     if kind in (Kind.COMBINED, Kind.FAMILY):
         found = _shaped(kind, ensemble, ahead, regressors)[0]
     else:
         ensemble = leader(ensemble)
         (group,) = ensemble.groups
         if kind is Kind.EXACT:
-            found = Forecast(*(part[:, 0] for part in exact_moments(group, ahead)))
+            means, variances = exact_moments(group, ahead)
+            found = Forecast(means[:, 0], variances[:, 0])
         elif kind is Kind.SIMULATED:
             found = simulated_forecast(group, ahead, key)
         else:
             found = classical_forecast(group, ahead)
         if regressors is not None:
-            effect = effects(ensemble, regressors)[:, 0]
+            effect = cast(Array, effects(ensemble, regressors))[:, 0]
             moved = jax.tree.map(partial(jnp.add, effect), (found.mean, found.simulated))
             found = replace(found, mean=moved[0], simulated=moved[1])
     # Very far ahead, a variance may overflow.
@@ -80,7 +91,9 @@ def forecast(
     return jax.tree.map(lambda part: jnp.where(has_model(ensemble), part, jnp.nan), found)
 
 
-def point_forecast(kind: Kind, ensemble: Ensemble, ahead: Ahead, regressors: Array | None) -> Array:
+def point_forecast(
+    kind: Kind, ensemble: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None
+) -> SeriesAhead:
     """The path without errors."""
     if ensemble.grid is not None:
         return _shaped(kind, ensemble, ahead, regressors)[0].quantile(0.5)
@@ -101,9 +114,9 @@ def point_forecast(kind: Kind, ensemble: Ensemble, ahead: Ahead, regressors: Arr
 
 
 def sample(
-    kind: Kind, ensemble: Ensemble, ahead: Ahead, regressors: Array | None, draws: Draws
-) -> Array:
-    """(steps, paths, series) values, from draws of mean 0 and variance 1."""
+    kind: Kind, ensemble: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None, draws: Draws
+) -> Paths:
+    """Future values, from draws of mean 0 and variance 1."""
     if kind in (Kind.COMBINED, Kind.FAMILY):
         values = _shaped_paths(kind, ensemble, ahead, regressors, draws)
     else:
@@ -112,7 +125,7 @@ def sample(
     return jnp.where(has_model(ensemble), values, jnp.nan)
 
 
-def has_model(ensemble: Ensemble) -> Array:
+def has_model(ensemble: Ensemble) -> SeriesMask:
     fitted, demand = ensemble.weights.any(axis=0), ensemble.demand
     return fitted if demand is None else fitted | (demand.rates.counts > 0)
 
@@ -120,17 +133,17 @@ def has_model(ensemble: Ensemble) -> Array:
 class Mixed(NamedTuple):
     """The moments of a mixture, with the parts of its variance."""
 
-    mean: Array
-    within: Array  # the candidates' own variance
-    doubts: Array  # (steps, sources, series) signed deviations that hold for a whole path
-    dof: Array
+    mean: SeriesAhead
+    within: SeriesAhead  # the candidates' own variance
+    doubts: Float[Array, "horizon sources series"]  # signed deviations that hold for a whole path
+    dof: PerSeries
 
     @property
-    def variance(self) -> Array:
+    def variance(self) -> SeriesAhead:
         return self.within + jnp.sum(self.doubts**2, axis=1)
 
 
-def _mixed(ensemble: Ensemble, ahead: Ahead, regressors: Array | None) -> Mixed:
+def _mixed(ensemble: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None) -> Mixed:
     moments = [
         (exact_moments if g.form.periods is None else cycle_moments)(g, ahead)
         for g in ensemble.groups
@@ -166,7 +179,7 @@ def _mixed(ensemble: Ensemble, ahead: Ahead, regressors: Array | None) -> Mixed:
     return Mixed(mean, within, jnp.concatenate(sources, axis=1), dof)
 
 
-def _rate_ahead(ensemble: Ensemble, ahead: Ahead, regressors: Array | None) -> Expected:
+def _rate_ahead(ensemble: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None) -> Expected:
     assert ensemble.demand is not None
     rates = ensemble.demand.rates
     places = places_from(rates, ensemble.demand.phase + ahead.gap, ahead.steps)
@@ -175,7 +188,7 @@ def _rate_ahead(ensemble: Ensemble, ahead: Ahead, regressors: Array | None) -> E
 
 
 def _shaped(
-    kind: Kind, ensemble: Ensemble, ahead: Ahead, regressors: Array | None
+    kind: Kind, ensemble: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None
 ) -> tuple[Forecast, Mixed]:
     if (demand := ensemble.demand) is not None:
         ensemble, grid = guarded(ensemble), ensemble.grid
@@ -205,8 +218,8 @@ def _shaped(
 
 
 def _shaped_paths(
-    kind: Kind, ensemble: Ensemble, ahead: Ahead, regressors: Array | None, draws: Draws
-) -> Array:
+    kind: Kind, ensemble: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None, draws: Draws
+) -> Paths:
     """Paths whose every step has the forecast's own distribution.
 
     Their normal scores are correlated as the errors of a linear model with the candidates' mean
@@ -235,7 +248,7 @@ def _shaped_paths(
     return shape.drawn(size, size if demand is None else rate_scores(demand, draws), views[0])
 
 
-def linear_scores(smoothing: Smoothing, zero: State, ahead: Ahead, draws: Draws) -> Array:
+def linear_scores(smoothing: Smoothing, zero: State, ahead: Ahead, draws: Draws) -> Paths:
     """The errors of an additive model's paths, each over its deviation."""
-    linear = Group(form_of("AAdA"), smoothing, None, zero, zero.level + 1, None, None, None)
+    linear = Group(form_of("AAdA"), smoothing, UNSET, zero, zero.level + 1, None, UNSET, UNSET)
     return draws.paths(linear, ahead) / jnp.sqrt(exact_moments(linear, ahead)[1])

@@ -16,10 +16,22 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Float, Int, Shaped
 
 from etsjax.core._estimate.data import centred_columns
 from etsjax.core._estimate.initial import window_sums
-from etsjax.core._model.arrays import Array, time_axis
+from etsjax.core._model.arrays import (
+    Block,
+    BlockColumns,
+    BlockMask,
+    Index,
+    PerRegressor,
+    PerSeries,
+    SeriesAhead,
+    Values,
+    present,
+    time_axis,
+)
 from etsjax.core._model.errors import resolution
 from etsjax.core._settings import (
     COUNT_SETS,
@@ -41,35 +53,38 @@ from etsjax.core._solve.linalg import inverse
 
 
 class RateState(NamedTuple):
-    """Of each set of smoothing parameters, as (sets, series)."""
+    """Of each set of smoothing parameters."""
 
-    level: Array
-    usual: Array
-    evidence: Array  # the log likelihood, fading with age
-    squares: Array  # of the errors, fading likewise
-    total: Array  # of the means, fading likewise
+    level: Float[Array, "sets series"]
+    usual: Float[Array, "sets series"]
+    evidence: Float[Array, "sets series"]  # the log likelihood, fading with age
+    squares: Float[Array, "sets series"]  # of the errors, fading likewise
+    total: Float[Array, "sets series"]  # of the means, fading likewise
 
 
 class Rates(NamedTuple):
     state: RateState | None  # after the last row; None before the first
-    counts: Array  # (series,) 1 for the mean of a count, and 0 for the chance of a sale
-    mean: Array  # over the fitted values
-    dispersion: Array  # a first guess at a count's variance over its mean
-    seasons: tuple[Array, ...]  # each (period, series) factors
-    coefficients: Array  # (columns, series) of the log of the mean, or None
-    centres: Array  # what the regressors are measured from
-    errors: Array = None  # the standard errors of the coefficients
+    counts: PerSeries  # 1 for the mean of a count, and 0 for the chance of a sale
+    mean: PerSeries  # over the fitted values
+    dispersion: PerSeries  # a first guess at a count's variance over its mean
+    seasons: tuple[Float[Array, "period series"], ...]  # the factors of each whole period
+    coefficients: PerRegressor | None  # of the log of the mean
+    centres: PerRegressor | None  # what the regressors are measured from
+    errors: PerRegressor | None = None  # the standard errors of the coefficients
 
 
 class Expected(NamedTuple):
-    mean: Array
-    variance: Array  # of a count
+    mean: SeriesAhead
+    variance: SeriesAhead  # of a count
 
 
 def fit_rates(
-    y: Array, counts: Array, positions: Sequence[tuple[Array, int]], regressors: Array | None
+    y: Block,
+    counts: PerSeries,
+    positions: Sequence[tuple[Int[Array, "time series"], int]],
+    regressors: BlockColumns | None,
 ) -> Rates:
-    """`positions` has each season's `(time, series)` places and its period."""
+    """`positions` has each season's places and its period."""
     y, seen = _outcomes(y, counts)
     age = seen.sum(axis=0) - jnp.cumsum(seen, axis=0)
     say = seen * jnp.exp(math.log(FADING) * age.astype(y.dtype))
@@ -95,22 +110,29 @@ def fit_rates(
     )
 
 
-def factors_of(rates: Rates, places: Sequence[Array], regressors: Array | None) -> Array:
+def factors_of(
+    rates: Rates, places: Sequence[Int[Array, "time series"]], regressors: BlockColumns | None
+) -> Float[Array, "*time series"]:
     """What multiplies the level in each row."""
     parts = [jnp.take_along_axis(*pair, axis=0) for pair in zip(rates.seasons, places, strict=True)]
     if regressors is not None:
-        effect = jnp.sum(jnp.nan_to_num(regressors - rates.centres) * rates.coefficients, axis=1)
+        effect = jnp.sum(
+            jnp.nan_to_num(regressors - present(rates.centres)) * present(rates.coefficients),
+            axis=1,
+        )
         parts.append(jnp.exp(effect.clip(-MOST_LOG_EFFECT, MOST_LOG_EFFECT)))
     return math.prod(parts, start=jnp.ones_like(rates.mean))
 
 
-def smooth(rates: Rates, y: Array, factors: Array) -> tuple[Rates, Array]:
+def smooth(rates: Rates, y: Block, factors: Float[Array, "*time series"]) -> tuple[Rates, Block]:
     """The rates after these rows, and each row's one-step mean."""
     (alpha, phi, drift, prior), counts = _parameters(rates), rates.counts > 0
     y, seen = _outcomes(y, rates.counts)
     extra, tiny = rates.dispersion - 1, _tiny(y)
 
-    def advance(state: RateState, now: tuple[Array, ...]) -> tuple[RateState, Array]:
+    def advance(
+        state: RateState, now: tuple[Shaped[Array, "series"], ...]
+    ) -> tuple[RateState, PerSeries]:
         y, seen, factor = now
         mean = jnp.where(counts, state.level * factor, jnp.minimum(state.level * factor, 1))
         error, size = y - mean, (mean + tiny) / extra
@@ -138,7 +160,7 @@ def smooth(rates: Rates, y: Array, factors: Array) -> tuple[Rates, Array]:
     return rates._replace(state=state), means
 
 
-def expected_ahead(rates: Rates, factors: Array, steps: int) -> Expected:
+def expected_ahead(rates: Rates, factors: Float[Array, "*horizon series"], steps: int) -> Expected:
     state, (alpha, phi, _, _) = _state(rates), _parameters(rates)
     weights, leads = _weights(rates, state), time_axis(steps, 3).astype(phi.dtype)
     decay = jnp.exp(leads * jnp.log(phi))
@@ -152,20 +174,20 @@ def expected_ahead(rates: Rates, factors: Array, steps: int) -> Expected:
     return Expected(mean, jnp.sum(weights * (variances + (means - mean[:, None]) ** 2), axis=1))
 
 
-def mean_smoothing(rates: Rates) -> tuple[Array, Array]:
+def mean_smoothing(rates: Rates) -> tuple[PerSeries, PerSeries]:
     """The weighted α and φ."""
     weights, (alpha, phi, _, _) = _weights(rates, _state(rates)), _parameters(rates)
     return jnp.sum(weights * alpha, axis=0), jnp.sum(weights * phi, axis=0)
 
 
-def _outcomes(y: Array, counts: Array) -> tuple[Array, Array]:
+def _outcomes(y: Block, counts: PerSeries) -> tuple[Block, BlockMask]:
     seen = y == y
     y = jnp.where(seen, y, 0)
     return jnp.where(counts > 0, y.clip(0), (y != 0).astype(y.dtype)), seen
 
 
-def _parameters(rates: Rates) -> Array:
-    """α, φ, u and the log prior, each as (sets, series)."""
+def _parameters(rates: Rates) -> Float[Array, "4 sets series"]:
+    """α, φ, u and the log prior."""
     count, sale = (
         jnp.array(sets, rates.mean.dtype).T[..., None] for sets in (COUNT_SETS, SALE_SETS)
     )
@@ -179,15 +201,17 @@ def _state(rates: Rates) -> RateState:
     return RateState(zero + rates.mean, zero + rates.mean, _parameters(rates)[3], zero, zero)
 
 
-def _weights(rates: Rates, state: RateState) -> Array:
+def _weights(rates: Rates, state: RateState) -> Float[Array, "sets series"]:
     return jax.nn.softmax(state.evidence, axis=0)
 
 
-def _season(y: Array, expected: Array, say: Array, places: Array, period: int) -> Array:
+def _season(
+    y: Block, expected: Block, say: Block, places: Int[Array, "time series"], period: int
+) -> Float[Array, "period series"]:
     """Each place's total over what was expected there, shrunk by how much of it is noise."""
     columns = jnp.arange(y.shape[1])
 
-    def by_place(values: Array) -> Array:
+    def by_place(values: Block) -> Float[Array, "period series"]:
         return jnp.zeros((period, y.shape[1]), y.dtype).at[places, columns].add(say * values)
 
     exposure, tiny = by_place(expected), _tiny(y)
@@ -201,13 +225,17 @@ def _season(y: Array, expected: Array, say: Array, places: Array, period: int) -
     return 1 + kept * (ratio - 1)
 
 
-def _coefficients(y: Array, expected: Array, dispersion: Array, x: Array) -> tuple[Array, Array]:
+def _coefficients(
+    y: Block, expected: Block, dispersion: PerSeries, x: BlockColumns
+) -> tuple[PerRegressor, PerRegressor]:
     """A Poisson regression about the local level, with a weak prior, and its standard errors."""
     span = x.max(axis=0) - x.min(axis=0)
     ridge = dispersion * (span / EFFECT_PRIOR) ** 2 + (span == 0)
     diagonal = jnp.eye(x.shape[1], dtype=bool)[..., None]
 
-    def improve(_: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+    def improve(
+        _: Index, found: tuple[PerRegressor, PerRegressor]
+    ) -> tuple[PerRegressor, PerRegressor]:
         coefficients = found[0]
         mean = expected * jnp.exp(jnp.sum(x * coefficients, axis=1).clip(-10, 10))
         mean *= (window_sums(y, LOCAL_ROWS) + 1) / (window_sums(mean, LOCAL_ROWS) + 1)
@@ -223,10 +251,10 @@ def _coefficients(y: Array, expected: Array, dispersion: Array, x: Array) -> tup
     )
 
 
-def _log_gamma(x: Array) -> Array:
+def _log_gamma(x: Values) -> Values:
     """Stirling's series less its constant, which from 1 up is near enough for a weight."""
     return (x - 0.5) * jnp.log(x) - x + 1 / (12 * x)
 
 
-def _tiny(like: Array) -> float:
+def _tiny(like: Values) -> float:
     return resolution(like.dtype)

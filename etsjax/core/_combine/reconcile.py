@@ -5,14 +5,15 @@ Athanasopoulos and Hyndman, 2019). W is a diagonal plus a matrix of low rank, so
 gradients need only sums over groups, and time and memory are linear in the series.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.sparse.linalg import cg
+from jaxtyping import Array, Float, Int
 
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import PerSeries, Scalar, SeriesMask
 from etsjax.core._settings import DORMANT
 
 METHODS = "shrink", "variance", "structural", "bottom-up"
@@ -22,8 +23,8 @@ _MOST_STEPS = 1000
 class Covariance(NamedTuple):
     """W = diag(diagonal) + factor·factor′"""
 
-    diagonal: Array  # (series,)
-    factor: Array  # (series, rank)
+    diagonal: PerSeries
+    factor: Float[Array, "series rank"]
 
 
 def check_method(method: object) -> None:
@@ -31,7 +32,7 @@ def check_method(method: object) -> None:
         raise ValueError(f"reconcile by one of {', '.join(map(repr, METHODS))}, not {method!r}")
 
 
-def whole_errors(errors: Array) -> Array:
+def whole_errors(errors: Float[Array, "series time"]) -> Float[Array, "series time"]:
     """With 0 where one is missing, and the rest raised so that their mean square holds."""
     known = errors == errors
     share = known.mean(axis=1, keepdims=True, dtype=errors.dtype)
@@ -40,7 +41,11 @@ def whole_errors(errors: Array) -> Array:
 
 @jax.default_matmul_precision("highest")
 def covariance_of(
-    method: str, groups: Array, errors: Array | None, means: Array, nonnegative: Array
+    method: str,
+    groups: Int[Array, "levels bottom"],
+    errors: Float[Array, "series time"] | None,
+    means: Float[Array, "series ..."],
+    nonnegative: SeriesMask,
 ) -> Covariance:
     """Up to a factor. An item that has stopped is left at zero, however wrong it once was."""
     series, bottom = len(means), groups.shape[1]
@@ -65,7 +70,7 @@ def covariance_of(
     return Covariance(share * active * variances, weights[:, None] * errors)
 
 
-def _shrinkage(scores: Array) -> Array:
+def _shrinkage(scores: Float[Array, "series time"]) -> Scalar:
     """Schäfer and Strimmer's (2005) share for the diagonal, from the small matrix of times."""
     times, squares = scores.shape[1], scores**2
     fourth = jnp.sum(squares.sum(axis=0) ** 2) - jnp.sum(squares**2)
@@ -74,7 +79,9 @@ def _shrinkage(scores: Array) -> Array:
     return jnp.where(products > 0, noise / jnp.where(products > 0, products, 1), 1).clip(1e-4, 1)
 
 
-def added_up(groups: Array, bottom: Array, sums: int) -> Array:
+def added_up(
+    groups: Int[Array, "levels bottom"], bottom: Float[Array, "bottom *columns"], sums: int
+) -> Float[Array, "series *columns"]:
     """The sums, and then the bottom series themselves."""
     totals = jnp.zeros((sums, *bottom.shape[1:]), bottom.dtype)
     totals = lax.scan(lambda totals, level: (totals.at[level].add(bottom), None), totals, groups)[0]
@@ -83,16 +90,20 @@ def added_up(groups: Array, bottom: Array, sums: int) -> Array:
 
 @jax.default_matmul_precision("highest")
 def coherent(
-    method: str, groups: Array, weights: Covariance, values: Array, floored: Array
-) -> Array:
+    method: str,
+    groups: Int[Array, "levels bottom"],
+    weights: Covariance,
+    values: Float[Array, "series columns"],
+    floored: SeriesMask,
+) -> Float[Array, "series columns"]:
     """Of (series, columns) values. A bottom series that is `floored` does not go below zero."""
     sums = len(values) - groups.shape[1]
 
-    def mismatch(rows: Array) -> Array:  # C
+    def mismatch(rows: Float[Array, "series *columns"]) -> Float[Array, "sums *columns"]:  # C
         return rows[:sums] - added_up(groups, rows[sums:], sums)[:sums]
 
-    def inherited(rows: Array) -> Array:  # A′
-        return sum(rows[level] for level in groups)
+    def inherited(rows: Float[Array, "sums *columns"]) -> Float[Array, "bottom *columns"]:  # A′
+        return cast(Array, sum(rows[level] for level in groups))
 
     bottom = values[sums:]
     if method != "bottom-up":
@@ -105,10 +116,10 @@ def coherent(
             + jnp.sum(factor**2, axis=1)
         )
 
-        def product(v: Array) -> Array:
+        def product(v: Float[Array, "sums"]) -> Float[Array, "sums"]:
             return mismatch(lifted * jnp.concatenate([v, -inherited(v)])) + factor @ (v @ factor)
 
-        def solve(gap: Array) -> Array:
+        def solve(gap: Float[Array, "sums"]) -> Float[Array, "sums"]:
             size = lax.stop_gradient(jnp.abs(gap).max())
             size += size == 0
             tolerance = 1e-10 if gap.dtype == jnp.float64 else 1e-5

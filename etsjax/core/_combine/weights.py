@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from etsjax.core._model.arrays import Array, time_axis
+from etsjax.core._model.arrays import CandidateMask, PerCandidate, PerSeries, SeriesMask, time_axis
 from etsjax.core._model.errors import criteria
 from etsjax.core._settings import HOPELESS, NEGLIGIBLE_WEIGHT, SAMPLE_CREDIT, TEMPERATURE, UNEVEN
 
@@ -13,12 +13,12 @@ from etsjax.core._settings import HOPELESS, NEGLIGIBLE_WEIGHT, SAMPLE_CREDIT, TE
 class Evidence(NamedTuple):
     """What the candidates are compared by, as (candidates, series)."""
 
-    score: Array  # the deviance
-    parameters: Array  # k
-    evenness: Array  # (mean |ε|)² / mean ε², which is low where a few errors dominate
-    overshoot: Array
-    additive: Array
-    penalty: Array  # on the scale of the deviance
+    score: PerCandidate  # the deviance
+    parameters: PerCandidate  # k
+    evenness: PerCandidate  # (mean |ε|)² / mean ε², which is low where a few errors dominate
+    overshoot: PerCandidate
+    additive: CandidateMask
+    penalty: PerCandidate  # on the scale of the deviance
 
 
 def check_criterion(criterion: str) -> None:
@@ -26,20 +26,20 @@ def check_criterion(criterion: str) -> None:
         raise ValueError(f"criterion must be 'aicc', 'aic' or 'bic', not {criterion!r}")
 
 
-def usable(evidence: Evidence) -> Array:
+def usable(evidence: Evidence) -> CandidateMask:
     """The candidates that do not run away, or else those that do so least."""
     tolerated = evidence.overshoot.min(axis=0).clip(1, HOPELESS)
     return jnp.isfinite(evidence.score) & (evidence.overshoot <= tolerated)
 
 
-def best_alone(evidence: Evidence, count: Array, criterion: str) -> Array:
+def best_alone(evidence: Evidence, count: PerSeries, criterion: str) -> PerCandidate:
     """Of equals, the simplest wins."""
     excess = _excess(_criterion(evidence, count, criterion), usable(evidence))
     best = time_axis(len(excess), 2) == jnp.argmax(excess < 1e-9, axis=0)
     return (best & usable(evidence)).astype(excess.dtype)
 
 
-def spread(evidence: Evidence, count: Array, criterion: str) -> Array:
+def spread(evidence: Evidence, count: PerSeries, criterion: str) -> PerCandidate:
     kept = usable(evidence)
     score = _criterion(evidence, count + SAMPLE_CREDIT * (criterion == "aicc"), criterion)
     score += evidence.penalty
@@ -57,18 +57,18 @@ def spread(evidence: Evidence, count: Array, criterion: str) -> Array:
     return weights / weights.sum(axis=0).clip(0.5)
 
 
-def all_converged(weights: Array, converged: Array) -> Array:
+def all_converged(weights: PerCandidate, converged: CandidateMask) -> SeriesMask:
     """Whether the search converged for every candidate that has a say."""
     return (converged | (weights < NEGLIGIBLE_WEIGHT / 10)).all(axis=0)
 
 
-def _criterion(evidence: Evidence, count: Array, name: str) -> Array:
+def _criterion(evidence: Evidence, count: PerSeries, name: str) -> PerCandidate:
     """Finite, since a lone candidate stands even if it has no AICc."""
     score = criteria(evidence.score, count, evidence.parameters)[name]
     return jnp.where(score < jnp.inf, score, jnp.finfo(score.dtype).max / 4)
 
 
-def _excess(score: Array, among: Array) -> Array:
+def _excess(score: PerCandidate, among: CandidateMask) -> PerCandidate:
     """Over the lowest of these candidates' scores; infinite for the others."""
     lowest = lax.stop_gradient(jnp.where(among, score, jnp.inf).min(axis=0))
     return jnp.where(among, score - lowest, jnp.inf)

@@ -9,9 +9,20 @@ lacks, or that is fixed, has scale 0.
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from etsjax.core._estimate.initial import Guess
-from etsjax.core._model.arrays import Array, choose, time_axis
+from etsjax.core._model.arrays import (
+    Coefficients,
+    LaneMask,
+    Lanes,
+    Position,
+    Season,
+    Values,
+    choose,
+    present,
+    time_axis,
+)
 from etsjax.core._model.bounds import Bounds, free_parameters, from_shares, to_shares
 from etsjax.core._model.errors import DISPERSIONS, guess_dispersion
 from etsjax.core._model.types import NORMAL, Form, Group, Smoothing, State
@@ -28,9 +39,9 @@ _CLEARANCE = 1e-3  # of its range: a warm start on a bound would be stuck, as th
 class Space(NamedTuple):
     form: Form
     bounds: Bounds
-    origin: Array  # (axes, lanes)
-    scale: Array  # (axes, lanes)
-    season: Array  # (period, lanes) at the origin; None without a season
+    origin: Position
+    scale: Position
+    season: Season | None  # at the origin; None without a season
 
     @property
     def period(self) -> int:
@@ -54,13 +65,13 @@ class Point(NamedTuple):
 
     smoothing: Smoothing
     initial: State
-    coefficients: Array  # (regressors, lanes), or None
+    coefficients: Coefficients | None
     shares: Smoothing
-    excess: Array  # how far beta is beyond the admissible region
-    dispersion: Array  # (axes, lanes), as `errors.family_deviance` takes it
+    excess: Lanes  # how far beta is beyond the admissible region
+    dispersion: Float[Array, "dispersions *lanes"]  # as `dispersion_at` takes it
 
 
-def share_at(phase: Array) -> Array:
+def share_at(phase: Values) -> Values:
     """A smooth wave from 0 at even phases to 1 at odd ones.
 
     It is flat at both ends, so an optimum on a bound becomes an ordinary interior one. It is
@@ -70,7 +81,7 @@ def share_at(phase: Array) -> Array:
     return offset * offset * (3 - 2 * jnp.abs(offset))
 
 
-def phase_of(share: Array) -> Array:
+def phase_of(share: Values) -> Values:
     return 0.5 - jnp.sin(jnp.arcsin(1 - 2 * share) / 3)
 
 
@@ -78,10 +89,10 @@ def make_space(
     form: Form,
     bounds: Bounds,
     guess: Guess,
-    start: Array,
-    count: Array,
+    start: Float[Array, "5 lanes"],
+    count: Lanes,
     given: State | None = None,
-    regression: tuple[Array, Array] | None = None,
+    regression: tuple[Coefficients, Coefficients] | None = None,
 ) -> Space:
     """A space around a `start`, as in `STARTS`, and the guessed state, for `count` values.
 
@@ -90,7 +101,7 @@ def make_space(
     """
     period = 1 if guess.season is None else len(guess.season)
     free = free_parameters(form, period > 1, bounds)
-    curvatures = (7 * count, 5 * count, 5 * count, 7.0)
+    curvatures: tuple[Lanes | float, ...] = (7 * count, 5 * count, 5 * count, 7.0)
     origin = list(phase_of(start[:4]))
     scale = [jnp.where(f, c**-0.5, 0) for f, c in zip(free, curvatures, strict=True)]
 
@@ -106,19 +117,21 @@ def make_space(
     slope_scale *= choose(form.trended, 1, 0) / jnp.where(form.relative_trend, level, 1)
     season = guess.season
     if 1 < period <= MAX_FREE_SEASON:
-        season = jnp.where(start[4] > 0, season, 1 * form.relative_season)
+        season = jnp.where(start[4] > 0, present(season), 1 * form.relative_season)
     if given is not None:
         level, level_scale = _held(given.level, level, level_scale)
-        slope, slope_scale = _held(choose(form.trended, given.slope, jnp.nan), slope, slope_scale)
+        slope, slope_scale = _held(
+            choose(form.trended, present(given.slope), jnp.nan), slope, slope_scale
+        )
         if season is not None:
-            season = _held(given.season, season, 0)[0]
-            season_scale = _held(given.season[0], 0, season_scale)[1]
+            season = _held(present(given.season), season, 0)[0]
+            season_scale = _held(present(given.season)[0], 0, season_scale)[1]
     origin += [level, slope]
     scale += [level_scale, slope_scale]
     parts = [[jnp.stack(jnp.broadcast_arrays(*side))] for side in (origin, scale)]
     if 1 < period <= MAX_FREE_SEASON:
-        parts[0].append(jnp.zeros_like(season))
-        parts[1].append(jnp.broadcast_to(season_scale, season.shape))
+        parts[0].append(jnp.zeros_like(present(season)))
+        parts[1].append(jnp.broadcast_to(season_scale, present(season).shape))
     if form.family != NORMAL:
         guessed = jnp.stack(guess_dispersion(form, guess.noise, level))
         parts[0].append(guessed)
@@ -130,7 +143,7 @@ def make_space(
     return Space(form, bounds, origins, scales, season)
 
 
-def _trend(form: Form, guess: Guess, trusted: Array) -> tuple[Array, Array]:
+def _trend(form: Form, guess: Guess, trusted: LaneMask) -> tuple[Lanes, Lanes]:
     """The guessed line, or a flat one where it would start a multiplicative model below zero."""
     lowest = guess.level + choose(form.relative_trend, jnp.minimum(guess.slope, 0), guess.slope)
     sloped = form.trended & trusted & ~(form.multiplicative & (lowest <= 0.05 * guess.flat_level))
@@ -140,7 +153,7 @@ def _trend(form: Form, guess: Guess, trusted: Array) -> tuple[Array, Array]:
     return level, choose(form.relative_trend, growth, slope)
 
 
-def _held(given: Array, guessed: Array, scale: Array) -> tuple[Array, Array]:
+def _held(given: Values, guessed: Values | float, scale: Values | float) -> tuple[Values, Values]:
     free = jnp.isnan(given)
     return jnp.where(free, guessed, given), jnp.where(free, scale, 0)
 
@@ -157,17 +170,19 @@ def centred_on(space: Space, known: Group) -> Space:
     space = space._replace(origin=jnp.where(usable & (space.scale > 0), origin, space.origin))
     if 1 < space.period <= MAX_FREE_SEASON:
         # The search keeps a season's sum, so the guess's stays.
-        season = state.season + (space.season - state.season).mean(axis=0)
-        space = space._replace(season=jnp.where(usable, season, space.season))
+        season = present(state.season) + (present(space.season) - present(state.season)).mean(
+            axis=0
+        )
+        space = space._replace(season=jnp.where(usable, season, present(space.season)))
     return space
 
 
-def point_at(space: Space, x: Array) -> Point:
+def point_at(space: Space, x: Position) -> Point:
     values = space.origin + space.scale * x
     shares = Smoothing(*share_at(values[SMOOTHING]))
     season, moves = space.season, values[space.season_axes]
     if len(moves):
-        season = season + (moves - moves.mean(axis=0))  # keeps its sum
+        season = present(season) + (moves - moves.mean(axis=0))  # keeps its sum
     smoothing, excess = from_shares(space.form, space.period, space.bounds, shares)
     coefficients = values[space.coefficient_axes]
     initial = State(values[LEVEL], values[SLOPE], season)
@@ -181,7 +196,7 @@ def point_at(space: Space, x: Array) -> Point:
     )
 
 
-def inverse_strides(space: Space) -> Array:
+def inverse_strides(space: Space) -> Position:
     """One over the longest step along each axis: a phase must not leap over its whole range."""
     phases = time_axis(len(space.scale), space.scale.ndim) < SMOOTHING.stop
     return jnp.where(phases, space.scale / _STRIDE, 0)

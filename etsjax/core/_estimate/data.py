@@ -4,9 +4,18 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Bool
 
 from etsjax.core._estimate.problem import Series
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import (
+    Block,
+    BlockColumns,
+    LaneMask,
+    Lanes,
+    PerRegressor,
+    PerSeries,
+    Rows,
+)
 from etsjax.core._model.dates import Timing
 from etsjax.core._model.types import COUNTS, Form
 
@@ -14,17 +23,18 @@ from etsjax.core._model.types import COUNTS, Form
 class Data(NamedTuple):
     """Time is the first axis, and series the last."""
 
-    y: Array  # NaN where missing
-    regressors: Array = None  # (time, columns, series)
-    weights: Array = None
-    unit: Array = None  # what y was divided by already, for a loss that is in the user's units
+    y: Block  # NaN where missing
+    regressors: BlockColumns | None = None
+    weights: Block | None = None
+    # What y was divided by already, for a loss that is in the user's units.
+    unit: PerSeries | None = None
     timing: Timing | None = None  # for the default with long seasons or dates
 
 
 class Scaled(NamedTuple):
     series: Series
-    size: Array  # what y was divided by
-    centres: Array  # (columns, series) what was taken off the regressors, or None
+    size: PerSeries  # what y was divided by
+    centres: PerRegressor | None  # what was taken off the regressors
 
 
 def at_unit_size(data: Data) -> Scaled:
@@ -45,7 +55,9 @@ def at_unit_size(data: Data) -> Scaled:
     )
 
 
-def centred_columns(regressors: Array, seen: Array) -> tuple[Array, Array]:
+def centred_columns(
+    regressors: BlockColumns, seen: Bool[Array, "time 1 series"]
+) -> tuple[BlockColumns, PerRegressor]:
     """Columns less their means, so that the level stays the level of y.
 
     They are first measured from one of their own rows. A column that then holds only rounding says
@@ -59,13 +71,13 @@ def centred_columns(regressors: Array, seen: Array) -> tuple[Array, Array]:
     return jnp.where(seen & varies, moved - mean, 0), first + mean
 
 
-def extremes(y: Array) -> tuple[Array, Array]:
+def extremes(y: Rows) -> tuple[Lanes, Lanes]:
     """Each series' lowest and highest value: +∞ and −∞ if it has none."""
     seen = y == y
     return jnp.where(seen, y, jnp.inf).min(axis=0), jnp.where(seen, y, -jnp.inf).max(axis=0)
 
 
-def suits(form: Form, series: Series) -> Array:
+def suits(form: Form, series: Series) -> LaneMask:
     """Whether a model can take these values, however many they are."""
     able = jnp.isfinite(series.unit) & ~(form.needs_positive & jnp.any(series.y <= 0, axis=0))
     if form.family == COUNTS:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from etsjax.core._estimate.coordinates import Point, point_at
 from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series, estimate_at, penalty
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import Lanes, Position, present
 from etsjax.core._model.errors import Sums, deviance
 from etsjax.core._model.positivity import Barrier, make_barrier
 from etsjax.core._model.recursion import state_after
@@ -16,7 +16,7 @@ from etsjax.core._solve import sweep as _sweep
 from etsjax.core._solve.xla import kernel_if
 
 
-def swept_barrier(recipe: Recipe, problem: Problem, lowest: Array) -> Barrier | None:
+def swept_barrier(recipe: Recipe, problem: Problem, lowest: Lanes) -> Barrier | None:
     """What `swept` takes beside a problem whose series have these `lowest_counted` values."""
     form = problem.space.form
     additive = form.classical or form.relative_error is False
@@ -29,17 +29,17 @@ def swept(
     recipe: Recipe,
     problem: Problem,
     series: Series,
-    x: Array,
+    x: Position,
     tape: _sweep.Tape | None,
     fused: bool,
     barrier: Barrier | None = None,
-) -> tuple[Array, Array, Estimate, _sweep.Tape | None]:
+) -> tuple[Lanes, Position, Estimate, _sweep.Tape | None]:
     """The objective's value and gradient for a block of lanes, by the fast sweep.
 
-    Without a tape, it is the accelerator's.
+    Without a tape, it takes the accelerator's sweep, `by_cycles`.
     """
 
-    def decode(x: Array) -> tuple[tuple[_sweep.Inputs, State, Array], Point]:
+    def decode(x: Position) -> tuple[tuple[_sweep.Inputs, State, Lanes], Point]:
         point = point_at(problem.space, x)
         inputs = _sweep.Inputs(point.smoothing, point.coefficients)
         return (inputs, point.initial, penalty(recipe, point)), point
@@ -49,10 +49,10 @@ def swept(
     loss, steps, form = recipe.error_loss, jnp.max(problem.length), problem.space.form
     sweep = _sweep.Sweep(form, series.y, series.regressors, steps, loss, problem.noise, barrier)
 
-    def criterion(total: Sums) -> Array:
-        return deviance(Sums(total.loss, 0) if loss else total, problem.count)
+    def criterion(total: Sums) -> Lanes:
+        return deviance(Sums(present(total.loss), 0) if loss else total, problem.count)
 
-    def by_cycles(inputs: _sweep.Inputs, initial: State) -> tuple[Array, tuple[Sums, State]]:
+    def by_cycles(inputs: _sweep.Inputs, initial: State) -> tuple[Lanes, tuple[Sums, State]]:
         total, final = _sweep.by_cycles(sweep, inputs, initial, problem.length)
         return criterion(total), (total, final)
 
@@ -62,7 +62,8 @@ def swept(
         return value, total, *_sweep.backward(sweep, inputs, tape, *to_sums(jnp.ones_like(value)))
 
     if tape is None:
-        value, pull, (total, final) = jax.vjp(by_cycles, inputs, initial, has_aux=True)
+        value, pull, found = jax.vjp(by_cycles, inputs, initial, has_aux=True)
+        total, final = found
         adjoints = pull(jnp.ones_like(value))
     else:
         value, total, *adjoints, tape = kernel_if(fused, both_ways)(tape)

@@ -1,12 +1,23 @@
 """Holt-Winters: the classical form of the recursion, with R's measure of its errors."""
 
+from typing import cast
+
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Float
 
 from etsjax.core._estimate.data import Data, at_unit_size
 from etsjax.core._estimate.fit import Plan, Task, best_optima
-from etsjax.core._model.arrays import Array, last_observed
+from etsjax.core._model.arrays import (
+    UNSET,
+    Block,
+    PerSeries,
+    Scalar,
+    SeriesMask,
+    last_observed,
+    present,
+)
 from etsjax.core._model.names import form_of
 from etsjax.core._model.recursion import history, run, state_after, step
 from etsjax.core._model.types import Form, Group, Smoothing, State, rescaled
@@ -17,31 +28,41 @@ _GRID = 8  # values of alpha that are tried at once
 _ZOOMS = 5  # each narrows the grid 3.5 times, to a spacing of 0.001 at the last
 
 
-def searched(plan: Plan, period: int, task: Task, data: Data) -> tuple[Smoothing, State, Array]:
+def searched(
+    plan: Plan, period: int, task: Task, data: Data
+) -> tuple[Smoothing, State, SeriesMask]:
     """The best parameters and initial state, which are NaN where there are none, and whether the
     search converged."""
     series, size, _ = at_unit_size(data)
     form = task.form
-    task = task._replace(given=rescaled(form, task.given, 1 / size))
+    task = task._replace(given=rescaled(form, present(task.given), 1 / size))
     optimum = best_optima(plan, period, task, series).optimum
     initial = rescaled(form, optimum.estimate.initial, size)
     initial = initial.replace(level=jnp.where(jnp.isfinite(optimum.value), initial.level, jnp.nan))
     return optimum.estimate.smoothing, initial, optimum.converged
 
 
-def best_alpha(level: Array, low: Array, high: Array, y: Array) -> Array:
+def best_alpha(level: PerSeries, low: Scalar | float, high: Scalar | float, y: Block) -> PerSeries:
     """Simple smoothing by squared error. On one axis, a grid that zooms in is several times
     quicker than a search from several starts."""
 
-    def squared_errors(alpha: Array) -> Array:
-        def advance(carry: tuple[Array, Array], y: Array) -> tuple[tuple[Array, Array], None]:
-            after = step(form_of("ANN"), Smoothing(alpha, 0, 0, 1), State(carry[0], 0), y, y == y)
+    def squared_errors(alpha: Float[Array, "grid series"]) -> Float[Array, "grid series"]:
+        def advance(
+            carry: tuple[Float[Array, "grid series"], Float[Array, "grid series"]], y: PerSeries
+        ) -> tuple[tuple[Float[Array, "grid series"], Float[Array, "grid series"]], None]:
+            smoothing, state = (
+                cast(Smoothing, Smoothing(alpha, 0, 0, 1)),
+                State(carry[0], cast(Array, 0)),
+            )
+            after = step(form_of("ANN"), smoothing, state, y, y == y)
             return (after.level, carry[1] + after.error**2), None
 
         zero = jnp.zeros_like(alpha)
         return lax.scan(advance, (level + zero, zero), y, unroll=4)[0][1]
 
-    def zoom(ends: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+    def zoom(
+        ends: tuple[PerSeries, PerSeries], _: None
+    ) -> tuple[tuple[PerSeries, PerSeries], PerSeries]:
         alpha, spacing = jnp.linspace(*ends, _GRID), (ends[1] - ends[0]) / (_GRID - 1)
         squares = squared_errors(alpha)
         near = jnp.argmin(squares, axis=0).clip(1, _GRID - 2) + jnp.arange(-1, 2)[:, None]
@@ -60,10 +81,10 @@ def smoothed(
     form: Form,
     smoothing: Smoothing,
     initial: State,
-    y: Array,
-    unknowns: Array,
-    sizes: tuple[Array, ...],
-) -> tuple[Group, Array]:
+    y: Block,
+    unknowns: PerSeries,
+    sizes: tuple[PerSeries, ...],
+) -> tuple[Group, PerSeries]:
     """Run the recursion over y. Gives the model, of weight 0 where it overflows or runs away, and
     its sum of squared errors. `sizes` are the whole series' extremes and count.
 
@@ -81,7 +102,7 @@ def smoothed(
         spread = jnp.maximum(squares - steps.error.sum(axis=0) ** 2 / count, 0)
     sigma2 = jnp.nan_to_num(jnp.where(dof > 0, spread / dof, 0))
     form = form._replace(relative_error=form.relative_season)
-    group = Group(form, smoothing, initial, final, sigma2, None, None, dof)
+    group = Group(form, smoothing, initial, final, sigma2, None, UNSET, dof)
     sound = jnp.isfinite(jnp.vstack([*jax.tree.leaves(final), squares])).all(axis=0)
     sound &= overshoot(group, *sizes) <= HOPELESS_CLASSICAL
     return group._replace(weight=sound.astype(y.dtype)), squares

@@ -5,8 +5,22 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Bool, Float, Num, Shaped
 
-from etsjax.core._model.arrays import Array, choose, time_axis
+from etsjax.core._model.arrays import (
+    Coefficients,
+    Columns,
+    Flag,
+    Index,
+    LaneInts,
+    Lanes,
+    RowInts,
+    RowMask,
+    Rows,
+    Season,
+    choose,
+    time_axis,
+)
 from etsjax.core._model.errors import resolution
 from etsjax.core._settings import HARMONIC_NOISE, MAX_FREE_SEASON
 from etsjax.core._solve.linalg import inverse
@@ -14,22 +28,25 @@ from etsjax.core._solve.xla import running_sum
 
 
 class Guess(NamedTuple):
-    level: Array  # with a trend
-    slope: Array
-    flat_level: Array  # without one
-    season: Array  # None at period 1
-    season_dof: Array  # how many free values the season amounts to
-    noise: Array  # about the size of a one-step error
+    level: Lanes  # with a trend
+    slope: Lanes
+    flat_level: Lanes  # without one
+    season: Season | None  # None at period 1
+    season_dof: Lanes  # how many free values the season amounts to
+    noise: Lanes  # about the size of a one-step error
 
 
-def guess(y: Array, seen: Array, period: int, relative: Array, counted: Array = None) -> Guess:
+def guess(
+    y: Rows, seen: RowMask, period: int, relative: Flag, counted: RowMask | None = None
+) -> Guess:
     """Guess from a series of unit size (time first), with a `relative` season or an additive.
 
     The season comes from the `counted` values alone, which by default are all that are seen.
     """
     y = jnp.where(seen, y, 0)
     rank = running_sum(seen.astype(jnp.int32))
-    season, season_dof = None, 0.0
+    season = None
+    season_dof: Lanes | float = 0.0
     if period > 1:
         used = (seen, rank) if counted is None else (counted, jnp.cumsum(counted, axis=0))
         season, season_dof = _season(y, *used, period, relative)
@@ -50,19 +67,19 @@ def guess(y: Array, seen: Array, period: int, relative: Array, counted: Array = 
     return Guess(middle - slope * centre, slope, flat_level, season, dof, noise)
 
 
-def _mean(values: Array, weights: Array) -> Array:
+def _mean(values: Rows, weights: Shaped[Array, "time *lanes"]) -> Lanes:
     weights = weights.astype(values.dtype)
     return jnp.sum(weights * values, axis=0) / jnp.maximum(jnp.sum(weights, axis=0), 1e-30)
 
 
-def _adjusted(y: Array, season: Array, relative: Array) -> Array:
+def _adjusted(y: Rows, season: Season, relative: Flag) -> Rows:
     repeated = season[jnp.arange(len(y)) % len(season)]
     return choose(relative, y / jnp.where(relative, repeated, 1), y - repeated)
 
 
 def _season(
-    y: Array, seen: Array, rank: Array, period: int, relative: Array
-) -> tuple[Array, Array]:
+    y: Rows, seen: RowMask, rank: RowInts, period: int, relative: Flag
+) -> tuple[Season, Num[Array, "*lanes"] | int]:
     """The mean departure from a centred moving average, at each position of the cycle."""
     half = period // 2
     inside = (_shifted(rank, half) > 0) & (_shifted(rank, 1 - half, rank[-1]) < rank[-1])
@@ -70,13 +87,13 @@ def _season(
     weights = _in_cycles(seen * jnp.where(inside, 1, 1e-15).astype(y.dtype), period)
     coverage = window_sums(seen.astype(y.dtype), period)
 
-    def average(values: Array) -> Array:
+    def average(values: Rows) -> Rows:
         return window_sums(jnp.where(seen, values, 0), period) / jnp.maximum(coverage, 0.5)
 
-    def departures_from(trend: Array) -> Array:
+    def departures_from(trend: Rows) -> Float[Array, "cycles period *lanes"]:
         return _in_cycles((y - trend) / jnp.where(relative & (trend > 0), trend, 1), period)
 
-    def season_of(departures: Array) -> Array:
+    def season_of(departures: Float[Array, "cycles period *lanes"]) -> Season:
         return _normalised(_mean(departures, weights), relative)
 
     if period <= MAX_FREE_SEASON:
@@ -84,7 +101,9 @@ def _season(
 
     # No search mends a long season. A window that an end or a gap cuts short would lag the trend,
     # so the drift comes out first. It also leaks the season into the trend, which repeats remove.
-    def refined(_: Array, departures: Array) -> Array:
+    def refined(
+        _: Index, departures: Float[Array, "cycles period *lanes"]
+    ) -> Float[Array, "cycles period *lanes"]:
         adjusted = _adjusted(y, season_of(departures), relative)
         drift = _drift(adjusted, seen, period)
         return departures_from(drift + average(adjusted - drift))
@@ -94,12 +113,12 @@ def _season(
     return _normalised(effect, relative), dof
 
 
-def _drift(y: Array, seen: Array, period: int) -> Array:
+def _drift(y: Rows, seen: RowMask, period: int) -> Rows:
     """A smooth curve that climbs as y does from one cycle to the next, which no season affects."""
     pairs = seen[period:] & seen[:-period]
     slopes = jnp.where(pairs, y[period:] - y[:-period], 0) / period
 
-    def nearby(values: Array) -> Array:
+    def nearby(values: Float[Array, "pairs *lanes"]) -> Rows:
         before = min(period // 2, len(y))  # each pair stands midway between its two values
         padding = [(before, len(y) - len(values) - before)] + [(0, 0)] * (y.ndim - 1)
         return window_sums(jnp.pad(values, padding), 2 * period)
@@ -109,12 +128,14 @@ def _drift(y: Array, seen: Array, period: int) -> Array:
     return jnp.cumsum(slope, axis=0)
 
 
-def _normalised(effect: Array, relative: Array) -> Array:
+def _normalised(effect: Season, relative: Flag) -> Season:
     factors = jnp.maximum(1 + effect, 1e-3)
     return choose(relative, factors / factors.mean(axis=0), effect - effect.mean(axis=0))
 
 
-def _shrunk(departures: Array, seen: Array) -> tuple[Array, Array]:
+def _shrunk(
+    departures: Float[Array, "cycles period *lanes"], seen: Bool[Array, "cycles period *lanes"]
+) -> tuple[Season, LaneInts]:
     """The mean cycle, with each harmonic shrunk by its noise, and the degrees of freedom left.
 
     A harmonic's noise is how much it and its neighbours vary from cycle to cycle.
@@ -133,18 +154,22 @@ def _shrunk(departures: Array, seen: Array) -> tuple[Array, Array]:
     return jnp.fft.irfft(kept * harmonics, period, axis=0), dof
 
 
-def _filled(effect: Array, known: Array) -> Array:
+def _filled(effect: Season, known: Bool[Array, "period *lanes"]) -> Season:
     """A position that was never observed takes the mean of those near it."""
     near = window_sums(jnp.where(known, effect, 0), 5)
     return jnp.where(known, effect, near / jnp.maximum(window_sums(known * 1.0, 5), 1))
 
 
-def _in_cycles(values: Array, period: int) -> Array:
+def _in_cycles(
+    values: Shaped[Array, "time *lanes"], period: int
+) -> Shaped[Array, "cycles period *lanes"]:
     padding = [(0, -len(values) % period)] + [(0, 0)] * (values.ndim - 1)
     return jnp.pad(values, padding).reshape(-1, period, *values.shape[1:])
 
 
-def _shifted(values: Array, lag: int, last: Array = 0) -> Array:
+def _shifted(
+    values: Num[Array, "time *lanes"], lag: int, last: Num[Array, "*lanes"] | int = 0
+) -> Num[Array, "time *lanes"]:
     """`values[t - lag]`: 0 before the start and `last` after the end."""
     size = min(abs(lag), len(values))
     edge = jnp.broadcast_to(0 if lag > 0 else last, (size, *values.shape[1:])).astype(values.dtype)
@@ -153,21 +178,23 @@ def _shifted(values: Array, lag: int, last: Array = 0) -> Array:
     )
 
 
-def window_sums(values: Array, width: int) -> Array:
+def window_sums(values: Rows, width: int) -> Rows:
     """Centred sums of `width` values. An even window takes half of one more at each end."""
     totals = running_sum(values)
 
-    def window(ahead: int) -> Array:
+    def window(ahead: int) -> Rows:
         return _shifted(totals, -ahead, totals[-1]) - _shifted(totals, width - ahead)
 
     return (window(width // 2) + window((width - 1) // 2)) / 2
 
 
-def guess_coefficients(y: Array, seen: Array, regressors: Array) -> tuple[Array, Array]:
+def guess_coefficients(
+    y: Rows, seen: RowMask, regressors: Columns
+) -> tuple[Coefficients, Coefficients]:
     """Least squares on the changes, and the standard errors that a noise of 1 would give."""
     pairs, regressors = seen[1:] & seen[:-1], jnp.swapaxes(regressors, 0, 1)
 
-    def centred_changes(values: Array) -> Array:
+    def centred_changes(values: Rows) -> Float[Array, "time-1 *lanes"]:
         changes = jnp.where(pairs, values[1:] - values[:-1], 0)
         return jnp.where(pairs, changes - _mean(changes, pairs), 0)
 

@@ -15,7 +15,17 @@ from etsjax.core._estimate.problem import (
     estimate_at,
     penalty,
 )
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import (
+    Index,
+    LaneMask,
+    Lanes,
+    OneMask,
+    OneSeries,
+    Rows,
+    Scalar,
+    Vector,
+    present,
+)
 from etsjax.core._model.errors import (
     deviance,
     dispersion_at,
@@ -40,8 +50,8 @@ from etsjax.core.losses import ErrorLoss, Likelihood
 
 
 def objective(
-    recipe: Recipe, problem: Problem, series: Series, x: Array, factor: Array
-) -> tuple[Array, Estimate]:
+    recipe: Recipe, problem: Problem, series: Series, x: Vector, factor: Scalar | float
+) -> tuple[Scalar, Estimate]:
     """The objective of one lane, for any loss. It has derivatives of every order.
 
     For the likelihood it is −2 log(likelihood × prior). Otherwise it is `factor` times the total
@@ -53,8 +63,8 @@ def objective(
 
 
 def misfit(
-    recipe: Recipe, problem: Problem, series: Series, point: Point, factor: Array
-) -> tuple[Array, Estimate]:
+    recipe: Recipe, problem: Problem, series: Series, point: Point, factor: Scalar | float
+) -> tuple[Scalar, Estimate]:
     """The objective at a point, without the search's own penalties."""
     form = problem.space.form
     loss, estimate, spread, weights = _bare_loss(recipe, problem, series, point)
@@ -74,7 +84,7 @@ def misfit(
 
 def _bare_loss(
     recipe: Recipe, problem: Problem, series: Series, point: Point
-) -> tuple[Array, Estimate, Array, Array]:
+) -> tuple[Scalar, Estimate, OneSeries, OneSeries]:
     """The deviance or the total loss, the estimate, and each step's spread and weight."""
     form, seen = problem.space.form, series.y == series.y
     series = series._replace(y=jnp.where(seen, series.y, 0))
@@ -98,7 +108,7 @@ def _bare_loss(
     return loss, estimate, steps.spread, weights
 
 
-def _typical_loss(loss: Any, series: Series, noise: Array, counted: Array) -> Array:
+def _typical_loss(loss: Any, series: Series, noise: Scalar, counted: OneMask) -> Scalar:
     """About what an error the size of the noise costs."""
     if isinstance(loss, ErrorLoss):
         return (noise * series.unit) ** loss.degree
@@ -108,14 +118,14 @@ def _typical_loss(loss: Any, series: Series, noise: Array, counted: Array) -> Ar
     return jnp.sum(jnp.where(counted & jnp.isfinite(rises), rises, 0)) / counted.sum().clip(1)
 
 
-def _prior_term(log_prior: Any, params: Params) -> Array:
+def _prior_term(log_prior: Any, params: Params) -> Scalar:
     term = log_prior(params)
     if jnp.shape(term) != ():
         raise ValueError(f"log_prior must return one number, not shape {jnp.shape(term)}")
     return jnp.asarray(term, params.alpha.dtype)
 
 
-def _user_terms(loss: Any, series: Series, seen: Array, fitted: Array) -> Array:
+def _user_terms(loss: Any, series: Series, seen: OneMask | bool, fitted: OneSeries) -> OneSeries:
     terms = loss(jnp.where(seen, series.y, fitted) * series.unit, fitted * series.unit)
     if jnp.shape(terms) != fitted.shape:
         raise ValueError(
@@ -125,7 +135,7 @@ def _user_terms(loss: Any, series: Series, seen: Array, fitted: Array) -> Array:
     return terms.astype(fitted.dtype)
 
 
-def loss_factor(recipe: Recipe, problem: Problem, series: Series) -> Array:
+def loss_factor(recipe: Recipe, problem: Problem, series: Series) -> Scalar:
     """The `factor` that gives a loss about the curvature of a deviance. It moves no optimum."""
     if isinstance(recipe.loss, Likelihood):
         return jnp.ones_like(problem.noise)
@@ -140,11 +150,11 @@ def error_loss(
     form: Form,
     smoothing: Smoothing,
     states: State,
-    y: Array,
-    weights: Array,
-    noise: Array,
+    y: Rows,
+    weights: Rows,
+    noise: Lanes,
     every: int = 1,
-) -> Array:
+) -> Lanes:
     """The total loss, averaged over forecasts from 1 to `loss.steps` steps ahead.
 
     They are made from `every` so many of the states.
@@ -154,25 +164,26 @@ def error_loss(
     padding = [(0, loss.steps)] + [(0, 0)] * (y.ndim - 1)
     y, later_weights = (jnp.pad(a, padding) for a in (y, weights))
 
-    def further(trend: tuple[Array, Array], lead: Array) -> tuple[tuple[Array, Array], Array]:
-        def window(values: Array, start: Array) -> Array:
-            if values is None:
-                return None
+    def further(
+        trend: tuple[Rows, Rows], lead: Index
+    ) -> tuple[tuple[Rows, Rows], tuple[Lanes, LaneMask]]:
+        def window(values: Rows, start: Index) -> Rows:
             return lax.dynamic_slice_in_dim(values, start, length)[::every]
 
-        state = State(*trend, window(states.season, lead % period))
+        due = lead % period
+        state = State(*trend, None if states.season is None else window(states.season, due))
         slope, level, mean = predict(form, smoothing.phi, state)
         scored = window(later_weights, lead)
         errors = jnp.where(scored > 0, window(y, lead) - mean, 0)
         total, count = jnp.sum(scored * loss.of(errors, noise), axis=0), scored.sum(axis=0)
         return (level, slope), (total / jnp.where(count > 0, count, 1), count > 0)
 
-    origins = (states.level[:-1:every], states.slope[:-1:every])
+    origins = (states.level[:-1:every], present(states.slope)[:-1:every])
     means, scored = lax.scan(further, origins, jnp.arange(loss.steps))[1]
     return weights.sum(axis=0) * means.sum(axis=0) / jnp.maximum(scored.sum(axis=0), 1)
 
 
-def variance_of_estimate(estimate: Estimate, dof: Array) -> Array:
+def variance_of_estimate(estimate: Estimate, dof: Lanes) -> Lanes:
     return (
         innovation_variance(estimate.total, dof)
         if estimate.family is None
@@ -180,7 +191,7 @@ def variance_of_estimate(estimate: Estimate, dof: Array) -> Array:
     )
 
 
-def params_of(form: Form, estimate: Estimate, unit: Array, dof: Array) -> Params:
+def params_of(form: Form, estimate: Estimate, unit: Scalar, dof: Scalar) -> Params:
     """One lane's estimate as the public parameters, in the series' own units.
 
     Where the form is data, no smoothing parameter is None: what it lacks has its neutral value.

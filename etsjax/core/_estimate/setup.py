@@ -3,26 +3,28 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jaxtyping import Array, Float, Int
 
 from etsjax.core._estimate.coordinates import make_space
 from etsjax.core._estimate.initial import guess, guess_coefficients
 from etsjax.core._estimate.problem import Problem, Series
-from etsjax.core._model.arrays import Array, choose, last_observed, take_lanes
+from etsjax.core._model.arrays import choose, last_observed, take_lanes
 from etsjax.core._model.bounds import Bounds
 from etsjax.core._model.types import Form, State
 from etsjax.core._settings import MAX_FREE_SEASON
 
 
 class Lanes(NamedTuple):
-    series: Array  # (lanes,) which series each one fits
+    series: Int[Array, "lanes"] | np.ndarray  # which series each one fits
     form: Form
-    start: Array  # (5, lanes), as in `STARTS`
+    start: Float[Array, "5 lanes"]  # as in `STARTS`
 
 
 def set_up(
     period: int, series: Series, lanes: Lanes, bounds: Bounds, given: State | None
-) -> tuple[Problem, Array]:
+) -> tuple[Problem, Float[Array, "lanes"]]:
     """Each lane's problem, and the degrees of freedom in its initial season.
 
     `given` holds each series' initial states where they are not to be estimated, else NaN.

@@ -6,19 +6,20 @@ parameters are plain axes, and each bound that the optimum touches is an equalit
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.tree_util import Partial
+from jaxtyping import Array, Float
 
 from etsjax.core._estimate.coordinates import SMOOTHING, Point, point_at
 from etsjax.core._estimate.fast_objective import swept_barrier
 from etsjax.core._estimate.objective import loss_factor, misfit
 from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series, prior_deviance
 from etsjax.core._model.admissibility import beta_ceiling
-from etsjax.core._model.arrays import Array, choose
+from etsjax.core._model.arrays import Flag, Matrix, OneSeries, Scalar, Vector, choose
 from etsjax.core._model.bounds import INSIDE, free_parameters, to_shares
 from etsjax.core._model.positivity import lowest_counted
 from etsjax.core._model.types import Params, Smoothing
@@ -39,24 +40,24 @@ class Neighbourhood(NamedTuple):
     recipe: Recipe
     problem: Problem
     series: Series
-    factor: Array
-    optimum: Array
+    factor: Scalar
+    optimum: Vector
 
     @classmethod
-    def of(cls, recipe: Recipe, problem: Problem, series: Series, x: Array) -> "Neighbourhood":
+    def of(cls, recipe: Recipe, problem: Problem, series: Series, x: Vector) -> "Neighbourhood":
         return cls(recipe, problem, series, loss_factor(recipe, problem, series), x)
 
-    def optimum_move(self) -> Array:
+    def optimum_move(self) -> Vector:
         """Zero, with the derivatives of the optimum."""
         solve = Partial(dense_step, self.shortcut())
         # Not `zeros_like`: under `vmap` the value must have the batch axis that its tangent has.
         return at_optimum(self.constrained, solve, 0 * self.optimum)
 
-    def estimate(self, move: Array) -> Estimate:
+    def estimate(self, move: Vector) -> Estimate:
         return self._misfit(move)[1]
 
-    def constrained(self, move: Array) -> tuple[Array, Array]:
-        """The objective and the slacks, as `_implicit` takes them."""
+    def constrained(self, move: Vector) -> tuple[Scalar, Float[Array, "constraints"]]:
+        """The objective and the slacks, as `at_optimum` takes them."""
         there = self._slacks(lax.stop_gradient(self._point(jnp.zeros_like(move)).smoothing))
         touching = jnp.abs(there) < (1e-6 if move.dtype == jnp.float64 else 3e-4)
         slacks = jnp.where(touching, self._slacks(self._point(move).smoothing), 0)
@@ -64,17 +65,17 @@ class Neighbourhood(NamedTuple):
             slacks = jnp.append(slacks, 0.01 * season.sum())
         return self._misfit(move)[0] + self._prior(move), slacks
 
-    def _prior(self, move: Array) -> Array:
+    def _prior(self, move: Vector) -> Scalar:
         if not self.recipe.weak_priors:
-            return 0.0
+            return cast(Scalar, 0.0)
         space = self.problem.space
         shares = to_shares(space.form, space.period, space.bounds, self._point(move).smoothing)
         return prior_deviance(self.recipe, shares)
 
-    def _misfit(self, move: Array) -> tuple[Array, Estimate]:
+    def _misfit(self, move: Vector) -> tuple[Scalar, Estimate]:
         return misfit(self.recipe, self.problem, self.series, self._point(move), self.factor)
 
-    def _point(self, move: Array) -> Point:
+    def _point(self, move: Vector) -> Point:
         space = self.problem.space
         found = point_at(space, self.optimum)
         smoothing = Smoothing(*(jnp.stack(found.smoothing) + (space.scale * move)[SMOOTHING]))
@@ -92,14 +93,14 @@ class Neighbourhood(NamedTuple):
         if not recipe.sweeps or series.weights is not None:
             return None
 
-        def variables(move: Array) -> Variables:  # they are linear in the move
+        def variables(move: Vector) -> Variables:  # they are linear in the move
             point = self._point(move)
             return Inputs(point.smoothing, point.coefficients), point.initial
 
         at, along = jax.linearize(variables, jnp.zeros_like(self.optimum))
         directions = jax.vmap(along)(jnp.eye(len(self.optimum), dtype=self.optimum.dtype))
         loss = recipe.error_loss
-        factor = loss and self.factor * series.unit**loss.degree
+        factor = self.factor * series.unit**loss.degree if loss else None
         sizes = problem.count, problem.length, problem.noise
         barrier = swept_barrier(recipe, problem, lowest_counted(series.y, series.y == series.y))
         form, data = problem.space.form, (series.y, series.regressors)
@@ -109,7 +110,7 @@ class Neighbourhood(NamedTuple):
             prior = gradient_and_hessian(self._prior, jnp.zeros_like(self.optimum))
         return Partial(_with_prior, _Static(loss), *lax.stop_gradient((case, prior)))
 
-    def _slacks(self, smoothing: Smoothing) -> Array:
+    def _slacks(self, smoothing: Smoothing) -> Float[Array, "edges"]:
         """The distance to each edge of the region that `from_shares` maps onto.
 
         It is 1 for an edge that this model does not have.
@@ -117,7 +118,7 @@ class Neighbourhood(NamedTuple):
         space = self.problem.space
         (alpha, beta, gamma, phi), (low, high) = smoothing, space.bounds
         free = free_parameters(space.form, space.period > 1, space.bounds)
-        edges = [(True, alpha - low.alpha), (True, high.alpha - alpha)]
+        edges: list[tuple[Flag, Scalar]] = [(True, alpha - low.alpha), (True, high.alpha - alpha)]
         if space.period > 1:
             edges += [(free.gamma, s) for s in (gamma - low.gamma, high.gamma - gamma)]
             edges.append((free.gamma, 1 - alpha - gamma))
@@ -140,13 +141,13 @@ class _Static:
 
 
 def _with_prior(
-    static: _Static, case: Case, prior: tuple[Array, Array] | None
-) -> tuple[Array, Array]:
+    static: _Static, case: Case, prior: tuple[Vector, Matrix] | None
+) -> tuple[Vector, Matrix]:
     found = derivatives(static.loss, case)
     return found if prior is None else jax.tree.map(jnp.add, found, prior)
 
 
-def covariance(near: Neighbourhood, move: Array) -> Array:
+def covariance(near: Neighbourhood, move: Vector) -> Matrix:
     """Of the optimum's position: the inverse Hessian or, for another loss, the sandwich."""
     inverse = inverse_hessian(near.constrained, move, near.shortcut())
     if isinstance(near.recipe.loss, Likelihood):
@@ -155,7 +156,9 @@ def covariance(near: Neighbourhood, move: Array) -> Array:
     return jnp.matmul(influence, influence.T, precision="highest")
 
 
-def coefficient_errors(recipe: Recipe, problem: Problem, series: Series, x: Array) -> Array:
+def coefficient_errors(
+    recipe: Recipe, problem: Problem, series: Series, x: Vector
+) -> Float[Array, "regressors"]:
     """The standard errors of one lane's coefficients, at unit size; infinite for a constant column.
 
     The smoothing parameters are held where they are. They shape the errors' correlation and not
@@ -172,29 +175,29 @@ def coefficient_errors(recipe: Recipe, problem: Problem, series: Series, x: Arra
 
 
 def standard_errors(
-    near: Neighbourhood, move: Array, params_of: Callable[[Estimate], Params]
+    near: Neighbourhood, move: Vector, params_of: Callable[[Estimate], Params]
 ) -> Params:
     """Of every parameter, by the delta method."""
     spread = covariance(near, move)
 
-    def deviation(jacobian: Array) -> Array:
+    def deviation(jacobian: Float[Array, "*shape axes"]) -> Float[Array, "*shape"]:
         variance = jnp.einsum("...i,ij,...j", jacobian, spread, jacobian, precision="highest")
         # Rounding leaves a trace of variance in a parameter that a bound holds.
         moves = variance > jnp.finfo(move.dtype).eps * jnp.sum(jacobian**2, axis=-1)
         return jnp.where(moves, jnp.sqrt(jnp.where(moves, variance, 1)), 0)
 
-    def estimated(move: Array) -> Params:
+    def estimated(move: Vector) -> Params:
         return params_of(near.estimate(move)).replace(sigma2=None, dof=None, centres=None)
 
     return jax.tree.map(deviation, jax.jacfwd(estimated)(move))
 
 
-def _scores(near: Neighbourhood, move: Array) -> Array:
-    """Each observation's part in the objective's gradient, as (axes, time)."""
+def _scores(near: Neighbourhood, move: Vector) -> Float[Array, "axes time"]:
+    """Each observation's part in the objective's gradient."""
     series = near.series
     weights = jnp.ones_like(series.y) if series.weights is None else series.weights
 
-    def value(move: Array, shares: Array) -> Array:
+    def value(move: Vector, shares: OneSeries) -> Scalar:
         weighted = near._replace(series=series._replace(weights=weights * shares))
         return weighted.constrained(move)[0]
 

@@ -9,13 +9,14 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Bool, Float
 
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import Index, Lanes
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import Smoothing
 
 
-def is_admissible(model: Model, smoothing: Smoothing) -> Array:
+def is_admissible(model: Model, smoothing: Smoothing) -> Bool[Array, ""]:
     """The Schur-Cohn test on the numerator of ψ, which holds for any parameters."""
     alpha, beta, gamma, phi = smoothing
     period = model.cycle
@@ -25,7 +26,9 @@ def is_admissible(model: Model, smoothing: Smoothing) -> Array:
     polynomial = jnp.convolve(plain, damping).at[1 : period + 1].add(beta * phi)
     index = jnp.arange(len(polynomial))
 
-    def lower_degree(polynomial: Array, degree: Array) -> tuple[Array, Array]:
+    def lower_degree(
+        polynomial: Float[Array, "degree"], degree: Index
+    ) -> tuple[Float[Array, "degree"], Bool[Array, ""]]:
         reflection = polynomial[degree] / polynomial[0]
         inside = jnp.abs(reflection) < 1
         mirrored = jnp.where(index <= degree, polynomial[degree - index], 0)
@@ -35,7 +38,7 @@ def is_admissible(model: Model, smoothing: Smoothing) -> Array:
     return lax.scan(lower_degree, polynomial, index[:0:-1])[1].all()
 
 
-def beta_ceiling(alpha: Array, gamma: Array, phi: Array, period: int) -> Array:
+def beta_ceiling(alpha: Lanes, gamma: Lanes, phi: Lanes, period: int) -> Lanes:
     """The β at which a zero of ψ first reaches the unit circle, for α, γ ≥ 0 and α + γ < 2.
 
     This makes the edge of admissibility an ordinary bound. At B = exp(iω), with
@@ -45,7 +48,7 @@ def beta_ceiling(alpha: Array, gamma: Array, phi: Array, period: int) -> Array:
         β = 2c(1 + φ² − 2φ cos ω) / (φ(1 + φ))
     """
     c = 1 - (alpha + gamma) / 2
-    one_less_cosine = 2.0  # ω = π
+    one_less_cosine: Lanes | float = 2.0  # ω = π
     if period > 1:
         ratio = gamma / jnp.maximum(alpha + 2 * c * (1 - phi) / (1 + phi), 1e-9)
         if period == 2:
@@ -57,7 +60,7 @@ def beta_ceiling(alpha: Array, gamma: Array, phi: Array, period: int) -> Array:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
-def _half_angle_tangent(ratio: Array, period: int) -> Array:
+def _half_angle_tangent(ratio: Lanes, period: int) -> Lanes:
     """t = tan(ω/2) at the lowest root. With mω/2 = π − δ, Newton solves δ = arctan(ratio·t)."""
     rough = ratio * (2.8 / period)
     delta = jnp.pi / 2 * rough / (rough + 1)
@@ -69,7 +72,7 @@ def _half_angle_tangent(ratio: Array, period: int) -> Array:
 
 
 @_half_angle_tangent.defjvp
-def _tangent_jvp(period: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+def _tangent_jvp(period: int, primals: tuple[Lanes], tangents: tuple[Lanes]) -> tuple[Lanes, Lanes]:
     (ratio,) = primals
     t = _half_angle_tangent(ratio, period)
     return t, -tangents[0] * (t / (period * (1 + (ratio * t) ** 2) / (1 + t * t) + ratio))

@@ -6,50 +6,79 @@ candidate model of each series. Lanes go last so that every operation is a vecto
 mypy checks that these are arrays; nothing checks their axes.
 """
 
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Bool, Float, Int, Shaped
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
+Scalar: TypeAlias = Float[Array, ""]
+Index: TypeAlias = Int[Array, ""]
+Values: TypeAlias = Float[Array, "..."]  # any shape, for work that is done element by element
+
+# With any lanes.
 Lanes: TypeAlias = Float[Array, "*lanes"]
 LaneMask: TypeAlias = Bool[Array, "*lanes"]
 LaneInts: TypeAlias = Int[Array, "*lanes"]
 Rows: TypeAlias = Float[Array, "time *lanes"]
 RowMask: TypeAlias = Bool[Array, "time *lanes"]
 RowInts: TypeAlias = Int[Array, "time *lanes"]
-Ahead: TypeAlias = Float[Array, "horizon *lanes"]
+Horizon: TypeAlias = Float[Array, "horizon *lanes"]
 Season: TypeAlias = Float[Array, "period *lanes"]
-Regressors: TypeAlias = Float[Array, "time regressors *lanes"]
+Columns: TypeAlias = Float[Array, "time regressors *lanes"]
 Coefficients: TypeAlias = Float[Array, "regressors *lanes"]
-Point: TypeAlias = Float[Array, "axes *lanes"]  # in the space that an optimiser searches
-Scalar: TypeAlias = Float[Array, ""]
-Index: TypeAlias = Int[Array, ""]
+Position: TypeAlias = Float[Array, "axes *lanes"]  # in the space that an optimiser searches
+Flag: TypeAlias = bool | LaneMask  # a plain boolean is known at trace time
 
-# A block of series side by side, and the candidate models of each.
+# Of one lane alone.
+OneSeries: TypeAlias = Float[Array, "time"]
+OneMask: TypeAlias = Bool[Array, "time"]
+Vector: TypeAlias = Float[Array, "axes"]
+Matrix: TypeAlias = Float[Array, "axes axes"]
+
+# Of a block of series side by side, and the candidate models of each.
 Block: TypeAlias = Float[Array, "time series"]
 BlockMask: TypeAlias = Bool[Array, "time series"]
+BlockColumns: TypeAlias = Float[Array, "time regressors series"]
 PerSeries: TypeAlias = Float[Array, "series"]
 SeriesMask: TypeAlias = Bool[Array, "series"]
 SeriesInts: TypeAlias = Int[Array, "series"]
+PerRegressor: TypeAlias = Float[Array, "regressors series"]
 PerCandidate: TypeAlias = Float[Array, "candidates series"]
 CandidateMask: TypeAlias = Bool[Array, "candidates series"]
 
-Flag: TypeAlias = bool | LaneMask  # a plain boolean is known at trace time
+# Of a block's future.
+SeriesAhead: TypeAlias = Float[Array, "horizon series"]
+CandidatesAhead: TypeAlias = Float[Array, "horizon candidates series"]
+ColumnsAhead: TypeAlias = Float[Array, "horizon regressors series"]
+Paths: TypeAlias = Float[Array, "horizon paths series"]
+
 Tree = TypeVar("Tree")
+AnyArray = TypeVar("AnyArray", Array, np.ndarray)  # for a function that also runs on the host
+MaybeArray = TypeVar("MaybeArray", bound=Array | None)  # None gives None
+
+UNSET: Any = None  # for a field of a record that is filled in later, or is never read
 
 
-def choose(flag: Flag, yes: Array, no: Array) -> Array:
-    """`where`, settled at trace time when the flag is known then."""
+def present(part: Tree | None) -> Tree:
+    """An optional part, where the model is known to have it. It is a cast, and checks nothing."""
+    return cast(Tree, part)
+
+
+def choose(flag: Flag, yes: ArrayLike, no: ArrayLike) -> Array:
+    """`where`, settled at trace time when the flag is known then.
+
+    It is typed as JAX's, though a number or a NumPy array that is chosen comes back as one.
+    """
     if isinstance(flag, bool):
-        return yes if flag else no
+        return cast(Array, yes if flag else no)
     on_host = all(isinstance(a, np.ndarray | np.generic | int | float) for a in (flag, yes, no))
     return (np if on_host else jnp).where(flag, yes, no)
 
 
-def take_lanes(tree: Tree, lanes: Array) -> Tree:
+def take_lanes(tree: Tree, lanes: Int[ArrayLike, "..."]) -> Tree:
     """Index the last axis of each leaf. Scalars are common to all lanes and stay as they are."""
     return jax.tree.map(lambda a: a[..., lanes] if getattr(a, "ndim", 0) else a, tree)
 

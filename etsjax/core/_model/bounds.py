@@ -10,23 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 
 from etsjax.core._model.admissibility import beta_ceiling
-from etsjax.core._model.arrays import Array, choose
+from etsjax.core._model.arrays import Flag, Lanes, choose
 from etsjax.core._model.names import label, parameters_of
 from etsjax.core._model.types import Form, Smoothing
 
 Limit = float | tuple[float, float] | None  # fixed, bounded, or free within the usual bounds
 
 EDGE = 1e-4
-USUAL = Smoothing((EDGE, 1 - EDGE), (EDGE, 1 - EDGE), (EDGE, 1 - EDGE), (0.8, 0.98))
+USUAL: Smoothing[tuple[float, float]] = Smoothing(
+    (EDGE, 1 - EDGE), (EDGE, 1 - EDGE), (EDGE, 1 - EDGE), (0.8, 0.98)
+)
 INSIDE = 1 - 1e-5  # of the largest admissible beta, which is itself not admissible
 
 
 class Bounds(NamedTuple):
-    low: Smoothing
-    high: Smoothing
+    low: Smoothing[Lanes | float]
+    high: Smoothing[Lanes | float]
 
 
-def make_bounds(limits: Smoothing) -> Bounds:
+def make_bounds(limits: Smoothing[Limit]) -> Bounds:
     """Check a `Limit` for each parameter, and narrow alpha so that β ≤ α ≤ 1 − γ can hold.
 
     A traced limit cannot be checked, and is taken as it is.
@@ -39,14 +41,14 @@ def make_bounds(limits: Smoothing) -> Bounds:
     if not traced:
         _check_room(limits, Bounds(low, high), least, most)
 
-    def narrowed(alpha: Array) -> Array:
+    def narrowed(alpha: Lanes | float) -> Lanes | float:
         inside = (jnp if traced else np).clip(alpha, least, most)
         return choose(low.alpha < high.alpha, inside if traced else float(inside), alpha)
 
     return Bounds(*(side._replace(alpha=narrowed(side.alpha)) for side in (low, high)))
 
 
-def _check_room(limits: Smoothing, bounds: Bounds, least: float, most: float) -> None:
+def _check_room(limits: Smoothing[Limit], bounds: Bounds, least: float, most: float) -> None:
     low, high = bounds
     if low.phi <= 0 or high.phi > 1:
         raise ValueError(f"phi must be above 0 and at most 1, not {limits.phi!r}")
@@ -63,7 +65,7 @@ def _check_room(limits: Smoothing, bounds: Bounds, least: float, most: float) ->
         raise ValueError(f"gamma={limits.gamma!r} leaves no value at or below 1 - alpha")
 
 
-def codes_with(codes: Sequence[str], limits: Smoothing) -> tuple[str, ...]:
+def codes_with(codes: Sequence[str], limits: Smoothing[Limit]) -> tuple[str, ...]:
     """The models that have every parameter that is fixed or bounded."""
 
     def lacking(code: str) -> list[str]:
@@ -96,7 +98,7 @@ def _is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
-def free_parameters(form: Form, seasonal: Array, bounds: Bounds) -> Smoothing:
+def free_parameters(form: Form, seasonal: Flag, bounds: Bounds) -> Smoothing[Flag]:
     """Which smoothing parameters are estimated."""
     used = (True, form.trended, seasonal, form.damped)
     return Smoothing(*(u & (low < high) for u, low, high in zip(used, *bounds, strict=True)))
@@ -104,7 +106,7 @@ def free_parameters(form: Form, seasonal: Array, bounds: Bounds) -> Smoothing:
 
 def from_shares(
     form: Form, period: int, bounds: Bounds, shares: Smoothing
-) -> tuple[Smoothing, Array]:
+) -> tuple[Smoothing, Lanes]:
     """The parameters that lie these shares of the way through their ranges.
 
     The ranges of beta and gamma depend on the others: β ≤ α, γ ≤ 1 − α, and admissible. Also
@@ -154,7 +156,7 @@ def to_shares(form: Form, period: int, bounds: Bounds, smoothing: Smoothing) -> 
     return shares
 
 
-def _within(low: Array, high: Array, ceiling: Array, share: Array) -> Array:
+def _within(low: Lanes | float, high: Lanes | float, ceiling: Lanes, share: Lanes) -> Lanes:
     high = jnp.minimum(high, jnp.maximum(ceiling, 0))
     low = jnp.minimum(low, high)
     return low + share * (high - low)

@@ -7,22 +7,48 @@ order of use. A fractional one's has about as many slots, and is read between tw
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Float, Int
 
-from etsjax.core._model.arrays import Array, choose, last_observed, time_axis
+from etsjax.core._model.arrays import (
+    BlockMask,
+    Index,
+    Lanes,
+    PerCandidate,
+    RowMask,
+    Rows,
+    Season,
+    Values,
+    choose,
+    last_observed,
+    present,
+    time_axis,
+)
 from etsjax.core._model.recursion import Step, step
 from etsjax.core._model.types import Form, Group, State
+
+Tables: TypeAlias = tuple[Float[Array, "slots candidates series"], ...]  # one for each season
+
+
+def tables_of(state: State) -> Tables:
+    """A cast, for the state of a model whose form has `periods`."""
+    return cast(Tables, state.season)
 
 
 def slots(period: float) -> int:
     return max(2, round(period))
 
 
-def read(table: Array, period: float, steps: Array, elapsed: Array) -> Array:
-    """A season's value at each of `(time, series)` steps from the state's own."""
+def read(
+    table: Float[Array, "slots candidates series"],
+    period: float,
+    steps: Int[Array, "time series"],
+    elapsed: PerCandidate | float,
+) -> Float[Array, "time candidates series"]:
+    """A season's value at each of these steps, which count from the state that holds the table."""
     if not period % 1:
         return jnp.take_along_axis(table, (steps % len(table))[:, None], axis=0)
     below, share = _between(period, steps[:, None] + elapsed)
@@ -30,23 +56,24 @@ def read(table: Array, period: float, steps: Array, elapsed: Array) -> Array:
     return low + share * (high - low)
 
 
-def _between(period: float, steps: Array) -> tuple[Array, Array]:
+def _between(period: float, steps: Values) -> tuple[Int[Array, "..."], Values]:
     place = steps % period * (slots(period) / period)
     return jnp.floor(place).astype(jnp.int32), place - jnp.floor(place)
 
 
-def combined(form: Form, parts: Sequence[Array]) -> Array | None:
+def combined(form: Form, parts: Sequence[Values]) -> Values | None:
     return choose(form.relative_season, math.prod(parts), sum(parts)) if parts else None
 
 
-def run_cycles(group: Group, y: Array, seen: Array) -> tuple[Step, State]:
+def run_cycles(group: Group, y: Rows, seen: RowMask) -> tuple[Step, State[Any]]:
     """Each row's `Step`, with a tuple of seasons, and the state after the last observed value."""
     form, periods, initial = group.form, group.form.periods, group.initial
     assert periods is not None
-    smoothing, reached = group.smoothing._replace(gamma=1.0), last_observed(seen)
+    elapsed, gammas = present(initial.elapsed), present(group.gammas)
+    smoothing, reached = group.smoothing._replace(gamma=cast(Array, 1.0)), last_observed(seen)
 
-    def due_at(tables: Sequence[Array], t: Array) -> tuple[Array, ...]:
-        shares = [_shares(period, t + initial.elapsed) for period in periods]
+    def due_at(tables: Sequence[Season], t: Index) -> tuple[Lanes, ...]:
+        shares = [_shares(period, t + elapsed) for period in periods]
         return tuple(
             _row(table, t) if share is None else jnp.sum(table * share, axis=0)
             for table, share in zip(tables, shares, strict=True)
@@ -54,41 +81,41 @@ def run_cycles(group: Group, y: Array, seen: Array) -> tuple[Step, State]:
 
     def advance(carry: tuple[State, Any], inputs: tuple[Array, ...]) -> tuple[Any, Step]:
         (state, due), (t, y, seen) = carry, inputs
-        whole = combined(form, due)
+        whole = present(combined(form, due))
         after = step(form, smoothing, State(state.level, state.slope, whole), y, seen)
         tables, values = [], []
-        for table, period, own, gamma in zip(state.season, periods, due, group.gammas, strict=True):
-            change, share = gamma * (after.season - whole), _shares(period, t + initial.elapsed)
+        for table, period, own, gamma in zip(tables_of(state), periods, due, gammas, strict=True):
+            change, share = gamma * (present(after.season) - whole), _shares(period, t + elapsed)
             if (relative := form.relative_season) is not False:
                 change *= jnp.where(relative, own / jnp.where(relative, whole, 1), 1)
             values.append(own + change)
             tables.append(_row(table, t, own + change) if share is None else table + share * change)
         level = jnp.where(t < reached, after.level, state.level)
-        slope = jnp.where(t < reached, after.slope, state.slope)
+        slope = jnp.where(t < reached, after.slope, present(state.slope))
         # Reading the next seasons after the write lets XLA update the tables in place.
-        carry = State(level, slope, tuple(tables)), due_at(tables, t + 1)
-        return carry, after._replace(season=tuple(values))
+        moved = State(level, slope, tuple(tables)), due_at(tables, t + 1)
+        return moved, after._replace(season=cast(Array, tuple(values)))
 
     rows = jnp.arange(len(y), dtype=jnp.int32), jnp.where(seen, y, 0), seen
-    start = initial.replace(elapsed=None), due_at(initial.season, jnp.int32(0))
+    start = initial.replace(elapsed=None), due_at(tables_of(initial), jnp.int32(0))
     (state, _), steps = lax.scan(advance, start, rows)
     turned = tuple(
         table
         if period % 1
         else read(table, period, time_axis(len(table), 2) + reached.reshape(-1), 0)
-        for table, period in zip(state.season, periods, strict=True)
+        for table, period in zip(tables_of(state), periods, strict=True)
     )
-    return steps, State(state.level, state.slope, turned, initial.elapsed + reached)
+    return steps, State(state.level, state.slope, turned, elapsed + reached)
 
 
-def _row(table: Array, t: Array, values: Array | None = None) -> Array:
+def _row(table: Season, t: Index, values: Lanes | None = None) -> Lanes:
     place = lax.rem(t, jnp.int32(len(table)))
     if values is None:
         return lax.dynamic_index_in_dim(table, place, keepdims=False, allow_negative_indices=False)
     return lax.dynamic_update_index_in_dim(table, values, place, 0, allow_negative_indices=False)
 
 
-def _shares(period: float, steps: Array) -> Array | None:
+def _shares(period: float, steps: Lanes) -> Season | None:
     """How much of each slot a fractional season's value is."""
     if not period % 1:
         return None
@@ -97,8 +124,7 @@ def _shares(period: float, steps: Array) -> Array | None:
     return (slot == below) * (1 - share) + (slot == (below + 1) % slots(period)) * share
 
 
-def last_error(steps: Step, seen: Array) -> Array:
-    """That of each `(time, series)` column's last observed value, or 0."""
-    return jnp.take_along_axis(steps.error, (last_observed(seen) - 1).clip(0)[None, None], axis=0)[
-        0
-    ]
+def last_error(steps: Step, seen: BlockMask) -> PerCandidate:
+    """The error of each series' last observed value, or 0."""
+    last = (last_observed(seen) - 1).clip(0)
+    return jnp.take_along_axis(steps.error, last[None, None], axis=0)[0]

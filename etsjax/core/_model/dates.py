@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, Num, Shaped
 
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import RowInts, Rows
 
 YEAR_DAYS, MONTH_DAYS = 366, 31
 
@@ -16,32 +18,35 @@ YEAR_DAYS, MONTH_DAYS = 366, 31
 class Calendar:
     """The dates of a series' rows and then of its future steps. `etsjax.calendar` makes one."""
 
-    steps: Array  # on the local clock, so one is skipped or repeated where the clocks change
-    days: Array  # since 1970-01-01
-    holidays: Array = None  # (time, names) the days of each that fall in the step
-    closed: Array = None  # whether nothing is ever sold at that time of the week
+    # On the local clock, so one is skipped or repeated where the clocks change.
+    steps: Int[Array | np.ndarray, "steps"]
+    days: Num[Array | np.ndarray, "steps"]  # since 1970-01-01
+    # The days of each holiday that fall in the step.
+    holidays: Num[Array | np.ndarray, "steps names"] | None = None
+    # Whether nothing is ever sold at that time of the week.
+    closed: Shaped[Array | np.ndarray, "steps"] | None = None
     periods: tuple[int, ...] = field(default=(), metadata={"static": True})  # the day, the week
     days_per_step: float = field(default=1.0, metadata={"static": True})
 
 
 class Timing(NamedTuple):
-    """Rows that follow each other on the local clock, as (time, series) floats."""
+    """Rows that follow each other on the local clock."""
 
-    steps: Array  # since the series' first row
-    days: Array = None
-    holidays: Array = None  # (time, names, series)
-    closed: Array = None
+    steps: Rows  # since the series' first row
+    days: Rows | None = None
+    holidays: Float[Array, "time names *lanes"] | None = None
+    closed: Rows | None = None
 
 
 class Places(NamedTuple):
-    year: Array
-    day_of_year: Array  # from 1 March, so that a leap day comes last and moves no other
-    month: Array  # since the year 0
-    day_of_month: Array  # from 0
-    days_left: Array  # in the month
+    year: RowInts
+    day_of_year: RowInts  # from 1 March, so that a leap day comes last and moves no other
+    month: RowInts  # since the year 0
+    day_of_month: RowInts  # from 0
+    days_left: RowInts  # in the month
 
 
-def places_of(days: Array) -> Places:
+def places_of(days: Rows) -> Places:
     """The Gregorian calendar repeats every 400 years, and its months from March every 153 days."""
     era, day = jnp.divmod(jnp.nan_to_num(days).astype(jnp.int32) + 719_468, 146_097)
     year = (day - day // 1460 + day // 36_524 - day // 146_096) // 365

@@ -1,16 +1,16 @@
 """The error families' likelihoods, and the information criteria.
 
-A normal variance has a closed form. The other families have axes of the search for their dispersion.
+A normal variance has a closed form. The other families' dispersion is searched for.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
 
-from etsjax.core._model.arrays import Array, choose
+from etsjax.core._model.arrays import AnyArray, Flag, Lanes, Position, Rows, Values, choose, present
 from etsjax.core._model.recursion import Step
 from etsjax.core._model.types import COUNTS, NORMAL, STUDENT, Form, Smoothing
 from etsjax.core._settings import RECENT_FADING, RECENT_SAY
@@ -19,14 +19,15 @@ DISPERSIONS = {NORMAL: 0, STUDENT: 2, COUNTS: 1}
 
 
 class Sums(NamedTuple):
-    squares: Array  # Σ ε²
-    log_spread: Array  # Σ log |μ| for a multiplicative error, else 0
-    absolutes: Array = None  # Σ |ε|
-    recent: Array = None  # Σ ε², with each fading by `RECENT_FADING` at every later error
-    loss: Array = None  # Σ of another loss of y − μ, and of any `Barrier`, where it is wanted
+    squares: Lanes  # Σ ε²
+    log_spread: Lanes | float  # Σ log |μ| for a multiplicative error, else 0
+    absolutes: Lanes | None = None  # Σ |ε|
+    recent: Lanes | None = None  # Σ ε², with each fading by `RECENT_FADING` at every later error
+    # Σ of another loss of y − μ, and of any `Barrier`, where it is wanted.
+    loss: Lanes | None = None
 
 
-def sums(steps: Step, weights: Array = 1.0) -> Sums:
+def sums(steps: Step, weights: Rows | float = 1.0) -> Sums:
     errs = steps.innovation != 0
     later = (errs.sum(axis=0) - jnp.cumsum(errs, axis=0)).astype(steps.innovation.dtype)
     return Sums(
@@ -37,10 +38,10 @@ def sums(steps: Step, weights: Array = 1.0) -> Sums:
     )
 
 
-def recent_factor(total: Sums, count: Array) -> Array:
+def recent_factor(total: Sums, count: Lanes) -> Lanes:
     """What moves a variance some of the way to that of the latest errors."""
     floor = resolution(total.squares.dtype) ** 2
-    recent = total.recent * (1 - RECENT_FADING) / (1 - RECENT_FADING**count)
+    recent = present(total.recent) * (1 - RECENT_FADING) / (1 - RECENT_FADING**count)
     return ((recent + floor) / (total.squares / count + floor)) ** RECENT_SAY
 
 
@@ -49,7 +50,7 @@ def resolution(dtype: np.dtype) -> float:
     return 1e-12 if dtype == np.float64 else 1e-6
 
 
-def deviance(total: Sums, count: Array) -> Array:
+def deviance(total: Sums, count: Lanes) -> Lanes:
     """−2 log L with the variance at its best, in R's convention, for a series of unit size.
 
     The floor keeps a perfect fit finite, and makes all perfect fits equally good.
@@ -61,7 +62,7 @@ def deviance(total: Sums, count: Array) -> Array:
     )
 
 
-def guess_dispersion(form: Form, noise: Array, level: Array) -> list[Array]:
+def guess_dispersion(form: Form, noise: Lanes, level: Lanes) -> list[Lanes]:
     """For a series of unit size."""
     if form.family == COUNTS:
         return [jnp.log(noise**2 / 2)]
@@ -71,7 +72,7 @@ def guess_dispersion(form: Form, noise: Array, level: Array) -> list[Array]:
     ]
 
 
-def dispersion_at(form: Form, axes: Array, unit: Array) -> tuple[Array, Array | None]:
+def dispersion_at(form: Form, axes: Position, unit: Lanes) -> tuple[Lanes, Lanes | None]:
     """`sigma2` at unit size, and Student's degrees of freedom, from any real numbers.
 
     A count is never less dispersed than a Poisson one, and t has from 2.5 to 100 degrees.
@@ -83,8 +84,13 @@ def dispersion_at(form: Form, axes: Array, unit: Array) -> tuple[Array, Array | 
 
 
 def log_densities(
-    form: Form, steps: Step, effect: Array, sigma2: Array, dof: Array, unit: Array
-) -> Array:
+    form: Form,
+    steps: Step,
+    effect: Rows | float,
+    sigma2: Lanes,
+    dof: Lanes | None,
+    unit: Lanes | float,
+) -> Rows:
     """Of each step's value, for a series that was divided by `unit`. A count's is a probability."""
     if form.family == COUNTS:
         mean, dispersion = (steps.mean + effect) * unit, sigma2 * unit
@@ -95,38 +101,42 @@ def log_densities(
     spread = jnp.log(jnp.abs(steps.spread))
     if form.family == NORMAL:
         return -(jnp.log(2 * jnp.pi * sigma2) + steps.innovation**2 / sigma2) / 2 - spread
+    dof = present(dof)
     width = sigma2 * (dof - 2)
     height = gammaln((dof + 1) / 2) - gammaln(dof / 2) - jnp.log(jnp.pi * width) / 2
     return height - (dof + 1) / 2 * jnp.log1p(steps.innovation**2 / width) - spread
 
 
-def positive_mean(mean: Array) -> Array:
+def positive_mean(mean: Values) -> Values:
     """A count's mean, which a trend or a season may take to zero or below."""
     return (mean + jnp.sqrt(mean**2 + 1e-6)) / 2
 
 
-def parameter_count(form: Form, free: Smoothing, season_dof: Array, regressors: Array) -> Array:
+def parameter_count(
+    form: Form, free: Smoothing[Flag], season_dof: Lanes | float, regressors: Lanes | float
+) -> Lanes:
     """k: the free smoothing parameters, initial states and coefficients, and the variance."""
-    return (
+    return cast(
+        Lanes,
         sum(1 * each for each in free)
         + 1
         + 1 * form.trended
         + season_dof
         + regressors
-        + max(DISPERSIONS[form.family], 1)
+        + max(DISPERSIONS[form.family], 1),
     )
 
 
-def innovation_variance(total: Sums, dof: Array) -> Array:
+def innovation_variance(total: Sums, dof: Lanes) -> Lanes:
     return total.squares / dof + resolution(total.squares.dtype) ** 2
 
 
-def residual_dof(count: Array, parameters: Array) -> Array:
+def residual_dof(count: Lanes, parameters: Lanes) -> Lanes:
     """n − k + 1, the divisor of the variance, which is itself one of the k parameters."""
     return (count - parameters + 1).clip(1)
 
 
-def criteria(deviance: Array, count: Array, k: Array) -> dict[str, Array]:
+def criteria(deviance: AnyArray, count: AnyArray, k: AnyArray) -> dict[str, AnyArray]:
     """AIC, AICc and BIC. AICc is infinite where there are too few values to define it."""
     aic, spare = deviance + 2 * k, count - k - 1
     correction = choose(spare > 0, 2 * k * (k + 1) / choose(spare > 0, spare, 1), np.inf)

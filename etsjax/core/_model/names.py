@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import product
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from jaxtyping import Array
 
 from etsjax.core._model.types import FAMILIES, NORMAL, Form, Smoothing
 from etsjax.core._settings import COMBINED_CODES, LONG_PERIOD
@@ -49,7 +50,7 @@ class Model:
     nonnegative: bool | None = None
     ceiling: float | None = None
     skip_leading: bool | None = None
-    days_per_step: float | None = field(default=None, repr=False)  # these three come of a calendar
+    days_per_step: float | None = field(default=None, repr=False)  # a calendar sets these three
     dated: bool = field(default=False, repr=False)  # whether the year and the month are sought
     holidays: bool = field(default=False, repr=False)
     searched: bool = field(default=False, repr=False)  # whether an option calls for a search
@@ -61,7 +62,8 @@ class Model:
         object.__setattr__(self, "period", checked_period(self.period))
         if self.cycled and (self.family != NORMAL or any(code[1] == "M" for code in codes)):
             raise ValueError(
-                "several seasons, or a fractional one, need normal errors and no multiplicative trend"
+                "several seasons, or a fractional one, need normal errors "
+                "and no multiplicative trend"
             )
         skips = (
             (self.chooses or self.cycled) if self.skip_leading is None else bool(self.skip_leading)
@@ -211,7 +213,7 @@ def by_group(codes: Sequence[str]) -> list[tuple[str, ...]]:
     return [group for group in groups if group]
 
 
-def parameters_of(code: str) -> Smoothing:
+def parameters_of(code: str) -> Smoothing[bool]:
     """Which smoothing parameters a model has."""
     return Smoothing(True, code[1] != "N", is_seasonal(code), "d" in code)
 
@@ -224,17 +226,20 @@ def form_of(code: str, family: str = NORMAL) -> Form:
 def forms_of(codes: Sequence[str], family: str = NORMAL) -> Form:
     """Several models as data, so that one program serves any. Flags have shape (codes,).
 
-    A costly part that none of them has is settled, so that it is not compiled.
+    The flag of a costly part that none of them has is a plain False, so that it is not compiled.
     """
-    form = Form(*np.array([form_of(code)[:5] for code in codes]).T, family=family)
+    flags = np.array([form_of(code)[:5] for code in codes]).T
+    relative_error, trended, damped, relative_trend, relative_season = flags
     logs = np.array([code[0] == "L" for code in codes])
-    linear = bool(logs.any() and not form.multiplicative.any())
-    return form._replace(
-        relative_error=not linear and form.relative_error,
-        damped=bool(form.damped.any() or not form.relative_trend.any()) and form.damped,
-        relative_trend=bool(form.relative_trend.any()) and form.relative_trend,
-        relative_season=any(map(is_seasonal, codes)) and not linear and form.relative_season,
-        logarithmic=bool(logs.any()) and logs,
+    linear = bool(logs.any() and not (relative_error | relative_trend | relative_season).any())
+    return Form(
+        relative_error=not linear and relative_error,
+        trended=trended,
+        damped=bool(damped.any() or not relative_trend.any()) and damped,
+        relative_trend=bool(relative_trend.any()) and relative_trend,
+        relative_season=any(map(is_seasonal, codes)) and not linear and relative_season,
+        logarithmic=bool(logs.any()) and cast(Array, logs),
+        family=family,
     )
 
 

@@ -9,25 +9,25 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from etsjax.core._model.arrays import Array, choose
+from etsjax.core._model.arrays import Lanes, RowMask, Rows, Values, choose
 from etsjax.core._model.recursion import reciprocal
 from etsjax.core._model.types import Form
 
 
 class Barrier(NamedTuple):
-    floor: Array  # a mean above this costs nothing
-    height: Array  # the cost of one at half the floor
+    floor: Lanes  # a mean above this costs nothing
+    height: Lanes  # the cost of one at half the floor
 
-    def at(self, spread: Array) -> Array:
+    def at(self, spread: Values) -> Values:
         """The cost of each step, with two derivatives."""
         return self.height * jnp.maximum(self.floor * reciprocal(spread) - 1, 0) ** 3
 
 
-def lowest_counted(y: Array, counted: Array) -> Array:
+def lowest_counted(y: Rows, counted: RowMask) -> Lanes:
     """It is at most 1, the `spread` of a missing step, which must cost nothing."""
     return jnp.min(jnp.where(counted, y, 1), axis=0, initial=1)
 
 
-def make_barrier(form: Form, lowest: Array, typical_loss: Array) -> Barrier:
+def make_barrier(form: Form, lowest: Lanes, typical_loss: Lanes) -> Barrier:
     """One that starts at half the lowest value, so that it leaves an ordinary fit alone."""
     return Barrier(choose(form.relative_error, lowest / 2, 0), typical_loss)

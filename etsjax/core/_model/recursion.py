@@ -10,45 +10,63 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Float, Shaped
 
-from etsjax.core._model.arrays import Array, choose, time_axis
+from etsjax.core._model.arrays import (
+    Coefficients,
+    Flag,
+    Horizon,
+    LaneInts,
+    Lanes,
+    RowMask,
+    Rows,
+    Values,
+    choose,
+    present,
+    time_axis,
+)
 from etsjax.core._model.types import Form, Smoothing, State
 
 
 class Step(NamedTuple):
-    """The state after an observation, and what was expected of it."""
+    """The state after an observation, and what was expected of it.
 
-    level: Array
-    slope: Array
-    season: Array  # the one seasonal state that was used, updated; None without a season
-    mean: Array
-    error: Array  # y less the mean; 0 at a missing value
-    innovation: Array
-    spread: Array  # what the error was divided by to give the innovation
+    Each array has the shape of the lanes, with time before them once a scan has stacked the steps.
+    From `run_cycles`, `season` is a tuple with an array for each season.
+    """
+
+    level: Values
+    slope: Values
+    season: Values | None  # the one seasonal state that was used, updated; None without a season
+    mean: Values
+    error: Values  # y less the mean; 0 at a missing value
+    innovation: Values
+    spread: Values  # what the error was divided by to give the innovation
 
 
 @jax.custom_jvp
-def reciprocal(x: Array) -> Array:
+def reciprocal(x: Values) -> Values:
     """1 / x, whose derivative reuses the result: division is the step's slowest operation."""
     return 1 / x
 
 
 @reciprocal.defjvp
-def _reciprocal_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+def _reciprocal_jvp(primals: tuple[Values], tangents: tuple[Values]) -> tuple[Values, Values]:
     result = reciprocal(*primals)
     return result, -(tangents[0] * result) * result
 
 
-def predict(form: Form, phi: Array, state: State) -> tuple[Array, Array, Array]:
+def predict(form: Form, phi: Lanes, state: State) -> tuple[Lanes, Lanes, Lanes]:
     """The damped slope, the trend and the mean. `state.season` is the one that is due."""
-    drift = phi * state.slope
+    slope = present(state.slope)
+    drift = phi * slope
     trend = state.level + drift
     if form.relative_trend is not False:
         # A fractional power of a negative slope would be NaN, even in a branch that is not taken.
-        base = jnp.where(form.relative_trend & (state.slope > 0), state.slope, 1)
-        growth = state.slope
+        base = jnp.where(form.relative_trend & (slope > 0), slope, 1)
+        growth = slope
         if form.damped is not False:
-            growth = jnp.where(state.slope > 0, jnp.exp(phi * jnp.log(base)), state.slope)
+            growth = jnp.where(slope > 0, jnp.exp(phi * jnp.log(base)), slope)
         drift = choose(form.relative_trend, growth, drift)
         trend = choose(form.relative_trend, state.level * growth, trend)
     if state.season is None:
@@ -56,7 +74,7 @@ def predict(form: Form, phi: Array, state: State) -> tuple[Array, Array, Array]:
     return drift, trend, choose(form.relative_season, trend * state.season, trend + state.season)
 
 
-def step(form: Form, smoothing: Smoothing, state: State, y: Array, seen: Array) -> Step:
+def step(form: Form, smoothing: Smoothing, state: State, y: Lanes, seen: Flag) -> Step:
     """Take in one observation, or move on with no error where it is not `seen`."""
     alpha, beta, gamma, phi = smoothing
     drift, trend, mean = predict(form, phi, state)
@@ -80,11 +98,13 @@ def step(form: Form, smoothing: Smoothing, state: State, y: Array, seen: Array) 
     return Step(level, drift + beta * change, season, mean, error, innovation, spread)
 
 
-def less_regression(y: Array, columns: Array, coefficients: Array) -> Array:
+def less_regression(
+    y: Values, columns: Float[Array, "regressors ..."] | None, coefficients: Coefficients | None
+) -> Values:
     """What the regressors leave for the recursion to explain. `columns` has one for each."""
     if coefficients is None:
         return y
-    return y - sum(b * x for b, x in zip(coefficients, columns, strict=True))
+    return y - sum(b * x for b, x in zip(coefficients, present(columns), strict=True))
 
 
 def scan(
@@ -113,7 +133,7 @@ def scan(
         return lax.scan(position, trend, (None, inputs))[1]
     period, steps = len(initial.season), len(jax.tree.leaves(inputs)[0])
 
-    def in_cycles(a: Array) -> Array:
+    def in_cycles(a: Shaped[Array, "time ..."]) -> Shaped[Array, "cycles period ..."]:
         whole = jnp.pad(a, [(0, -steps % period)] + [(0, 0)] * (a.ndim - 1))
         return whole.reshape(-1, period, *a.shape[1:])
 
@@ -121,12 +141,12 @@ def scan(
     return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:steps], outputs)
 
 
-def varying(smoothing: Smoothing, ndim: int) -> dict[str, Array]:
+def varying(smoothing: Smoothing, ndim: int) -> dict[str, Rows]:
     """The parameters that have a time axis, for a scan to take a row of at each step."""
     return {name: p for name, p in smoothing._asdict().items() if jnp.ndim(p) == ndim}
 
 
-def run(form: Form, smoothing: Smoothing, initial: State, y: Array, seen: Array) -> Step:
+def run(form: Form, smoothing: Smoothing, initial: State, y: Rows, seen: RowMask) -> Step:
     """Filter a series. A smoothing parameter with as many axes as `y` varies over time."""
 
     def advance(state: State, _: None, inputs: Any) -> tuple[Step, None, None]:
@@ -136,16 +156,16 @@ def run(form: Form, smoothing: Smoothing, initial: State, y: Array, seen: Array)
     return scan(advance, initial, (jnp.where(seen, y, 0), seen, varying(smoothing, y.ndim)))[0]
 
 
-def drawn(form: Form, phi: Array, state: State, innovation: Array) -> Array:
+def drawn(form: Form, phi: Lanes, state: State, innovation: Lanes) -> Lanes:
     """The next value, given its innovation. `state.season` is the one that is due."""
     mean = predict(form, phi, state)[2]
     return mean + innovation * choose(form.relative_error, mean, 1)
 
 
-def paths(form: Form, smoothing: Smoothing, state: State, innovations: Array) -> Array:
+def paths(form: Form, smoothing: Smoothing, state: State, innovations: Horizon) -> Horizon:
     """The future values that these innovations (time first) would bring about."""
 
-    def advance(state: State, _: None, inputs: Any) -> tuple[Step, None, Array]:
+    def advance(state: State, _: None, inputs: Any) -> tuple[Step, None, Lanes]:
         innovation, live, now = inputs[0], inputs[1], smoothing._replace(**inputs[2])
         y = drawn(form, now.phi, state, innovation)
         return step(form, now, state, y, live), None, y
@@ -155,7 +175,7 @@ def paths(form: Form, smoothing: Smoothing, state: State, innovations: Array) ->
     if season is not None:
         season = jnp.broadcast_to(season, (len(season), *lanes))
     state = State(
-        jnp.broadcast_to(state.level, lanes), jnp.broadcast_to(state.slope, lanes), season
+        jnp.broadcast_to(state.level, lanes), jnp.broadcast_to(present(state.slope), lanes), season
     )
     live = jnp.ones(len(innovations), bool)  # what `scan` pads to a whole cycle is not
     return scan(advance, state, (innovations, live, varying(smoothing, innovations.ndim)))[1]
@@ -164,20 +184,20 @@ def paths(form: Form, smoothing: Smoothing, state: State, innovations: Array) ->
 def history(initial: State, steps: Step) -> State:
     """Every state, from the initial one on. Entry `t` of each part is what step `t` uses."""
     level = jnp.concatenate([initial.level[None], steps.level])
-    slope = jnp.concatenate([initial.slope[None], steps.slope])
+    slope = jnp.concatenate([present(initial.slope)[None], steps.slope])
     if initial.season is None:
         return State(level, slope)
-    return State(level, slope, jnp.concatenate([initial.season, steps.season]))
+    return State(level, slope, jnp.concatenate([initial.season, present(steps.season)]))
 
 
-def state_after(states: State, count: Array) -> State:
+def state_after(states: State, count: LaneInts) -> State:
     """Pick from a `history` each lane's state once it has taken `count` steps."""
 
-    def pick(part: Array, width: int) -> Array:
+    def pick(part: Rows, width: int) -> Float[Array, "width *lanes"]:
         rows = jnp.broadcast_to(count + time_axis(width, part.ndim), (width, *part.shape[1:]))
         return jnp.take_along_axis(part, rows, axis=0, mode="clip")
 
-    level, slope = pick(states.level, 1)[0], pick(states.slope, 1)[0]
+    level, slope = pick(states.level, 1)[0], pick(present(states.slope), 1)[0]
     if states.season is None:
         return State(level, slope)
     return State(level, slope, pick(states.season, len(states.season) - len(states.level) + 1))

@@ -1,11 +1,31 @@
 """A model's form, parameters and state, as pytrees."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 import jax
+from jaxtyping import Array, Float
 
-from etsjax.core._model.arrays import Array, Flag, choose
+from etsjax.core._model.arrays import (
+    Flag,
+    Lanes,
+    PerCandidate,
+    PerSeries,
+    Scalar,
+    Season,
+    choose,
+    present,
+)
+
+if TYPE_CHECKING:  # Python's own has no `default` before 3.13
+    from typing_extensions import TypeVar
+
+    Each = TypeVar("Each", default=Lanes, covariant=True)
+    Seasons = TypeVar("Seasons", default=Season, covariant=True)
+else:
+    from typing import TypeVar
+
+    Each, Seasons = TypeVar("Each"), TypeVar("Seasons")
 
 FAMILIES = NORMAL, STUDENT, COUNTS = "normal", "student", "negative-binomial"
 
@@ -54,19 +74,19 @@ jax.tree_util.register_pytree_node(Form, _flatten_form, _unflatten_form)
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class State:
+class State(Generic[Seasons]):
     """The state before an observation. What the model lacks is None.
 
     `season` is in order of use: `season[0]` belongs to the next observation. Several seasons
     are a tuple of such arrays.
     """
 
-    level: Array
-    slope: Array = None
-    season: Array = None
-    elapsed: Array = None  # with several seasons, the steps since the initial state
+    level: Lanes
+    slope: Lanes | None = None
+    season: Seasons | None = None
+    elapsed: Lanes | None = None  # with several seasons, the steps since the initial state
 
-    def replace(self, **changes: Array) -> "State":
+    def replace(self, **changes: Any) -> "State[Seasons]":
         return replace(self, **changes)
 
 
@@ -75,27 +95,31 @@ class State:
 class Params:
     """State-space parameters (β = αβ*, γ = (1 − α)γ*). What the model lacks is None."""
 
-    alpha: Array
-    beta: Array = None
-    gamma: Array = None
-    phi: Array = None
-    initial: State
-    sigma2: Array = None  # the variance of the innovations; for counts, over the mean
-    dof: Array = None  # of Student errors
-    coefficients: Array = None  # one for each regressor
-    centres: Array = None  # what each regressor is measured from; None is 0
+    alpha: Float[Array, "*time"]
+    beta: Float[Array, "*time"] | None = None
+    gamma: Float[Array, "*time"] | None = None
+    phi: Float[Array, "*time"] | None = None
+    initial: State[Any]  # its season is one array, or a tuple of several
+    sigma2: Scalar | None = None  # the variance of the innovations; for counts, over the mean
+    dof: Scalar | None = None  # of Student errors
+    coefficients: Float[Array, "regressors"] | None = None  # one for each regressor
+    # What each regressor is measured from; None is 0.
+    centres: Float[Array, "regressors"] | None = None
 
-    def replace(self, **changes: Array) -> "Params":
+    def replace(self, **changes: Any) -> "Params":
         return replace(self, **changes)
 
 
-class Smoothing(NamedTuple):
-    """All four smoothing parameters, with neutral values for those that a model lacks."""
+class Smoothing(NamedTuple, Generic[Each]):
+    """All four smoothing parameters, with neutral values for those that a model lacks.
 
-    alpha: Array
-    beta: Array
-    gamma: Array
-    phi: Array
+    It also holds anything else that each of them has, such as a limit or a flag.
+    """
+
+    alpha: Each
+    beta: Each
+    gamma: Each
+    phi: Each
 
 
 class Group(NamedTuple):
@@ -105,15 +129,15 @@ class Group(NamedTuple):
     smoothing: Smoothing
     initial: State
     final: State  # after the last observed value
-    sigma2: Array
-    coefficients: Array  # (regressors, candidates, series), or None
-    weight: Array  # in the series' forecast
-    dof: Array  # n − k + 1, the values behind `sigma2`; 0 for a model that was not fitted
-    tail: Array = None  # the degrees of freedom of Student errors
-    gammas: Array = None  # (seasons, candidates, series), where the form has `periods`
+    sigma2: PerCandidate
+    coefficients: Float[Array, "regressors candidates series"] | None
+    weight: PerCandidate  # in the series' forecast
+    dof: PerCandidate  # n − k + 1, the values behind `sigma2`; 0 for a model that was not fitted
+    tail: PerCandidate | None = None  # the degrees of freedom of Student errors
+    gammas: Float[Array, "seasons candidates series"] | None = None  # where the form has `periods`
 
 
-def rescaled(form: Form, state: State, factor: Array) -> State:
+def rescaled(form: Form, state: State, factor: Lanes) -> State:
     """The same state for a series that is multiplied by `factor`."""
     level, season = state.level * factor, state.season
     if form.logarithmic is not False:
@@ -122,15 +146,17 @@ def rescaled(form: Form, state: State, factor: Array) -> State:
         )
         factor = choose(form.logarithmic, 1, factor)
     season = jax.tree.map(lambda table: table * choose(form.relative_season, 1, factor), season)
-    return State(level, state.slope * choose(form.relative_trend, 1, factor), season, state.elapsed)
+    return State(
+        level, present(state.slope) * choose(form.relative_trend, 1, factor), season, state.elapsed
+    )
 
 
-def variance_factor(form: Form, factor: Array) -> Array:
+def variance_factor(form: Form, factor: Lanes) -> Lanes:
     """What a change of units does to `sigma2`, which for a count is its variance over its mean."""
     return factor if form.family == COUNTS else choose(form.relative_error, 1, factor**2)
 
 
-def rescaled_group(group: Group, factor: Array) -> Group:
+def rescaled_group(group: Group, factor: PerSeries) -> Group:
     """The same models for series that are multiplied by `factor`."""
     initial, final = (s and rescaled(group.form, s, factor) for s in (group.initial, group.final))
     factor = choose(group.form.logarithmic, 1, factor)

@@ -5,19 +5,28 @@ come round. The variance that follows is exact for an additive model, and first-
 """
 
 import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
 
-from etsjax.core._model.arrays import Array, choose, time_axis
-from etsjax.core._model.cycles import combined, read
+from etsjax.core._model.arrays import (
+    CandidatesAhead,
+    Lanes,
+    Paths,
+    Values,
+    choose,
+    present,
+    time_axis,
+)
+from etsjax.core._model.cycles import combined, read, tables_of
 from etsjax.core._model.types import Group
 from etsjax.core._predict.future import Ahead, Draws
 
 
-def cycle_means(group: Group, ahead: Ahead) -> Array:
+def cycle_means(group: Group, ahead: Ahead) -> CandidatesAhead:
     state, steps = group.final, time_axis(ahead.steps, 2) + ahead.gap
-    trend = state.level + state.slope * damped_sum(group.smoothing.phi, steps[:, None] + 1)
-    pairs = zip(state.season, group.form.periods, strict=True)
+    trend = state.level + present(state.slope) * damped_sum(group.smoothing.phi, steps[:, None] + 1)
+    pairs = zip(tables_of(state), present(group.form.periods), strict=True)
     season = combined(
-        group.form, [read(table, period, steps, state.elapsed) for table, period in pairs]
+        group.form, [read(table, period, steps, present(state.elapsed)) for table, period in pairs]
     )
     return (
         trend
@@ -26,14 +35,14 @@ def cycle_means(group: Group, ahead: Ahead) -> Array:
     )
 
 
-def cycle_moments(group: Group, ahead: Ahead) -> tuple[Array, Array]:
+def cycle_moments(group: Group, ahead: Ahead) -> tuple[CandidatesAhead, CandidatesAhead]:
     means = cycle_means(group, ahead)
     return means, group.sigma2 * _growth(group, ahead) * choose(
         group.form.relative_error, means**2, 1
     )
 
 
-def cycle_scores(group: Group, ahead: Ahead, draws: Draws) -> Array:
+def cycle_scores(group: Group, ahead: Ahead, draws: Draws) -> Paths:
     """One model's errors on some paths, each over its deviation."""
     psi, size = _responses(group, ahead.steps), 2 * ahead.steps
     spectrum = jnp.fft.rfft(psi, size, axis=0) * jnp.fft.rfft(draws.shocks, size, axis=0)
@@ -44,7 +53,7 @@ def cycle_scores(group: Group, ahead: Ahead, draws: Draws) -> Array:
     return (errors + before * draws.others(-jnp.ones(1, jnp.int32))) / jnp.sqrt(growth)
 
 
-def damped_sum(phi: Array, steps: Array) -> Array:
+def damped_sum(phi: Lanes, steps: Int[Array, "..."]) -> Values:
     """φ + φ² + … for this many steps."""
     steps, damped = steps.astype(phi.dtype), phi < 1
     return jnp.where(
@@ -52,16 +61,16 @@ def damped_sum(phi: Array, steps: Array) -> Array:
     )
 
 
-def _responses(group: Group, count: int) -> Array:
-    """ψ from j = 0, as (count, candidates, series)."""
+def _responses(group: Group, count: int) -> Float[Array, "count candidates series"]:
+    """ψ from j = 0."""
     (alpha, beta, _, phi), lag = group.smoothing, time_axis(count, 3)
     psi = alpha + beta * damped_sum(phi, lag)
-    for gamma, period in zip(group.gammas, group.form.periods, strict=True):
+    for gamma, period in zip(present(group.gammas), present(group.form.periods), strict=True):
         off = (lag.astype(alpha.dtype) + period / 2) % period - period / 2
         psi += gamma * (1 - jnp.abs(off)).clip(0)
     return jnp.where(lag == 0, 1, psi)
 
 
-def _growth(group: Group, ahead: Ahead) -> Array:
+def _growth(group: Group, ahead: Ahead) -> CandidatesAhead:
     totals = jnp.cumsum(_responses(group, ahead.longest_gap + ahead.steps) ** 2, axis=0)
     return jnp.take_along_axis(totals, time_axis(ahead.steps, 3) + ahead.gap, axis=0)

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
+from jaxtyping import Array, ArrayLike, Float
 
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import Horizon, Values
 from etsjax.core._predict.shapes import Shape
 
 SCORES = np.linspace(-3.5, 3.5, 71)  # the normal scores at which simulated quantiles are kept
@@ -22,18 +23,21 @@ class Forecast:
     It is normal, unless `shape`, `skewness` or `simulated` says otherwise.
     """
 
-    mean: Array
-    variance: Array
-    point: Array = None  # the path without errors, which is the mean of a linear model
+    mean: Float[Array, "h *series"]
+    variance: Float[Array, "h *series"]
+    # The path without errors, which is the mean of a linear model.
+    point: Float[Array, "h *series"] | None = None
     shape: Shape | None = None  # the default's, and that of the other error families
-    skewness: Array = None  # of a shifted lognormal
-    simulated: tuple[Array, ...] | None = None  # the quantile at each of `SCORES`
-    limits: tuple[Array, ...] | None = None  # where a single model is cut off, and its uncut mean
+    skewness: Float[Array, "h *series"] | None = None  # of a shifted lognormal
+    # The quantile at each of `SCORES`.
+    simulated: tuple[Float[Array, "h *series"], ...] | None = None
+    # Where a single model is cut off, and its uncut mean.
+    limits: tuple[Float[Array, "h *series"], ...] | None = None
 
-    def __iter__(self) -> Iterator[Array]:
+    def __iter__(self) -> Iterator[Float[Array, "h *series"] | None]:
         return iter((self.mean, self.variance, self.point))
 
-    def quantile(self, q: Array) -> Array:
+    def quantile(self, q: Float[ArrayLike, "*q"]) -> Float[Array, "..."]:
         """The value that each step stays below with probability `q`. It has derivatives.
 
         Args:
@@ -60,7 +64,7 @@ class Forecast:
         mean, point = (jnp.clip(part, low, high) for part in (self.mean, self.point))
         return replace(self, mean=mean, point=point, limits=(*limits, self.mean))
 
-    def at_score(self, score: Array) -> Array:
+    def at_score(self, score: Values) -> Values:
         """The quantile that a standard normal has at `score`."""
         if self.limits is not None:
             low, high, mean = self.limits
@@ -83,7 +87,7 @@ class Forecast:
         return low + (place - below) * (high - low) + scale * (score - inside)
 
 
-def _skewed(score: Array, skewness: Array) -> Array:
+def _skewed(score: Values, skewness: Horizon) -> Values:
     """A shifted lognormal of mean 0 and variance 1."""
     # A lognormal whose deviation is c times its mean has the skewness c³ + 3c.
     c = 2 * jnp.sinh(jnp.arcsinh(jnp.maximum(skewness, 1e-15) / 2) / 3)

@@ -8,8 +8,19 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
 
-from etsjax.core._model.arrays import Array, Tree, time_axis
+from etsjax.core._model.arrays import (
+    CandidatesAhead,
+    Index,
+    Paths,
+    PerCandidate,
+    Season,
+    SeriesInts,
+    Tree,
+    present,
+    time_axis,
+)
 from etsjax.core._model.dates import Timing
 from etsjax.core._model.recursion import drawn, paths, step, varying
 from etsjax.core._model.types import Group, Smoothing, State
@@ -26,18 +37,18 @@ class Ahead(NamedTuple):
     """The steps to forecast, and the missing values that come before them."""
 
     steps: int
-    gap: Array  # (series,) since each series' last observed value
+    gap: SeriesInts  # since each series' last observed value
     longest_gap: int  # a bound on that, known at trace time
-    start: Array = 0  # the row where the gap begins, for parameters that vary over time
+    start: Index | int = 0  # the row where the gap begins, for parameters that vary over time
     fused: bool = False  # whether to ask for a CPU kernel
     timing: Timing | None = None  # of the steps
 
 
-def exact_moments(group: Group, ahead: Ahead) -> tuple[Array, Array]:
-    """Means and variances, (steps, candidates, series), for the models of classes 1 to 3."""
+def exact_moments(group: Group, ahead: Ahead) -> tuple[CandidatesAhead, CandidatesAhead]:
+    """Means and variances, for the models of classes 1 to 3."""
     form, sigma2, period = group.form, group.sigma2, _period(group)
 
-    def advance(tracks: Track, i: Array, smoothing: Smoothing) -> Track:
+    def advance(tracks: Track, i: Index, smoothing: Smoothing) -> Track:
         return track_step(form, smoothing, tracks, sigma2, i % period)[0]
 
     tracks = _across_gap(advance, tracks_of(form, group.final), group, ahead)
@@ -47,15 +58,18 @@ def exact_moments(group: Group, ahead: Ahead) -> tuple[Array, Array]:
 
 
 def future_paths(
-    group: Group, ahead: Ahead, innovations: Array, in_gap: Callable[[Array], Array]
-) -> Array:
-    """(steps, paths, series) values of one model, or a path for each of several.
+    group: Group,
+    ahead: Ahead,
+    innovations: Paths,
+    in_gap: Callable[[Index], Float[Array, "paths series"]],
+) -> Paths:
+    """The paths of one model, or a path for each of several.
 
     `in_gap(i)` gives the innovations of the gap's step `i`.
     """
     form, period = group.form, _period(group)
 
-    def advance(state: State, i: Array, smoothing: Smoothing) -> State:
+    def advance(state: State, i: Index, smoothing: Smoothing) -> State:
         due = state.replace(season=row(state.season, i % period))
         y = drawn(form, smoothing.phi, due, in_gap(i))
         after = step(form, smoothing, due, y, True)
@@ -67,20 +81,24 @@ def future_paths(
     return paths(form, _smoothing_ahead(group, ahead), state, innovations)
 
 
-def point_path(group: Group, ahead: Ahead) -> Array:
+def point_path(group: Group, ahead: Ahead) -> CandidatesAhead:
     zero = jnp.zeros_like(group.final.level)
     return future_paths(
         group, ahead, jnp.zeros((ahead.steps, *zero.shape), zero.dtype), lambda _: zero
     )
 
 
-def normal_draws(key: Array, steps: Array, n: int, dtype: jnp.dtype) -> Array:
-    """Standard normal draws, (steps, n). A step's do not depend on which others are drawn."""
+def normal_draws(
+    key: PRNGKeyArray, steps: Int[Array, "steps"], n: int, dtype: jnp.dtype
+) -> Float[Array, "steps n"]:
+    """Standard normal draws. A step's do not depend on which others are drawn."""
     keys = jax.vmap(jax.random.fold_in, in_axes=(None, 0))(key, steps)
     return jax.vmap(lambda key: jax.random.normal(key, (n,), dtype))(keys)
 
 
-def balanced_draws(key: Array, steps: Array, n: int, dtype: jnp.dtype) -> Array:
+def balanced_draws(
+    key: PRNGKeyArray, steps: Int[Array, "steps"], n: int, dtype: jnp.dtype
+) -> Float[Array, "steps n"]:
     """The same in opposite pairs, with a variance of exactly 1, so that fewer will do."""
     half = normal_draws(key, steps, n // 2, dtype)
     half /= jnp.sqrt(jnp.mean(half**2, axis=1, keepdims=True))
@@ -90,18 +108,18 @@ def balanced_draws(key: Array, steps: Array, n: int, dtype: jnp.dtype) -> Array:
 class Draws(NamedTuple):
     """What is random in some paths, each of mean 0 and variance 1."""
 
-    shocks: Array  # (steps, paths, series)
-    keys: Array  # (series,) for all else
+    shocks: Paths
+    keys: Key[Array, "series"]  # for all else
     shared: bool = False  # whether the axis of series has one entry, for all of them
 
-    def paths(self, group: Group, ahead: Ahead) -> Array:
+    def paths(self, group: Group, ahead: Ahead) -> Paths:
         sigma = jnp.sqrt(group.sigma2)
         return future_paths(
             group, ahead, sigma * self.shocks, lambda i: sigma * self.others(-1 - i[None])[0]
         )
 
-    def others(self, numbers: Array) -> Array:
-        """(numbers, paths, series) normal draws. Negative numbers are the steps of a gap."""
+    def others(self, numbers: Int[Array, "numbers"]) -> Float[Array, "numbers paths series"]:
+        """Normal draws for each number. Negative numbers are the steps of a gap."""
         draw = partial(
             balanced_draws if self.shared else normal_draws,
             n=self.shocks.shape[1],
@@ -110,7 +128,7 @@ class Draws(NamedTuple):
         return jax.vmap(draw, in_axes=(0, None), out_axes=-1)(self.keys, numbers)
 
 
-def simulated_forecast(group: Group, ahead: Ahead, key: Array | None) -> Forecast:
+def simulated_forecast(group: Group, ahead: Ahead, key: PRNGKeyArray | None) -> Forecast:
     """Of one model whose moments have no closed form. Every series meets the same draws.
 
     A path whose level passes near zero can explode, and would swamp the others. So the moments
@@ -118,7 +136,7 @@ def simulated_forecast(group: Group, ahead: Ahead, key: Array | None) -> Forecas
     """
     key, sigma = jax.random.key(0) if key is None else key, jnp.sqrt(group.sigma2)
 
-    def innovations(steps: Array) -> Array:
+    def innovations(steps: Int[Array, "steps"]) -> Float[Array, "steps paths series"]:
         return sigma * balanced_draws(key, steps, SIMULATED_PATHS, sigma.dtype)[..., None]
 
     future = innovations(jnp.arange(ahead.steps, dtype=jnp.int32))
@@ -148,7 +166,7 @@ def classical_forecast(group: Group, ahead: Ahead) -> Forecast:
     # The mean of ETS has a term beyond the point forecast, which the classical update cancels.
     mean, variance = point_path(group, ahead)[:, 0], exact_moments(group, ahead)[1][:, 0]
     # A trend that falls to zero leaves errors that were made at today's level.
-    flat = group._replace(final=group.final.replace(slope=0 * group.final.slope))
+    flat = group._replace(final=group.final.replace(slope=0 * present(group.final.slope)))
     size = jnp.maximum(jnp.abs(mean), jnp.abs(point_path(flat, ahead)[:, 0]))
     variation, earlier = jnp.sqrt(variance) / size, ahead.gap + time_axis(ahead.steps, 2)
     last = group.sigma2 / variation**2
@@ -161,18 +179,18 @@ def _period(group: Group) -> int:
 
 
 def _across_gap(
-    advance: Callable[[Tree, Array, Smoothing], Tree], carry: Tree, group: Group, ahead: Ahead
+    advance: Callable[[Tree, Index, Smoothing], Tree], carry: Tree, group: Group, ahead: Ahead
 ) -> Tree:
     """`advance(carry, i, smoothing)` for each step `i` of each series' gap."""
     smoothing = _smoothing_from(group, ahead.start, ahead.longest_gap)
 
-    def with_smoothing(carry: Tree, i: Array, now: dict[str, Array]) -> Tree:
+    def with_smoothing(carry: Tree, i: Index, now: dict[str, PerCandidate]) -> Tree:
         return advance(carry, i, smoothing._replace(**now))
 
     return repeat(with_smoothing, carry, varying(smoothing, 3), ahead.gap, ahead.longest_gap)
 
 
-def _due(cycle: Array, ahead: Ahead) -> Array:
+def _due(cycle: Season, ahead: Ahead) -> Float[Array, "used *lanes"]:
     """The positions of a cycle that the steps after the gap use, in order."""
     used = min(ahead.steps, len(cycle))
     if ahead.longest_gap == 0:
@@ -185,7 +203,7 @@ def _smoothing_ahead(group: Group, ahead: Ahead) -> Smoothing:
     return _smoothing_from(group, ahead.start + ahead.gap[0], ahead.steps)
 
 
-def _smoothing_from(group: Group, first: Array, steps: int) -> Smoothing:
+def _smoothing_from(group: Group, first: Index | int, steps: int) -> Smoothing:
     """Those parameters that vary over time, cut to these rows. Only a lone series has any."""
     rows = first + jnp.arange(steps)
     cut = {name: p.take(rows, 0, mode="clip") for name, p in varying(group.smoothing, 3).items()}

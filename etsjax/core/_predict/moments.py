@@ -16,29 +16,29 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from etsjax.core._model.arrays import Array, choose, time_axis
+from etsjax.core._model.arrays import Horizon, Index, Lanes, Season, choose, present, time_axis
 from etsjax.core._model.errors import positive_mean
 from etsjax.core._model.recursion import varying
 from etsjax.core._model.types import COUNTS, Form, Smoothing, State
 
-_Row = tuple[Array, Array]  # a linear function of (level, slope)
+_Row = tuple[Season | float, Season | float]  # a linear function of (level, slope)
 
 
 class Track(NamedTuple):
-    level: Array
-    slope: Array
-    level_variance: Array
-    covariance: Array
-    slope_variance: Array
+    level: Season
+    slope: Season
+    level_variance: Season
+    covariance: Season
+    slope_variance: Season
 
-    def mean(self, a: _Row) -> Array:
+    def mean(self, a: _Row) -> Season:
         return a[0] * self.level + a[1] * self.slope
 
-    def covary(self, a: _Row, b: _Row) -> Array:
+    def covary(self, a: _Row, b: _Row) -> Season:
         mixed = (a[0] * b[1] + a[1] * b[0]) * self.covariance
         return a[0] * b[0] * self.level_variance + mixed + a[1] * b[1] * self.slope_variance
 
-    def product(self, a: _Row, b: _Row) -> Array:
+    def product(self, a: _Row, b: _Row) -> Season:
         return self.covary(a, b) + self.mean(a) * self.mean(b)
 
 
@@ -47,15 +47,15 @@ def tracks_of(form: Form, state: State) -> Track:
     relative = form.relative_season
     season = jnp.zeros_like(state.level)[None] if state.season is None else state.season
     level = choose(relative, state.level * season, state.level + season)
-    slope = state.slope * choose(relative, season, jnp.ones_like(season))
+    slope = present(state.slope) * choose(relative, season, jnp.ones_like(season))
     zero = jnp.zeros_like(level)
     return Track(level, slope, zero, zero, zero)
 
 
 def moments_from(
-    form: Form, smoothing: Smoothing, track: Track, sigma2: Array, steps: int
-) -> tuple[Array, Array]:
-    def advance(track: Track, inputs: Any) -> tuple[Track, tuple[Array, Array]]:
+    form: Form, smoothing: Smoothing, track: Track, sigma2: Lanes, steps: int
+) -> tuple[Horizon, Horizon]:
+    def advance(track: Track, inputs: Any) -> tuple[Track, tuple[Lanes, Lanes]]:
         return track_step(form, smoothing._replace(**inputs[1]), track, sigma2, inputs[0])
 
     due = jnp.arange(steps, dtype=jnp.int32) % len(track.level)
@@ -63,8 +63,8 @@ def moments_from(
 
 
 def track_step(
-    form: Form, smoothing: Smoothing, track: Track, sigma2: Array, due: Array
-) -> tuple[Track, tuple[Array, Array]]:
+    form: Form, smoothing: Smoothing, track: Track, sigma2: Lanes, due: Index
+) -> tuple[Track, tuple[Lanes, Lanes]]:
     """The tracks after a step at position `due`, and that step's mean and variance."""
     relative, (alpha, beta, gamma, phi) = form.relative_season, smoothing
     position = time_axis(len(track.level), track.level.ndim)
@@ -83,7 +83,7 @@ def track_step(
     q = (alpha + choose(relative, 0, own), beta)
     rest = choose(relative, 2 * (k * sigma2) ** 2 * track.product(trend, trend), noise)
 
-    def covariance(i: int, j: int) -> Array:
+    def covariance(i: int, j: int) -> Season:
         scaled = choose(relative, sigma2 * track.product(n[i], n[j]), 0)
         return track.covary(m[i], m[j]) + scaled + q[i] * q[j] * rest
 

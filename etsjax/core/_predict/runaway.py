@@ -6,13 +6,13 @@ It is judged when fitting, over a fixed horizon, so that no result depends on th
 import jax.numpy as jnp
 import numpy as np
 
-from etsjax.core._model.arrays import Array, choose
+from etsjax.core._model.arrays import Lanes, choose, present
 from etsjax.core._model.types import COUNTS, Form, Group, State
 from etsjax.core._predict.moments import moments_from, tracks_of
 from etsjax.core._settings import RUNAWAY_LEADS, RUNAWAY_PACE
 
 
-def overshoot(group: Group, lowest: Array, highest: Array, count: Array) -> Array:
+def overshoot(group: Group, lowest: Lanes, highest: Lanes, count: Lanes) -> Lanes:
     """How far each lane's mean or deviation goes, as a multiple of the most that is plausible.
 
     Plausible is the range of the data, which is of unit size, and more at each step: a short
@@ -45,7 +45,7 @@ def _at_peak(group: Group) -> Group:
     and an error beside a multiplicative season becomes relative."""
     form, state = group.form, group.final
     level = state.level
-    slope = choose(form.relative_trend, level * (state.slope - 1), state.slope)
+    slope = choose(form.relative_trend, level * (present(state.slope) - 1), present(state.slope))
     absolute = form.relative_season & (form.relative_error ^ True)
     sigma2 = choose(absolute, group.sigma2 / level**2, group.sigma2)
     if state.season is not None:

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.tree_util import Partial
+from jaxtyping import Array, Float
 
-from etsjax.core._model.arrays import Array
+from etsjax.core._model.arrays import Matrix, Position, Scalar, Vector
 from etsjax.core._solve.linalg import inverse, orthonormalised
 
 # x -> (the value to minimise, the slacks of the constraints: identically 0 for an inactive one)
-Function = Callable[[Array], Any]
+Function = Callable[[Position], Any]
 
 
 def _hoisted(function: Callable[..., Any], *args: Any) -> Partial:
@@ -33,7 +34,7 @@ def undifferentiated(search: Callable[[], Any]) -> Any:
     return lax.stop_gradient(_hoisted(search))()
 
 
-def at_optimum(function: Function, solve: Partial, optimum: Array) -> Array:
+def at_optimum(function: Function, solve: Partial, optimum: Position) -> Position:
     """`optimum`, with the derivatives that keep it one as what `function` closes over changes.
 
     `solve(function, x, change)` is the Newton step that a change in the gradient calls for. The
@@ -44,12 +45,12 @@ def at_optimum(function: Function, solve: Partial, optimum: Array) -> Array:
 
 
 @jax.custom_jvp
-def _optimum(function: Partial, solve: Partial, x: Array) -> Array:
+def _optimum(function: Partial, solve: Partial, x: Position) -> Position:
     return x
 
 
 @partial(_optimum.defjvp, symbolic_zeros=True)
-def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Position, Position]:
     (function, solve, _), x = primals, _optimum(*primals)
     change = _jvp(lambda function: _gradient(function, x), function, tangents[0])[1]
     return x, solve(function, x, change)
@@ -68,21 +69,21 @@ def _jvp(function: Callable[[Any], Any], tree: Any, tangents: Any) -> tuple[Any,
     return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
 
 
-def _gradient(function: Function, x: Array) -> Array:
+def _gradient(function: Function, x: Position) -> Position:
     return jax.grad(function, has_aux=True)(x)[0]
 
 
-def gradient_and_hessian(function: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
+def gradient_and_hessian(function: Callable[[Vector], Scalar], x: Vector) -> tuple[Vector, Matrix]:
     hessian, gradient = jax.jacfwd(lambda x: (jax.grad(function)(x),) * 2, has_aux=True)(x)
     return gradient, hessian
 
 
-def _derivatives(function: Function, x: Array) -> tuple[Array, Array]:
+def _derivatives(function: Function, x: Vector) -> tuple[Vector, Matrix]:
     return gradient_and_hessian(lambda x: function(x)[0], x)
 
 
 @jax.custom_jvp
-def _by_shortcut(function: Partial, x: Array, shortcut: Partial) -> tuple[Array, Array]:
+def _by_shortcut(function: Partial, x: Vector, shortcut: Partial) -> tuple[Vector, Matrix]:
     """`_derivatives`, whose value has a faster way that cannot be differentiated."""
     return shortcut()
 
@@ -92,22 +93,22 @@ def _by_shortcut_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     return _jvp(lambda args: _derivatives(*args), primals[:2], tangents[:2])
 
 
-def _ridged(hessian: Array) -> Array:
+def _ridged(hessian: Float[Array, "*blocks axes axes"]) -> Float[Array, "*blocks axes axes"]:
     """A Hessian that is scaled to be near the identity, made to give a finite step if singular."""
     ridge = 1e-10 if hessian.dtype == jnp.float64 else 1e-5
     return hessian + ridge * (1 + jnp.abs(hessian)) * jnp.eye(hessian.shape[-1], dtype=bool)
 
 
-def dense_step(shortcut: Partial | None, function: Function, x: Array, change: Array) -> Array:
+def dense_step(shortcut: Partial | None, function: Function, x: Vector, change: Vector) -> Vector:
     """Newton's step for a few dozen variables, which stays on the active constraints."""
     return -jnp.sum(inverse_hessian(function, x, shortcut) * change, axis=1)
 
 
 @jax.default_matmul_precision("highest")
-def inverse_hessian(function: Function, x: Array, shortcut: Partial | None = None) -> Array:
+def inverse_hessian(function: Function, x: Vector, shortcut: Partial | None = None) -> Matrix:
     """Of the Lagrangian, within the directions that keep the active constraints."""
 
-    def slacks(x: Array) -> Array:
+    def slacks(x: Vector) -> Float[Array, "constraints"]:
         return function(x)[1]
 
     if shortcut is None:
@@ -123,7 +124,7 @@ def inverse_hessian(function: Function, x: Array, shortcut: Partial | None = Non
     return free @ inverse(_ridged(free @ hessian @ free + held)) @ free
 
 
-def lane_step(function: Function, x: Array, change: Array) -> Array:
+def lane_step(function: Function, x: Position, change: Position) -> Position:
     """Newton's step where x is (axes, lanes...), and lanes do not meet."""
     axes = jnp.eye(len(x), dtype=x.dtype).reshape(len(x), len(x), *[1] * (x.ndim - 1))
     columns = lax.map(lambda v: jax.jvp(partial(_gradient, function), (x,), (v + 0 * x,))[1], axes)
@@ -131,7 +132,7 @@ def lane_step(function: Function, x: Array, change: Array) -> Array:
 
 
 @jax.default_matmul_precision("highest")
-def arrow_step(shared: int, blocks: int, function: Function, x: Array, change: Array) -> Array:
+def arrow_step(shared: int, blocks: int, function: Function, x: Vector, change: Vector) -> Vector:
     """Newton's step where x is `shared` variables, then (size, blocks) that meet only those.
 
     One product with the Hessian gives a column of every block at once.

@@ -8,14 +8,19 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
+from jaxtyping import Array, Int, Shaped
 
-from etsjax.core._model.arrays import Array, Tree
+from etsjax.core._model.arrays import Index, LaneInts, Tree
 
 _MAX_PARTS = 32
 
 
 def repeat(
-    advance: Callable[[Tree, Array, Any], Tree], carry: Tree, inputs: Any, count: Array, most: int
+    advance: Callable[[Tree, Index, Any], Tree],
+    carry: Tree,
+    inputs: Any,
+    count: LaneInts,
+    most: int,
 ) -> Tree:
     """`advance(carry, i, inputs[i])` for each `i` below each lane's `count`, at most `most`.
 
@@ -28,12 +33,12 @@ def repeat(
     depth = max(1, math.ceil(math.log(most, _MAX_PARTS)))
     parts, longest = math.ceil(most ** (1 / depth) + 1e-6), _largest_of_batch(count.max())
 
-    def in_parts(a: Array) -> Array:
+    def in_parts(a: Shaped[Array, "most ..."]) -> Array:
         padding = [(0, parts**depth - most)] + [(0, 0)] * (a.ndim - 1)
         return jnp.pad(a, padding).reshape((parts,) * depth + a.shape[1:])
 
     @jax.checkpoint
-    def over(carry: Tree, part: tuple[Array, Any]) -> tuple[Tree, None]:
+    def over(carry: Tree, part: tuple[Int[Array, "..."], Any]) -> tuple[Tree, None]:
         steps, inputs = part
 
         def run(carry: Tree) -> Tree:
@@ -49,11 +54,11 @@ def repeat(
 
 
 @custom_vmap
-def _largest_of_batch(count: Array) -> Array:
+def _largest_of_batch(count: Index) -> Index:
     """One count for a whole `vmap`, so that a `cond` on it does not run both branches."""
     return count
 
 
 @_largest_of_batch.def_vmap
-def _largest(size: int, batched: Any, counts: Array) -> tuple[Array, bool]:
+def _largest(size: int, batched: Any, counts: Int[Array, "batch"]) -> tuple[Index, bool]:
     return _largest_of_batch(counts.max(initial=0)), False

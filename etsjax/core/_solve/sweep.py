@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Float
 
-from etsjax.core._model.arrays import Array, advanced
+from etsjax.core._model.arrays import Coefficients, Index, LaneInts, Lanes, Rows, advanced, present
 from etsjax.core._model.errors import Sums
 from etsjax.core._model.positivity import Barrier
 from etsjax.core._model.recursion import Step, less_regression, reciprocal, step
@@ -28,54 +29,54 @@ class Tape(NamedTuple):
     """Working memory, which is handed on because clearing it would cost as much as using it."""
 
     states: State  # as `history` gives them
-    season_adjoint: Array  # None without a season
+    season_adjoint: Float[Array, "capacity+period *lanes"] | None  # None without a season
 
 
 class Inputs(NamedTuple):
     """What the sums are differentiated with respect to, beside the initial state."""
 
     smoothing: Smoothing
-    coefficients: Array  # (columns, lanes), or None
+    coefficients: Coefficients | None
 
 
 class Sweep(NamedTuple):
     """What stays the same while parameters are tried."""
 
     form: Form
-    y: Array  # (capacity, lanes), NaN where missing
-    regressors: Array  # (capacity, columns, lanes), or None
-    steps: Array  # a scalar: no lane has a value after this many
+    y: Float[Array, "capacity *lanes"]  # NaN where missing
+    regressors: Float[Array, "capacity regressors *lanes"] | None
+    steps: Index  # no lane has a value after this many
     loss: ErrorLoss | None  # of each one-step error, to add up too
-    noise: Array  # what the loss measures errors by
+    noise: Lanes  # what the loss measures errors by
     barrier: Barrier | None = None  # to add to it
 
-    def step(self, t: Array, inputs: Inputs, state: State) -> Step:
+    def step(self, t: Index | int, inputs: Inputs, state: State) -> Step:
         y = row(self.y, t)
         rest = less_regression(y, row(self.regressors, t), inputs.coefficients)
         return step(self.form, inputs.smoothing, state, rest, y == y)
 
-    def loss_at(self, t: Array, after: Step) -> Array:
+    def loss_at(self, t: Index | int, after: Step) -> Lanes:
         assert self.loss is not None
         loss = jnp.where(row(self.y, t) == row(self.y, t), self.loss.of(after.error, self.noise), 0)
         return loss if self.barrier is None else loss + self.barrier.at(after.spread)
 
     def zeros(self) -> Sums:
         zero = jnp.zeros_like(self.noise)
-        return Sums(zero, zero, zero, zero, self.loss and zero)
+        return Sums(zero, zero, zero, zero, zero if self.loss else None)
 
-    def added(self, total: Sums, t: Array, after: Step) -> Sums:
+    def added(self, total: Sums, t: Index | int, after: Step) -> Sums:
         """All but the logarithm, which costs several steps and so is taken of a run's product."""
         return total._replace(
             squares=total.squares + after.innovation**2,
-            absolutes=total.absolutes + jnp.abs(after.innovation),
-            recent=jnp.where(after.innovation != 0, RECENT_FADING, 1) * total.recent
+            absolutes=present(total.absolutes) + jnp.abs(after.innovation),
+            recent=jnp.where(after.innovation != 0, RECENT_FADING, 1) * present(total.recent)
             + after.innovation**2,
-            loss=self.loss and total.loss + self.loss_at(t, after),
+            loss=present(total.loss) + self.loss_at(t, after) if self.loss else None,
         )
 
 
-def blank_tape(y: Array, period: int) -> Tape:
-    def rows(extra: int) -> Array:
+def blank_tape(y: Rows, period: int) -> Tape:
+    def rows(extra: int) -> Rows:
         return jnp.zeros((len(y) + extra, *y.shape[1:]), y.dtype)
 
     season = rows(period) if period > 1 else None
@@ -86,7 +87,7 @@ def forward(sweep: Sweep, inputs: Inputs, initial: State, tape: Tape) -> tuple[S
     period = 1 if initial.season is None else len(initial.season)
     run = _run_of(sweep)
 
-    def advance(t: Array, carry: Any) -> Any:
+    def advance(t: Index, carry: Any) -> Any:
         state, states, total, product = carry
         after = sweep.step(t, inputs, state)
         states = State(
@@ -99,7 +100,7 @@ def forward(sweep: Sweep, inputs: Inputs, initial: State, tape: Tape) -> tuple[S
         # A mean that is not positive leaves no finite `log_spread`; `positivity` says why.
         return state, states, sweep.added(total, t, after), product * jnp.maximum(after.spread, 0)
 
-    def advance_run(index: Array, carry: Any) -> Any:
+    def advance_run(index: Index, carry: Any) -> Any:
         stop = jnp.minimum(sweep.steps, (index + 1) * run)
         state, states, total, product = lax.fori_loop(
             index * run, stop, advance, (*carry, zero + 1)
@@ -121,7 +122,7 @@ def backward(sweep: Sweep, inputs: Inputs, tape: Tape, adjoint: Sums) -> tuple[I
     states, zero = tape.states, jnp.zeros_like(adjoint.squares)
     period = 1 if states.season is None else len(states.season) - len(sweep.y)
 
-    def retreat(taken: Array, carry: Any) -> Any:
+    def retreat(taken: Index, carry: Any) -> Any:
         later, total, seasons = carry
         t = sweep.steps - 1 - taken
 
@@ -151,7 +152,7 @@ def backward(sweep: Sweep, inputs: Inputs, tape: Tape, adjoint: Sums) -> tuple[I
     return total, initial, Tape(states, seasons)
 
 
-def by_cycles(sweep: Sweep, inputs: Inputs, initial: State, length: Array) -> tuple[Sums, State]:
+def by_cycles(sweep: Sweep, inputs: Inputs, initial: State, length: LaneInts) -> tuple[Sums, State]:
     """The sums and the final state, for an accelerator. `jax.vjp` gives the gradient.
 
     The scan has a static length, so the host never waits for it. Each cycle is unrolled into a
@@ -161,7 +162,9 @@ def by_cycles(sweep: Sweep, inputs: Inputs, initial: State, length: Array) -> tu
     unrolled, run = period * -(-UNROLLED // period), _run_of(sweep)
     cycles = -(-len(sweep.y) // unrolled)
 
-    def in_cycles(rows: Array, fill: float) -> Array:
+    def in_cycles(
+        rows: Float[Array, "time ..."], fill: float
+    ) -> Float[Array, "cycles unrolled ..."]:
         padding = [(0, cycles * unrolled - len(rows))] + [(0, 0)] * (rows.ndim - 1)
         return jnp.pad(rows, padding, constant_values=fill).reshape(
             cycles, unrolled, *rows.shape[1:]
@@ -170,7 +173,8 @@ def by_cycles(sweep: Sweep, inputs: Inputs, initial: State, length: Array) -> tu
     @partial(jax.checkpoint, prevent_cse=False)
     def cycle(carry: Any, rows: Any) -> tuple[Any, None]:
         (level, slope, seasons, total), (first, y, regressors) = carry, rows
-        own, product = sweep._replace(y=y, regressors=regressors), 1.0
+        own = sweep._replace(y=y, regressors=regressors)
+        product: Lanes | float = 1.0
         for t in range(unrolled):
             after = own.step(t, inputs, State(level, slope, seasons[0]))
             level = jnp.where(first + t < length, after.level, level)
@@ -181,7 +185,7 @@ def by_cycles(sweep: Sweep, inputs: Inputs, initial: State, length: Array) -> tu
                 total, product = total._replace(log_spread=total.log_spread + jnp.log(product)), 1.0
         return (level, slope, seasons, total), None
 
-    seasons = [None] if initial.season is None else list(initial.season)
+    seasons: list[Any] = [None] if initial.season is None else list(initial.season)
     regressors = None if sweep.regressors is None else in_cycles(sweep.regressors, 0)
     rows = unrolled * jnp.arange(cycles, dtype=jnp.int32), in_cycles(sweep.y, jnp.nan), regressors
     start = initial.level, initial.slope, seasons, sweep.zeros()

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
+from jaxtyping import Array, Float, Int, Num, Shaped
 
-from etsjax.core._model.arrays import Array, Tree
+from etsjax.core._model.arrays import Index, MaybeArray, Scalar, Tree
 
 _used_by: list[int] = []  # the process that first ran a program
 
@@ -39,10 +40,10 @@ def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
 
         @jax.jit
-        def fused(constants: list[Array], inputs: list[Array]) -> tuple[Array, list[Array]]:
+        def fused(constants: list[Array], inputs: list[Array]) -> tuple[Scalar, list[Array]]:
             # XLA aborts on a kernel with an input that it has found no use for, so use each.
             firsts = [a[(0,) * a.ndim].astype(jnp.float32) for a in constants + inputs]
-            return sum(firsts), jax.core.eval_jaxpr(traced.jaxpr, constants, *inputs)
+            return cast(Array, sum(firsts)), jax.core.eval_jaxpr(traced.jaxpr, constants, *inputs)
 
         # It also aborts on an input that it has found to be constant, so hide what they are.
         inputs = lax.optimization_barrier((list(traced.consts), jax.tree.leaves(args)))
@@ -63,13 +64,13 @@ def materialised(values: Tree) -> Tree:
     """The same values, worked out once. XLA would fuse the work into each reader, and do it there
     for every element of a broadcast, or without vectors inside a sum. Only a loop stops that."""
 
-    def unchanged(i: Array, kept: Tree) -> Tree:
+    def unchanged(i: Index, kept: Tree) -> Tree:
         return jax.tree.map(lambda part: jnp.where(i > 2, jnp.zeros_like(part), part), kept)
 
     return lax.fori_loop(0, 2, unchanged, values)
 
 
-def running_sum(values: Array) -> Array:
+def running_sum(values: Num[Array, "time *lanes"]) -> Num[Array, "time *lanes"]:
     """Over time. For short series side by side, a scan is several times as fast as `cumsum`."""
     if values.ndim == 1 or len(values) > 512:
         return jnp.cumsum(values, axis=0, dtype=values.dtype)
@@ -77,12 +78,12 @@ def running_sum(values: Array) -> Array:
 
 
 @jax.custom_jvp
-def sort(values: Array) -> Array:
+def sort(values: Float[Array, "*batch n"]) -> Float[Array, "*batch n"]:
     """Along the last axis. XLA sorts integers nearly three times as fast as floats, and a float's
     bits are in the same order as its value once those of a negative one are flipped."""
     integer = jnp.dtype(f"int{8 * values.dtype.itemsize}")
 
-    def flipped(bits: Array) -> Array:
+    def flipped(bits: Int[Array, "..."]) -> Int[Array, "..."]:
         return jnp.where(bits < 0, bits ^ jnp.iinfo(integer).max, bits)
 
     keys = lax.sort(flipped(lax.bitcast_convert_type(values, integer)), is_stable=False)
@@ -92,16 +93,16 @@ def sort(values: Array) -> Array:
 sort.defjvp(lambda primals, tangents: jax.jvp(jnp.sort, primals, tangents))
 
 
-def row(array: Array, t: Array) -> Array:
+def row(array: MaybeArray, t: Index | int) -> MaybeArray:
     if array is None:
-        return None
+        return array
     return lax.dynamic_index_in_dim(array, t, keepdims=False, allow_negative_indices=False)
 
 
-def with_row(array: Array, t: Array, values: Array) -> Array:
+def with_row(array: MaybeArray, t: Index | int, values: Array | None) -> MaybeArray:
     """Overwrite row `t`, or several rows from there on."""
     if array is None:
-        return None
+        return array
     return lax.dynamic_update_index_in_dim(array, values, t, 0, allow_negative_indices=False)
 
 
@@ -114,11 +115,13 @@ def with_lanes_merged(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @merged.def_vmap
     def merge(size: int, batched: Any, *args: Any) -> tuple[Any, Any]:
-        def into_lanes(is_batched: bool, a: Array) -> Array:
+        def into_lanes(
+            is_batched: bool, a: Shaped[Array, "... lanes"]
+        ) -> Shaped[Array, "... merged"]:
             a = a if is_batched else jnp.broadcast_to(a, (size, *a.shape))
             return jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1)
 
-        def out_of_lanes(a: Array) -> Array:
+        def out_of_lanes(a: Shaped[Array, "... merged"]) -> Shaped[Array, "batch ... lanes"]:
             return jnp.moveaxis(a.reshape(*a.shape[:-1], size, -1), -2, 0)
 
         results = merged(*jax.tree.map(into_lanes, list(batched), list(args)))
@@ -127,12 +130,14 @@ def with_lanes_merged(function: Callable[..., Any]) -> Callable[..., Any]:
     return merged
 
 
-def split_scalars(tree: Any) -> tuple[list[Array], Callable[[list[Array]], Any]]:
+def split_scalars(
+    tree: Any,
+) -> tuple[list[Shaped[Array, "... lanes"]], Callable[[list[Shaped[Array, "... lanes"]]], Any]]:
     """The leaves that have lanes, and a function that rebuilds the tree around others like them."""
     leaves, structure = jax.tree.flatten(tree)
     places = [i for i, leaf in enumerate(leaves) if getattr(leaf, "ndim", 0)]
 
-    def rebuild(arrays: list[Array]) -> Any:
+    def rebuild(arrays: list[Shaped[Array, "... lanes"]]) -> Any:
         merged = dict(enumerate(leaves)) | dict(zip(places, arrays, strict=True))
         return jax.tree.unflatten(structure, list(merged.values()))
 

@@ -4,9 +4,9 @@ from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
 from typing import Any, ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 from scipy import special
 
 from etsjax._batch.blocks import ByRow
@@ -16,6 +16,7 @@ from etsjax._methods.base import Details, SingleModel, statuses
 from etsjax._methods.protocol import Columns, Horizon, Trace
 from etsjax._methods.streams import Streams
 from etsjax._statistics.series import for_each_series
+from etsjax.core._model.arrays import Scalar
 from etsjax.core._model.names import form_of
 from etsjax.core._model.recursion import run
 from etsjax.core._model.types import Smoothing, State
@@ -186,10 +187,11 @@ def _negative(value: float) -> str:
     return f"has the value {value:g}, but Croston's methods need sales of zero or more"
 
 
-def _levels(data: jax.Array, level: jax.Array, alpha: jax.Array) -> ByRow:
+def _levels(data: Float[Array, "1 time"], level: Scalar, alpha: Scalar) -> ByRow:
     """Simple smoothing's level after each row. A NaN level starts at the first value."""
     y = data[0]
     seen = y == y
     start = jnp.where(level == level, level, jnp.nan_to_num(y[jnp.argmax(seen)]))
-    steps = run(form_of("ANN"), Smoothing(alpha, 0, 0, 1), State(start, 0 * start), y, seen)
+    smoothing: Smoothing[Any] = Smoothing(alpha, 0, 0, 1)  # plain numbers need no tracing
+    steps = run(form_of("ANN"), smoothing, State(start, 0 * start), y, seen)
     return ByRow(jnp.where((level == level) | (jnp.cumsum(seen) > 0), steps.level, jnp.nan))

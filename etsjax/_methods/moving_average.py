@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import ClassVar, Self, TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from etsjax._batch.panel import Panel, join, ranges
 from etsjax._batch.programs import Common
@@ -25,8 +25,9 @@ from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.streams import Streams
 from etsjax._statistics.averages import moving_average, window_of, window_sums, window_weights
 from etsjax._statistics.series import for_each_series
+from etsjax.core._model.arrays import Index, Scalar
 
-Steps = TypeVar("Steps", np.ndarray, jax.Array)
+Steps = TypeVar("Steps", np.ndarray, Array)
 
 _FAR_STEPS = (2, 5, 11)  # past errors this far ahead measure `walk`; primes miss most seasons
 
@@ -98,19 +99,21 @@ def _error_sizes(panel: Panel, observed: Panel, weights: np.ndarray) -> np.ndarr
     return for_each_series(_measure_errors, observed, columns, *window_of(weights), age).T
 
 
-def _measure_errors(columns: jax.Array, window: Common, k: jax.Array, age: jax.Array) -> jax.Array:
+def _measure_errors(
+    columns: Float[Array, "columns time"], window: Common, k: Index, age: Scalar
+) -> Float[Array, "3"]:
     """`columns` holds a series' observations and, if there are gaps, their times."""
     unit = jnp.maximum(jnp.nanmax(jnp.abs(columns[0])), jnp.finfo(columns.dtype).tiny)
     y, n = columns[0] / unit, jnp.sum(~jnp.isnan(columns[0]))
     weights = window.value
     averages = window_sums(y, weights, k, 0)
 
-    def record(ahead: int) -> tuple[jax.Array, Callable[[Callable], jax.Array]]:
+    def record(ahead: int) -> tuple[Float[Array, "errors"], Callable[[Callable], Scalar]]:
         """Past errors (0 where there is none), and a way to sum over the steps that they span."""
         errors, count = y[ahead:] - averages[:-ahead], jnp.maximum(n - (k - 1 + ahead), 0)
         made = ~jnp.isnan(errors)
 
-        def total(function: Callable) -> jax.Array:
+        def total(function: Callable) -> Scalar:
             if len(columns) == 1:
                 return count * function(ahead)
             return jnp.sum(function(columns[1, ahead:] - columns[1, :-ahead]), where=made)

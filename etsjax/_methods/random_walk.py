@@ -16,12 +16,14 @@ from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, SingleModel, gap_after, statuses
 from etsjax._methods.distributions import Student
+from etsjax._methods.host import for_core, host_state
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace, alone, forms_for
 from etsjax._methods.streams import Streams
 from etsjax._statistics.series import check_seasons
 from etsjax.core._combine.ensemble import Kind
-from etsjax.core._model.types import Group, Smoothing, State
+from etsjax.core._model.arrays import present
+from etsjax.core._model.types import Group, Smoothing
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,14 @@ def _fit(panel: Panel, model: str, lag: int, drifts: bool) -> "RandomWalkFit":
     sigma2 = squares / np.where(dof > 0, dof, np.nan)
 
     if lag == 1:
-        code, smoothing = "AAN" if drifts else "ANN", Smoothing(1.0, 0.0, 0.0, 1.0)
-        initial, final = State(oldest - slope, slope), State(newest, slope)
+        code, fixed = "AAN" if drifts else "ANN", Smoothing(1.0, 0.0, 0.0, 1.0)
+        initial, final = host_state(oldest - slope, slope), host_state(newest, slope)
     else:
-        code, smoothing, zero = "ANA", Smoothing(0.0, 0.0, 1.0, 1.0), np.zeros(len(panel))
-        initial = State(zero, zero, _from_step(oldest, panel.first_observed).T)
-        final = State(zero, zero, _from_step(newest, panel.last_observed).T)
+        code, fixed, zero = "ANA", Smoothing(0.0, 0.0, 1.0, 1.0), np.zeros(len(panel))
+        initial = host_state(zero, zero, _from_step(oldest, panel.first_observed).T)
+        final = host_state(zero, zero, _from_step(newest, panel.last_observed).T)
     form = jax.tree.map(lambda flag: flag[0], forms_for([code], len(panel)))
-    smoothing = Smoothing(*(np.full(len(panel), value) for value in smoothing))
+    smoothing = Smoothing(*(for_core(np.full(len(panel), value)) for value in fixed))
     group = Group(
         form,
         smoothing,
@@ -180,7 +182,8 @@ class RandomWalkFit(SingleModel):
 
     @property
     def _slope(self) -> np.ndarray:
-        return self.space.of_leaders(self.space.ensemble.groups[0].final.slope) * self.space.unit
+        slope = present(self.space.ensemble.groups[0].final.slope)
+        return self.space.of_leaders(slope) * self.space.unit
 
     def summary(self) -> Columns:
         with np.errstate(over="ignore"):

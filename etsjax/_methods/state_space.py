@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 from scipy import special
 
 from etsjax import core
@@ -19,6 +20,7 @@ from etsjax._batch.dates import Dates
 from etsjax._batch.panel import Panel, join
 from etsjax._batch.programs import Common, Target, is_common
 from etsjax._batch.runtime import QUIET
+from etsjax._methods.host import for_core
 from etsjax._methods.protocol import Columns, Horizon
 from etsjax._methods.streams import Streams
 from etsjax.core._combine import predict
@@ -34,7 +36,19 @@ from etsjax.core._combine.ensemble import (
 )
 from etsjax.core._combine.filter import restart, run_over
 from etsjax.core._estimate.data import Data
-from etsjax.core._model.arrays import take_lanes
+from etsjax.core._model.arrays import (
+    UNSET,
+    Block,
+    ColumnsAhead,
+    Paths,
+    PerCandidate,
+    PerSeries,
+    Scalar,
+    SeriesAhead,
+    SeriesInts,
+    SeriesMask,
+    take_lanes,
+)
 from etsjax.core._model.dates import Timing
 from etsjax.core._model.errors import Sums, log_densities, sums
 from etsjax.core._model.names import Model, by_group, forms_of, is_seasonal
@@ -76,7 +90,9 @@ class StateSpace:
     def counts(self) -> np.ndarray:
         """Which series the combination takes for small counts, and so gives no ETS candidate."""
         demand = self.ensemble.demand
-        return np.zeros(len(self.unit), bool) if demand is None else demand.rates.counts > 0
+        if demand is None:
+            return np.zeros(len(self.unit), bool)
+        return np.asarray(demand.rates.counts) > 0
 
     @property
     def season_names(self) -> tuple[str, ...]:
@@ -87,7 +103,7 @@ class StateSpace:
         """Some part of every group, as (..., candidates, series)."""
         return np.concatenate([part(group) for group in self.ensemble.groups], axis=-2)
 
-    def of_leaders(self, values: np.ndarray, absent: Any = np.nan) -> np.ndarray:
+    def of_leaders(self, values: np.ndarray | Array, absent: Any = np.nan) -> np.ndarray:
         """From (candidates, series), the value of each series' heaviest."""
         whole = np.broadcast_to(values, self.weights.shape)
         return np.where(
@@ -103,8 +119,8 @@ class StateSpace:
             place -= len(group.weight)
         return rescaled_group(jax.tree.map(lambda a: a[..., place, row][()], group), self.unit[row])
 
-    def with_weights(self, weights: np.ndarray) -> "StateSpace":
-        return replace(self, ensemble=self.ensemble.with_parts(weight=weights))
+    def with_weights(self, weights: np.ndarray | PerCandidate) -> "StateSpace":
+        return replace(self, ensemble=self.ensemble.with_parts(weight=for_core(weights)))
 
     def only(self, fitted: np.ndarray) -> "StateSpace":
         """With no model for the other series."""
@@ -221,13 +237,14 @@ class StateSpace:
         more: tuple[Any, ...] = (),
     ) -> Any:
         """`function(target, kind, *static, ensemble, data, odd, unit, *more)` over the panel."""
-        ensemble = ensemble.each(lambda group: group._replace(final=None))
+        ensemble = ensemble.each(lambda group: group._replace(final=UNSET))
+        grid = self.ensemble.grid
         return map_blocks(
             function,
             (self.kind, *static),
             (
                 ensemble,
-                data_of(panel, self.unit, self.ensemble.grid and self.ensemble.grid.model),
+                data_of(panel, self.unit, None if grid is None else grid.model),
                 0.0 if odd is None else Points(panel, odd),
                 self.unit,
                 *more,
@@ -274,11 +291,12 @@ class StateSpace:
                 timing = timing._replace(
                     holidays=None if timing.holidays is None else timing.holidays.swapaxes(0, 1)
                 )
-            closed = dates.almanac and dates.almanac.closed(dates.series, dates.starts + ahead)
-            if closed is not None:
-                timing = (timing or Timing(None))._replace(closed=closed)
+            if dates.almanac is not None:
+                closed = dates.almanac.closed(dates.series, dates.starts + ahead)
+                if closed is not None:
+                    timing = (timing or Timing(UNSET))._replace(closed=for_core(closed))
         elif ensemble.grid is not None:
-            timing = Timing(np.zeros((steps, len(rows))))
+            timing = Timing(for_core(np.zeros((steps, len(rows)))))
         return ensemble, self.gap.astype(np.int32), future, timing
 
 
@@ -292,7 +310,7 @@ class Predicted:
 
     @cached_property
     def mean(self) -> np.ndarray:
-        return self._in_units(self.forecast.mean)
+        return self._in_units(np.asarray(self.forecast.mean))
 
     @cached_property
     def deviation(self) -> np.ndarray:
@@ -324,11 +342,11 @@ def future_of(horizon: Horizon, columns: Sequence[str], steps: int) -> np.ndarra
 
 def without_start(ensemble: Ensemble) -> Ensemble:
     """What a forecast needs."""
-    return ensemble.each(lambda group: group._replace(initial=None))
+    return ensemble.each(lambda group: group._replace(initial=UNSET))
 
 
 def without_states(ensemble: Ensemble) -> Ensemble:
-    return ensemble.each(lambda group: group._replace(initial=None, final=None))
+    return ensemble.each(lambda group: group._replace(initial=UNSET, final=UNSET))
 
 
 def data_of(panel: Panel, unit: np.ndarray, model: Model | None = None) -> Data:
@@ -340,7 +358,8 @@ def data_of(panel: Panel, unit: np.ndarray, model: Model | None = None) -> Data:
     if model is not None and model.gridded:
         dates = panel.dates or Dates(None, None, panel.lengths, 0 * panel.lengths)
         timing = timing_of(model, dates, panel.rows, panel.positions)
-    return jax.tree.map(partial(Points, panel), Data(y, regressors, timing=timing))
+    data = Data(for_core(y), for_core(regressors), timing=timing)
+    return jax.tree.map(partial(Points, panel), data)
 
 
 def timing_of(model: Model, dates: Dates, rows: np.ndarray, positions: np.ndarray) -> Timing:
@@ -348,7 +367,7 @@ def timing_of(model: Model, dates: Dates, rows: np.ndarray, positions: np.ndarra
     if dates.almanac is None or not (model.dated or model.holidays):
         return Timing(1.0 * steps)
     days, holidays = dates.almanac.days(dates.series[rows], steps)
-    return Timing(1.0 * steps, 1.0 * days, holidays)
+    return Timing(1.0 * steps, 1.0 * days, for_core(holidays))
 
 
 def forms_for(codes: Sequence[str], series: int, family: str = NORMAL) -> Form:
@@ -362,8 +381,8 @@ def unfitted(model: Model, codes: Sequence[str], series: int, columns: int = 0) 
     """Candidates of no weight, with harmless values."""
 
     def group(alike: Sequence[str]) -> Group:
-        def full(value: float, *leading: int) -> np.ndarray:
-            return np.full((*leading, len(alike), series), value, float)
+        def full(value: float, *leading: int) -> Array:
+            return for_core(np.full((*leading, len(alike), series), value, float))
 
         def state() -> State:
             return State(
@@ -379,7 +398,10 @@ def unfitted(model: Model, codes: Sequence[str], series: int, columns: int = 0) 
             full(5) if model.family == STUDENT else None,
         )
 
-    regressors = Regressors(*np.zeros((4, columns, series)), np.ones(series)) if columns else None
+    regressors = None
+    if columns:
+        parts = *np.zeros((4, columns, series)), np.ones(series)
+        regressors = Regressors(*map(for_core, parts))
     demand = plain_demand(np.zeros(series), model, columns) if model.combined else None
     return Ensemble(tuple(map(group, by_group(codes))), regressors, demand)
 
@@ -402,8 +424,8 @@ def forecast_block(
     kind: Kind,
     steps: int,
     ensemble: Ensemble,
-    gap: jax.Array,
-    future: jax.Array,
+    gap: SeriesInts,
+    future: ColumnsAhead | None,
     timing: Timing | None,
 ) -> core.Forecast:
     return predict.forecast(
@@ -411,7 +433,7 @@ def forecast_block(
     )
 
 
-def at_score(target: Target, forecast: core.Forecast, score: jax.Array) -> jax.Array:
+def at_score(target: Target, forecast: core.Forecast, score: Scalar) -> SeriesAhead:
     if (shape := forecast.shape) is not None:  # the steps share them
         forecast = replace(forecast, shape=shape._replace(dof=shape.dof[:1]))
     return forecast.at_score(score)
@@ -421,11 +443,11 @@ def _paths(
     target: Target,
     kind: Kind,
     ensemble: Ensemble,
-    gap: jax.Array,
-    future: jax.Array,
+    gap: SeriesInts,
+    future: ColumnsAhead | None,
     timing: Timing | None,
     draws: Any,
-) -> jax.Array:
+) -> Paths:
     shared = is_common(draws)
     shocks, seeds = draws.value if shared else draws
     shocks = shocks.astype(ensemble.weights.dtype)
@@ -436,16 +458,18 @@ def _paths(
 
 
 class Advanced(NamedTuple):
+    """What running the recursions over new rows finds."""
+
     finals: list[State]
-    weights: np.ndarray
+    weights: PerCandidate
     demand: Demand | None
-    last_error: np.ndarray | None
-    reached: np.ndarray
+    last_error: PerCandidate | None  # of a grid
+    reached: SeriesInts  # the rows up to the final states
     total: Sums  # each candidate's, over the new rows
-    density: np.ndarray | None  # their log likelihood, if the errors are not normal
-    count: np.ndarray  # the values in those sums
-    able: np.ndarray  # whether each series has a candidate left that can take the new values
-    alarm: np.ndarray | None
+    density: PerCandidate | None  # their log likelihood, if the errors are not normal
+    taken: SeriesInts  # the number of values in those sums
+    able: SeriesMask  # whether each series has a candidate left that can take the new values
+    alarm: PerSeries | None
 
 
 def _advance(
@@ -454,9 +478,9 @@ def _advance(
     follows_data: bool,
     ensemble: Ensemble,
     data: Data,
-    odd: Any,
-    unit: Any,
-    alarm: Any,
+    odd: Block | Scalar,
+    unit: PerSeries,
+    alarm: PerSeries | None,
 ) -> Advanced:
     kept = jnp.where(odd > 0, jnp.nan, data.y)
     ensemble, able = able_to_take(ensemble, kept, follows_data)
@@ -480,7 +504,7 @@ def _advance(
         finals,
         ensemble.weights,
         demand,
-        past.ensemble.grid and past.ensemble.grid.last_error,
+        None if past.ensemble.grid is None else past.ensemble.grid.last_error,
         past.reached,
         total,
         density,
@@ -491,7 +515,7 @@ def _advance(
 
 
 def _one_step(
-    target: Target, kind: Kind, ensemble: Ensemble, data: Data, odd: Any, unit: Any
+    target: Target, kind: Kind, ensemble: Ensemble, data: Data, odd: Block | Scalar, unit: PerSeries
 ) -> ByRow:
     past = run_over(kind, ensemble, data, odd > 0)
     innovations = jnp.where(
@@ -501,6 +525,6 @@ def _one_step(
 
 
 def _components(
-    target: Target, kind: Kind, ensemble: Ensemble, data: Data, odd: Any, unit: Any
+    target: Target, kind: Kind, ensemble: Ensemble, data: Data, odd: Block | Scalar, unit: PerSeries
 ) -> ByRow:
     return ByRow(components(kind, ensemble, data, odd > 0, unit))

@@ -11,6 +11,7 @@ from etsjax._methods.base import Wrapper
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.ets.method import ETS
 from etsjax._methods.ets.watch import last_rows
+from etsjax._methods.host import for_core
 from etsjax._methods.protocol import Method
 from etsjax._methods.random_walk import Drift, Naive, SeasonalNaive
 from etsjax._methods.regression import Mean
@@ -53,7 +54,7 @@ def completed(content: dict[str, Any]) -> dict[str, Any]:
         space, model = fitted.space, fitted.model
         demand = plain_demand(1.0 * (history.extremes[0] >= 0), model, len(space.columns))
         # Its candidates were fitted to the zeros too.
-        demand = demand._replace(zeros_apart=np.zeros(len(history)))
+        demand = demand._replace(zeros_apart=for_core(np.zeros(len(history))))
         space = replace(space, ensemble=space.ensemble._replace(demand=demand))
         return replace(fitted, space=space, watch=replace(fitted.watch, recent=last_rows(history)))
 
@@ -129,7 +130,7 @@ def _recursions(
         for part, values in zip(blank.smoothing, old["smoothing"], strict=True):
             part[at] = values[lanes]
         for state, rows in ((blank.initial, old["initial"]), (blank.final, old["final"])):
-            state.level[at], state.slope[at] = rows[:2, lanes]
+            np.asarray(state.level)[at], np.asarray(state.slope)[at] = rows[:2, lanes]
             if state.season is not None and len(lanes):
                 state.season[:, *at] = rows[2:, lanes]
         if old["classical"]:
@@ -153,7 +154,7 @@ def _ets(
     period = _period(lanes)
     model = Model("combined" if combined else _name_of(codes), period, searched=combined)
     dof = residual_dof(old["count"][row], parameters[code, row])
-    space = _recursions(lanes, Kind.of(model).name.lower(), codes, code, period, dof)
+    space = _recursions(lanes, Kind.of(model).name.lower(), codes, code, period, np.asarray(dof))
     if lanes["centres"]:
         leaders, errors = (
             np.flatnonzero(np.diff(row, prepend=-1)),
@@ -161,7 +162,9 @@ def _ets(
         )
         errors[:, row[leaders]] = old["standard_errors"][:, leaders]
         centres, (lowest, highest) = np.stack([*lanes["centres"].values()]), old["ranges"]
-        seen = Regressors(centres, errors, lowest, highest, np.ones(len(lanes["unit"])))
+        seen = Regressors(
+            *map(for_core, (centres, errors, lowest, highest, np.ones(len(lanes["unit"]))))
+        )
         space.fields["regressors"] = to_records(seen)
     squares = np.zeros(shape)
     squares[code, row] = old["later_squares"]

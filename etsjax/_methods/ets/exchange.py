@@ -1,6 +1,7 @@
 """Parameters from a table's fit to `core`, and back."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ from etsjax._methods.base import statuses
 from etsjax._methods.ets.causes import not_counts, not_for
 from etsjax._methods.ets.fitted import ETSFit, grid_codes, holidays_in
 from etsjax._methods.ets.watch import Watch
+from etsjax._methods.host import for_core
 from etsjax._methods.protocol import OK
 from etsjax._methods.searching import unit_for
 from etsjax._methods.state_space import StateSpace, forms_for
@@ -18,7 +20,7 @@ from etsjax.core._api import checks
 from etsjax.core._api.mixture import Mixture, codes_in, ensemble_of, public_params
 from etsjax.core._combine.ensemble import Ensemble, Kind, rescaled_ensemble
 from etsjax.core._combine.filter import restart
-from etsjax.core._model.arrays import take_lanes
+from etsjax.core._model.arrays import present, take_lanes
 from etsjax.core._model.cycles import slots
 from etsjax.core._model.errors import deviance, innovation_variance, parameter_count, residual_dof
 from etsjax.core._model.names import Model, by_group, forms_of, is_seasonal, parameters_of
@@ -28,7 +30,7 @@ from etsjax.core._model.types import NORMAL, Group, Params, Smoothing
 def to_params(fitted: ETSFit, row: int) -> tuple[Model, Params | Mixture]:
     """One series' model and parameters, as NumPy arrays in its own units."""
     space, model = fitted.current, fitted.model
-    unit, ensemble = space.unit[row], take_lanes(space.ensemble, [row])
+    unit, ensemble = space.unit[row], take_lanes(space.ensemble, np.array([row]))
     ensemble = rescaled_ensemble(ensemble, unit)
     model = replace(model, skip_leading=model.skip_leading or bool(space.first[row]))
     return model, public_params(model, fitted.codes, ensemble)
@@ -50,7 +52,7 @@ class Given:
         model = self.model
         if model.combined and isinstance(self.params, Mixture):
             if self.params.grid is not None:
-                return from_params(self.params.grid.grid.model, self.params, panel)
+                return from_params(present(self.params.grid.grid).model, self.params, panel)
             if (
                 model.period == 1
                 and panel.period > 1
@@ -64,13 +66,12 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
     """The fit that these parameters make of the panel. Their arrays may have the series first."""
     codes, unit = codes_in(model, params), unit_for(model, panel)
     ensemble = _stacked(model, params, len(panel))
-    checks.check_columns(
-        ensemble, np.zeros((0, len(panel.regressors))) if panel.regressors else None, "regressors"
-    )
+    columns = np.zeros((0, len(panel.regressors))) if panel.regressors else None
+    checks.check_columns(ensemble, for_core(columns), "regressors")
     known_variance = ensemble.groups[0].sigma2 is not None
 
     def started(group: Group, alike: tuple[str, ...]) -> Group:
-        sigma2 = group.sigma2 if known_variance else np.ones_like(group.weight)
+        sigma2 = group.sigma2 if known_variance else for_core(np.ones_like(group.weight))
         form = (
             group.form
             if model.gridded
@@ -95,18 +96,22 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
         )
         watch, rows, odd = watch.judged(rows, space, model)
     space, found = space.advance(rows, odd, follows_data=model.nonnegative is None, delayed=True)
-    total, count = found.total, found.count
+    total, count = found.total, found.taken
 
     estimated = np.array([sum(parameters_of(code)) for code in codes])
     seasons = np.array([*map(is_seasonal, codes)]) * sum(
         slots(period) - 1 for period in model.periods
     )
-    free = Smoothing(estimated, 0, 0, 0)
+    free: Smoothing[Any] = Smoothing(estimated, 0, 0, 0)  # only their sum counts
     k = parameter_count(forms_of(codes, model.family), free, seasons, len(panel.regressors))[
         :, None
     ]
-    dof = space.joined(lambda g: g.dof) if model.chooses else residual_dof(count, k)
-    sigma2 = space.joined(lambda g: g.sigma2) if known_variance else innovation_variance(total, dof)
+    dof = space.ensemble.joined(lambda g: g.dof) if model.chooses else residual_dof(count, k)
+    sigma2 = (
+        space.ensemble.joined(lambda g: g.sigma2)
+        if known_variance
+        else innovation_variance(total, dof)
+    )
     space = replace(space, ensemble=space.ensemble.with_parts(sigma2=sigma2, dof=dof))
     with np.errstate(all="ignore"):
         loglik = -deviance(total, count) / 2 if model.family == NORMAL else found.density
@@ -116,7 +121,7 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
         (panel.counts == 0, "has no observed values"),
         not_counts(model, panel),
         (
-            ~found.able & space.weights.any(axis=0),
+            ~np.asarray(found.able) & space.weights.any(axis=0),
             lambda row: not_for(codes[space.leaders[row]], panel.extremes[0][row]),
         ),
         (
@@ -129,7 +134,7 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
         ETSFit.none(Model("auto", 2), codes, panel, status),
         model=model,
         space=space.only(status == OK),
-        count=count,
+        count=np.asarray(count),
         watch=watch,
         holidays=holidays_in(model, panel),
         estimated=estimated,
@@ -143,7 +148,7 @@ def _stacked(model: Model, params: Params | Mixture, series: int) -> Ensemble:
     if isinstance(params, Mixture) and params.demand is params.grid is None:
         leading = np.shape(next(iter(params.weights.values())))
     elif isinstance(params, Mixture):
-        leading = np.shape((params.demand or params.grid.demand).phase)
+        leading = np.shape(present(params.demand or present(params.grid).demand).phase)
     else:
         leading = np.shape(params.initial.level)
     if leading not in ((), (series,)):

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -16,6 +15,7 @@ from etsjax._methods.base import Details, coefficient_table, statuses
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.ets.causes import not_counts, not_for
 from etsjax._methods.ets.watch import Watch
+from etsjax._methods.host import for_core
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace, unfitted
 from etsjax._methods.streams import Streams
@@ -24,9 +24,10 @@ from etsjax.core._combine.alarm import calls_for_refit
 from etsjax.core._combine.ensemble import Kind, with_later_errors
 from etsjax.core._combine.rates import Rates, expected_ahead, mean_smoothing
 from etsjax.core._combine.weights import all_converged
+from etsjax.core._model.arrays import PerSeries, present
 from etsjax.core._model.errors import criteria
 from etsjax.core._model.names import Model, is_seasonal, label, parameters_of
-from etsjax.core._model.types import COUNTS, STUDENT, Smoothing
+from etsjax.core._model.types import COUNTS, STUDENT, Group, Smoothing
 
 _COUNT_MODEL = "Count model (negative binomial)"
 
@@ -81,17 +82,19 @@ class ETSFit:
         }
         columns |= {name: space.of_leaders(gamma) for name, gamma in self._gammas.items()}
         if (grid := space.ensemble.grid) is not None:
-            logs = space.ensemble.groups[0].form.logarithmic[0] & (self._best >= 0)
+            logs = np.asarray(space.ensemble.groups[0].form.logarithmic)[0] & (self._best >= 0)
             columns["model"] = columns["model"] + np.where(logs, " of log y", "").astype(object)
             columns["sigma2"] = np.where(
                 logs, space.of_leaders(space.ensemble.groups[0].sigma2), columns["sigma2"]
             )
-            columns["seasons"] = _seasons_used(self.model, space.season_names, grid.strengths)
+            columns["seasons"] = _seasons_used(
+                self.model, space.season_names, np.asarray(grid.strengths)
+            )
         if self.model.family == STUDENT:
             columns["dof"] = space.of_leaders(space.joined(lambda group: group.tail))
         if self.model.combined:
             alpha, phi, rate, dispersion = self._rates
-            own = {
+            own: dict[str, str | float | np.ndarray] = {
                 "model": _COUNT_MODEL,
                 "alpha": alpha,
                 "phi": phi,
@@ -105,9 +108,8 @@ class ETSFit:
                 self.status == OK, _chance(space.counts, rate, dispersion), np.nan
             )
         if self.converged is not None:
-            columns["converged"] = all_converged(space.weights, self.converged) & (
-                self.status == OK
-            )
+            converged = all_converged(for_core(space.weights), for_core(self.converged))
+            columns["converged"] = np.asarray(converged) & (self.status == OK)
         return columns
 
     def candidates(self) -> Columns:
@@ -139,9 +141,9 @@ class ETSFit:
         if terms:
             own = space.joined(lambda group: group.coefficients)[: len(terms)]
             own = np.array([*map(space.of_leaders, own)])
-            errors = (
-                np.nan * own if seen.errors is None else seen.errors / np.where(logs, seen.size, 1)
-            )
+            seen, errors = present(seen), np.nan * own
+            if seen.errors is not None:
+                errors = seen.errors / np.where(logs, present(seen.size), 1)
             parts.append(np.array([own, errors]) * unit)
             if demand is not None:
                 counted = np.array([demand.rates.coefficients, demand.rates.errors])[
@@ -150,9 +152,8 @@ class ETSFit:
                 parts[-1] = np.where(space.counts, counted, parts[-1])
         if grid is not None and grid.profiles.holidays is not None:
             terms += self.holidays
-            share = np.where(
-                space.counts, demand.rates.coefficients[-1], unit
-            )  # of the calendar's effect
+            # A count's rate takes the calendar's effect as its last regressor.
+            share = np.where(space.counts, present(present(demand).rates.coefficients)[-1], unit)
             parts.append(
                 np.array(
                     [grid.profiles.holidays * share, grid.profiles.holiday_errors * np.abs(share)]
@@ -182,25 +183,13 @@ class ETSFit:
         if space.counts[row]:
             return self._count_details(row) | set_aside
         has, own = parameters_of(self.codes[best]), space.leader_of(row)
-        state, coefficients = own.initial, {}
+        state = own.initial
         initial = {"level": state.level} | ({"slope": state.slope} if has.beta else {})
         if has.gamma and not isinstance(state.season, tuple):
-            initial |= {f"season[{-i}]": value for i, value in enumerate(state.season[::-1])}
-        if space.columns:
-            seen, own = (
-                space.ensemble.regressors,
-                own._replace(coefficients=own.coefficients[: len(space.columns)]),
-            )
-            errors = (
-                ()
-                if seen.errors is None
-                else seen.errors[:, row]
-                * (1 / seen.size[row] if own.form.logarithmic else space.unit[row])
-            )
-            estimates = (
-                zip(own.coefficients, errors, strict=True) if len(errors) else own.coefficients
-            )
-            coefficients = dict(zip(space.columns, estimates, strict=True))
+            initial |= {
+                f"season[{-i}]": value for i, value in enumerate(present(state.season)[::-1])
+            }
+        coefficients = self._effects(own, row) if space.columns else {}
         figures = _figures(self.loglik[best, row], self.count[row], self.parameters[best, row])
         smoothing = zip(Smoothing._fields, has, own.smoothing, strict=True)
         return {
@@ -215,6 +204,16 @@ class ETSFit:
                 **{name: float(f) for name, f in figures.items() if f == f},
             },
         } | set_aside
+
+    def _effects(self, own: Group, row: int) -> dict[str, Any]:
+        """Each regressor's coefficient, paired with its standard error where that is known."""
+        space, seen = self.space, present(self.space.ensemble.regressors)
+        estimates = present(own.coefficients)[: len(space.columns)]
+        if seen.errors is None:
+            return dict(zip(space.columns, estimates, strict=True))
+        scale = 1 / present(seen.size)[row] if own.form.logarithmic else space.unit[row]
+        pairs = zip(estimates, seen.errors[:, row] * scale, strict=True)
+        return dict(zip(space.columns, pairs, strict=True))
 
     def _count_details(self, row: int) -> Details:
         alpha, phi, rate, dispersion = (float(part[row]) for part in self._rates)
@@ -235,12 +234,12 @@ class ETSFit:
         return self.space.of_leaders(self.estimated[:, None], 0)
 
     def trace(self, history: Panel) -> Trace:
-        odd = self.watch and self.watch.marked(history)
+        odd = self._odd_in(history)
         discounted = np.zeros(len(history.values), bool) if odd is None else odd
         return Trace(*self.space.one_step(history, odd), {"discounted": discounted})
 
     def components(self, history: Panel) -> Columns:
-        columns = self.space.components(history, self.watch and self.watch.marked(history))
+        columns = self.space.components(history, self._odd_in(history))
         seasonal = np.array([*map(is_seasonal, self.codes), self.model.period != 1])[self._best]
         columns["season"][~seasonal[history.rows] & (not self.model.gridded)] = np.nan
         return columns
@@ -251,12 +250,12 @@ class ETSFit:
             watch, rows, odd = watch.judged(new, self.space, self.model)
         again, follows_data = rows.lengths - new.lengths, self.model.nonnegative is None
         space, found = self.space.advance(
-            rows, odd, again, follows_data, alarm=watch and watch.alarm
+            rows, odd, again, follows_data, alarm=None if watch is None else watch.alarm
         )
         causes = statuses(
             not_counts(self.model, new),
             (
-                ~found.able,
+                ~np.asarray(found.able),
                 lambda row: not_for(self.codes[self._best[row]], new.extremes[0][row], True),
             ),
         )
@@ -266,9 +265,9 @@ class ETSFit:
             squares = watch.later_squares + found.total.squares
             watch = replace(
                 watch,
-                later_count=watch.later_count + found.count,
+                later_count=watch.later_count + found.taken,
                 later_squares=squares,
-                alarm=found.alarm,
+                alarm=np.asarray(found.alarm),
             )
         return replace(self, space=space, watch=watch)
 
@@ -283,7 +282,7 @@ class ETSFit:
         """What forecasts are made from. The combination's variances follow the later errors."""
         if self.watch is None or not self.watch.later_count.any():
             return self.space
-        later = self.watch.later_count, self.watch.later_squares
+        later = for_core(self.watch.later_count), for_core(self.watch.later_squares)
         return replace(self.space, ensemble=with_later_errors(self.space.ensemble, *later))
 
     @property
@@ -294,6 +293,9 @@ class ETSFit:
             group.form.periods or (), () if group.gammas is None else group.gammas, strict=True
         )
         return {f"gamma_{period:g}": gamma for period, gamma in pairs}
+
+    def _odd_in(self, history: Panel) -> np.ndarray | None:
+        return None if self.watch is None else self.watch.marked(history)
 
     def _strengths(self, row: int) -> dict[str, Any]:
         grid = self.space.ensemble.grid
@@ -321,7 +323,7 @@ class ETSFit:
         return np.array([*labels, labels[0] if len(labels) == 1 else "ETS"], dtype=object)
 
 
-def _describe(target: Target, rates: Rates) -> tuple[jax.Array, ...]:
+def _describe(target: Target, rates: Rates) -> tuple[PerSeries, ...]:
     mean, variance = expected_ahead(rates, jnp.ones((1, *rates.mean.shape)), 1)
     return *mean_smoothing(rates), mean[0], jnp.maximum(variance[0] / (mean[0] + 1e-12), 1 + 1e-6)
 
@@ -360,7 +362,7 @@ def for_panel(model_of: Callable[..., Model], panel: Panel) -> Model:
 
 
 def holidays_in(model: Model, panel: Panel) -> tuple[str, ...]:
-    almanac = panel.dates and panel.dates.almanac
+    almanac = None if panel.dates is None else panel.dates.almanac
     return almanac.holiday_names if almanac is not None and model.holidays else ()
 
 

@@ -15,6 +15,7 @@ from etsjax._methods.ets.causes import NO_VALUES, statuses_of
 from etsjax._methods.ets.fitted import ETSFit, for_panel, grid_codes, holidays_in
 from etsjax._methods.ets.search import Search
 from etsjax._methods.ets.watch import Watch
+from etsjax._methods.host import for_core
 from etsjax._methods.protocol import OK, Horizon
 from etsjax._methods.searching import plan_for, unit_for
 from etsjax._methods.state_space import StateSpace
@@ -105,19 +106,19 @@ class ETS:
         row = np.searchsorted(kept.offsets, odd, side="right") - 1
         discounted = np.stack([row, first[row] + odd - kept.offsets[row]])
         seasonal = np.array([*map(is_seasonal, codes)])
-        free = free_parameters(forms_of(codes), seasonal, make_bounds(self._limits))
+        free = free_parameters(forms_of(codes), for_core(seasonal), make_bounds(self._limits))
         return ETSFit(
             status=status,
             model=model,
             codes=codes,
             space=space.only(status == OK),
             estimated=np.sum(np.broadcast_arrays(*free), axis=0),
-            count=chosen.count,
+            count=np.asarray(chosen.count),
             loglik=np.where(
                 tried, -chosen.tried.deviance / 2 - chosen.count * np.log(unit), np.nan
             ),
             parameters=np.rint(chosen.tried.parameters).astype(np.int32) * tried,
-            converged=chosen.tried.converged,
+            converged=np.asarray(chosen.tried.converged),
             watch=Watch.after_fit(panel, discounted, len(codes)) if model.combined else None,
             holidays=holidays_in(model, panel),
         )
@@ -135,7 +136,7 @@ class ETS:
         return search.forecast(panel, horizon, probabilities)
 
     @property
-    def _limits(self) -> Smoothing:
+    def _limits(self) -> Smoothing[Limit]:
         return Smoothing(self.alpha, self.beta, self.gamma, self.phi)
 
     def _model(self, period: Any) -> Model:

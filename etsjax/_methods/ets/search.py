@@ -14,6 +14,7 @@ from etsjax._batch.programs import Call, Target
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.distributions import Distribution, Tabulated
 from etsjax._methods.ets.causes import statuses_of
+from etsjax._methods.host import for_core
 from etsjax._methods.protocol import OK, Horizon
 from etsjax._methods.searching import capacities, laid_out, search_width
 from etsjax._methods.state_space import (
@@ -34,6 +35,7 @@ from etsjax.core._combine.ensemble import Kind
 from etsjax.core._combine.fit import fit_model
 from etsjax.core._estimate.data import Data
 from etsjax.core._estimate.fit import Plan, Task
+from etsjax.core._model.arrays import UNSET
 from etsjax.core._model.bounds import Bounds
 from etsjax.core._model.names import Model, by_group
 from etsjax.core._model.types import Form
@@ -81,7 +83,7 @@ class Search(NamedTuple):
         model, panel, groups = self.model, self.panel, by_group(self.codes)
         data = data_of(panel, self.unit, model)
         if callable(self.choice.plan.recipe.loss) or model.ceiling is not None:
-            data = data._replace(unit=self.unit)  # they are in the user's units
+            data = data._replace(unit=for_core(self.unit))  # they are in the user's units
         forms = [forms_for(alike, len(panel), model.family) for alike in groups]
         sizes, width = rounded_up(panel.lengths, 64, 2), _grid_width
         if self._searched:
@@ -130,7 +132,8 @@ def _fit_block(
         return run(staged, [next_programs] * searches)
 
     chosen = fit_model(choice, forms, bounds, data, run=compiled)
-    return chosen._replace(odd=None if chosen.odd is None else ByRow(chosen.odd))
+    odd: Any = None if chosen.odd is None else ByRow(chosen.odd)  # `map_blocks` unwraps it
+    return chosen._replace(odd=odd)
 
 
 def _forecast_block(ahead: _Ahead, run: Callable[..., list[Any]], *args: Any) -> tuple[Any, ...]:
@@ -143,7 +146,7 @@ def _forecast_block(ahead: _Ahead, run: Callable[..., list[Any]], *args: Any) ->
     quantiles = run([(at_score, (), (found, np.asarray(score))) for score in scores], size=0)
     counts = ensemble.demand and np.asarray(ensemble.demand.rates.counts) > 0
     return (
-        chosen._replace(ensemble=None, tried=None, odd=None),
+        chosen._replace(ensemble=UNSET, tried=UNSET, odd=None),
         np.zeros(len(gap), bool) if counts is None else counts,
         [np.asarray(part)[: ahead.steps] for part in (found.mean, *quantiles)],
     )

@@ -8,10 +8,12 @@ import numpy as np
 from etsjax._batch.panel import Panel, SeriesError
 from etsjax._methods.base import Details, SingleModel
 from etsjax._methods.distributions import Distribution
+from etsjax._methods.host import for_core
 from etsjax._methods.protocol import Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace
 from etsjax._methods.streams import Streams
 from etsjax._statistics.decomposition import not_positive
+from etsjax.core._model.arrays import present
 from etsjax.core._model.names import parameters_of
 from etsjax.core._model.types import Group, Smoothing
 
@@ -52,7 +54,9 @@ class HoltWintersFit(SingleModel):
         state = self.space.leader_of(row).initial
         initial = {"level": state.level} | ({"slope": state.slope} if has.beta else {})
         if has.gamma:
-            initial |= {f"season{i}": value for i, value in enumerate(state.season, start=1)}
+            initial |= {
+                f"season{i}": value for i, value in enumerate(present(state.season), start=1)
+            }
         return {
             "Smoothing parameters": {name: summary[name][row] for name in NAMES if name in summary},
             "Initial states": initial,
@@ -80,7 +84,7 @@ class HoltWintersFit(SingleModel):
     def forecast(self, horizon: Horizon) -> Distribution:
         found = self.space.distribution(horizon)
         variance = np.where(self._has_variance, found.forecast.variance, np.nan)
-        return replace(found, forecast=replace(found.forecast, variance=variance))
+        return replace(found, forecast=replace(found.forecast, variance=for_core(variance)))
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         paths = self.space.paths(horizon, shocks, streams)

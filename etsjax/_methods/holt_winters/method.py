@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import gap_after, statuses
 from etsjax._methods.holt_winters.fitted import NAMES, HoltWintersFit
 from etsjax._methods.holt_winters.start import Rule, Start, checked_rule, starting_state, window
+from etsjax._methods.host import for_core
 from etsjax._methods.protocol import OK
 from etsjax._methods.searching import capacities, laid_out, plan_for, search_width
 from etsjax._methods.state_space import StateSpace, alone, forms_for
@@ -26,6 +27,7 @@ from etsjax.core._combine.ensemble import Kind
 from etsjax.core._estimate import holt_winters
 from etsjax.core._estimate.data import Data
 from etsjax.core._estimate.fit import Plan, Task
+from etsjax.core._model.arrays import PerSeries, SeriesMask
 from etsjax.core._model.bounds import USUAL, Bounds, Limit, free_parameters, from_shares
 from etsjax.core._model.names import Model, parameters_of
 from etsjax.core._model.types import Group, Smoothing, State
@@ -95,9 +97,8 @@ class HoltWinters:
         if not start.unknowns[ok].any():
             quick = model.code == "ANN" and plan.recipe.loss == Squared()
             way = "fixed" if not free else "grid" if quick else way
-        data = Data(
-            Points(scored, scored.values), unit=unit if callable(plan.recipe.loss) else None
-        )
+        y: Any = Points(scored, scored.values)  # which `map_blocks` makes a block of
+        data = Data(y, unit=for_core(unit) if callable(plan.recipe.loss) else None)
         sizes = *scaled.extremes, 1.0 * scaled.counts
         searching = way == "search"
         group, squares, converged = map_blocks(
@@ -168,7 +169,7 @@ def _status(panel: Panel, model: Model, start: Start, errors: np.ndarray, free: 
     needed = np.maximum(start.needed, counts - errors + wanted)
     return statuses(
         (counts == 0, "has no observations"),
-        (model.form.relative_season & (lowest <= 0), lambda row: not_positive(lowest[row])),
+        (bool(model.form.relative_season) & (lowest <= 0), lambda row: not_positive(lowest[row])),
         (
             counts < start.needed,
             lambda row: f"has {counts[row]} observations, but the start needs {start.needed}",
@@ -198,10 +199,10 @@ def _fit_block(
     bounds: Bounds,
     initial: State,
     data: Data,
-    wanted: jax.Array,
-    unknowns: jax.Array,
-    sizes: tuple[jax.Array, ...],
-) -> tuple[Group, jax.Array, jax.Array]:
+    wanted: SeriesMask,
+    unknowns: PerSeries,
+    sizes: tuple[PerSeries, PerSeries, PerSeries],
+) -> tuple[Group, PerSeries, SeriesMask]:
     form, converged = model.form._replace(classical=True), wanted
     smoothing = from_shares(form, model.cycle, bounds, Smoothing(*[jnp.zeros_like(unknowns)] * 4))[
         0

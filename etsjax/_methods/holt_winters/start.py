@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from etsjax._batch.panel import Panel
+from etsjax._methods.host import host_state
 from etsjax._statistics.averages import MAX_WINDOW
 from etsjax._statistics.decomposition import decompose
 from etsjax._statistics.least_squares import least_squares
+from etsjax.core._model.arrays import present
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import State, rescaled
 
@@ -24,7 +26,7 @@ class Start(NamedTuple):
     @property
     def unknowns(self) -> np.ndarray:
         """How many values each series leaves to estimate. A season's sum is fixed."""
-        level, slope, season = self.state.level, self.state.slope, self.state.season
+        level, slope, season = self.state.level, present(self.state.slope), self.state.season
         seasons = 0 if season is None else (len(season) - 1) * np.isnan(season[0])
         return 1 * np.isnan(level) + np.isnan(slope) + seasons
 
@@ -56,7 +58,7 @@ def window(rule: Rule, model: Model) -> int:
     """How many first values the start is taken from: 0 if it is given or estimated."""
     if rule != "first" and not isinstance(rule, int):
         return 0
-    least = 2 * model.cycle if model.seasonal else 1 + model.form.trended
+    least = 2 * model.cycle if model.seasonal else 1 + bool(model.form.trended)
     if isinstance(rule, int) and rule < least:
         part = f"a season of {model.cycle}" if model.seasonal else "a trend"
         raise ValueError(f"start={rule} is too few values for {part}, which needs {least}")
@@ -86,7 +88,7 @@ def _given(parts: Mapping[str, Any], model: Model, unit: np.ndarray) -> Start:
     if model.form.relative_season and (np.append(parts.get("season", []), level) <= 0).any():
         raise ValueError("a multiplicative season needs a start with a positive level and season")
     ones = np.ones(len(unit))
-    state = State(level * ones, (slope if model.form.trended else 0) * ones, season)
+    state = host_state(level * ones, (slope if model.form.trended else 0) * ones, season)
     needed = 2 * model.cycle if model.seasonal and "season" not in parts else 1
     return Start(rescaled(model.form, state, 1 / unit), np.zeros(len(unit), np.int64), needed)
 
@@ -95,11 +97,13 @@ def _from_line(panel: Panel, model: Model, count: int) -> tuple[State, np.ndarra
     """The mean of the first values, after the first; or the line through them, after the second."""
     rows, enough = np.arange(len(panel)), panel.counts >= count
     begin = np.where(enough, panel.first_observed, 0)
-    first, stop = (_reach(panel, enough, values) for values in (1 + model.form.trended, count))
+    first, stop = (
+        _reach(panel, enough, values) for values in (1 + bool(model.form.trended), count)
+    )
     head = panel.windows(rows, begin, stop)
     if not model.form.trended:
-        return State(head.mean(head.values), np.zeros(len(panel))), first
-    return State(*_line(head, first - begin - 1)), first
+        return host_state(head.mean(head.values), np.zeros(len(panel))), first
+    return host_state(*_line(head, first - begin - 1)), first
 
 
 def _reach(panel: Panel, enough: np.ndarray, values: int) -> np.ndarray:
@@ -121,12 +125,12 @@ def _decomposed(panel: Panel, model: Model, count: int) -> tuple[State, np.ndarr
     head = panel.windows(rows, begin[rows], begin[rows] + count)
     level, slope = np.full((2, len(panel)), np.nan)
     season = np.full((period, len(panel)), np.nan)
-    trend, figure, _ = decompose(head, model.form.relative_season)
+    trend, figure, _ = decompose(head, bool(model.form.relative_season))
     level[rows], slope[rows] = _line(head.with_values(trend), period // 2 - 1)
     season[:, rows] = figure.T
     made = ~np.isnan(season[0])
     level, slope = np.where(made, [level, slope], np.nan)
-    state = State(level, slope if model.form.trended else np.zeros(len(panel)), season)
+    state = host_state(level, slope if model.form.trended else np.zeros(len(panel)), season)
     return state, begin + period * made
 
 

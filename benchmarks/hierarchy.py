@@ -99,7 +99,7 @@ def beside_the_peer(series: int) -> tuple[float, dict[str, float]]:
                 S=summing,
                 y_hat=base,
                 y_insample=errors,
-                y_hat_insample=0 * errors,
+                y_hat_insample=0 * errors + 1e-5,  # it refuses errors that sum to zero
             )
         )
         gaps[method] = float(

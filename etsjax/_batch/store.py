@@ -75,11 +75,13 @@ def private_folder() -> Path | None:
         for place in (folder, *folder.parents):
             if _is_exposed(place.stat(), above=place != folder):
                 raise PermissionError(f"someone else owns {place} or can write to it")
+        if (mode := stat.S_IMODE(folder.stat().st_mode)) & 0o077:  # others could reach an entry
+            folder.chmod(mode & 0o700)
     return folder
 
 
 def _trim(folder: Path) -> None:
-    files = [(path.stat(), path) for path in folder.iterdir() if path.is_file()]
+    files = [(path.stat(), path) for path in folder.iterdir() if _is_ours(path)]
     total = 0
     for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
         total += status.st_size
@@ -87,17 +89,28 @@ def _trim(folder: Path) -> None:
             path.unlink(missing_ok=True)
 
 
+def _is_ours(path: Path) -> bool:
+    return path.suffix == _SUFFIX or path.match(".etsjax-*.tmp")
+
+
 def _checksum(entry: Path, content: bytes) -> bytes:
     return hashlib.sha256(entry.name.encode() + content).digest()
+
+
+def _hash_of_code() -> str:
+    code = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py*")):
+        if path.parent.name != "__pycache__":
+            code.update(path.read_bytes())
+    return code.hexdigest()
+
+
+_CODE = _hash_of_code()  # now, since an upgrade may change the files under a running process
 
 
 @cache
 def _environment() -> tuple[str, ...]:
     """Our code, the compiler and the processor."""
-    code = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py*")):
-        if path.parent.name != "__pycache__":
-            code.update(path.read_bytes())
     features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
     processor = [platform.machine(), platform.processor() if sys.platform == "win32" else ""]
     if sys.platform == "linux":  # NumPy knows only the features that it uses itself
@@ -108,7 +121,7 @@ def _environment() -> tuple[str, ...]:
                 if line.startswith(("model", "flags", "Features", "CPU part"))
             )
     versions = jax.__version__, jaxlib.__version__, np.__version__, sys.version
-    return code.hexdigest(), *versions, *processor, repr(features)
+    return _CODE, *versions, *processor, repr(features)
 
 
 def _settings() -> str:

@@ -1,5 +1,7 @@
 """Random draws that depend on a series' own key, and not on its place among the others."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import special
 
@@ -21,6 +23,11 @@ class Streams:
 
     def take(self, rows: np.ndarray) -> "Streams":
         return Streams(self._keys[rows], self._paths, self.shared, self._calls)
+
+    def batches(self, size: int) -> Iterator["Streams"]:
+        """So many paths at a time, with the draws that they would have had."""
+        for first in range(0, len(self._paths), size):
+            yield Streams(self._keys, self._paths[first : first + size], self.shared, self._calls)
 
     def bits(self, count: int, paths: range | None = None) -> np.ndarray:
         self._calls += 1

@@ -15,6 +15,7 @@ from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import FittedMethod
 from etsjax._results.reconciled import reconciled
 from etsjax._tables import limits
+from etsjax._tables.categories import with_own_baselines
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
 
@@ -45,7 +46,8 @@ def forecast_table(
             if isinstance(method, ETS) and not (
                 dataset.hierarchy or needs_local_time(method, panel)
             ):
-                found = method.forecast(panel, chunk_runtime, Horizon(steps, future), probabilities)
+                own, horizon = with_own_baselines(panel), Horizon(steps, future)
+                found = method.forecast(own, chunk_runtime, horizon, probabilities)
             if found is None:
                 model = FittedMethod.fit(method, panel, chunk_runtime)
                 distribution = model.forecast(steps, future, panel.later)

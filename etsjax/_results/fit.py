@@ -183,8 +183,9 @@ class Fit:
         """
         restate, refit = limits.flag(restate, "restate"), limits.flag(refit, "refit")
         if isinstance(new_data, Sized) and len(new_data) == 0:  # a night with no new rows
-            return self
-        found = revision.revised(self._dataset, new_data, restate)
+            models = {name: replace(m, refitted=None) for name, m in self._models.items()}
+            return replace(self, _models=models)
+        found = revision.revised(self._dataset, new_data, restate, refit)
         fit = self._revised(found, refit)
         statuses = {
             name: np.where(found.source < 0, m.fitted.status, OK) for name, m in fit._models.items()
@@ -207,7 +208,13 @@ class Fit:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit and its data to a file that `etsjax.load` reads."""
         models = {
-            name: {**vars(m), "method": options_of(m.method), "runtime": m.runtime.dtype}
+            name: {
+                "fitted": m.fitted,
+                "takes_regressors": m.takes_regressors,
+                "method": options_of(m.method),
+                "runtime": m.runtime.dtype,
+                "refitted": m.refitted,
+            }
             for name, m in self._models.items()
         }
         content = {"dataset": self._dataset, "models": models, "side_by_side": self._side_by_side}
@@ -221,11 +228,8 @@ class Fit:
         """
         model, row, _ = self._one_series(series, "takes")
         fitted, limited = model.fitted, None
-        if isinstance(fitted, LocalTimeFit):
-            fitted = fitted.inner
-        if isinstance(fitted, LimitedFit):
-            limited, fitted = fitted, fitted.inner
-        if isinstance(fitted, LocalTimeFit):
+        while isinstance(fitted, LocalTimeFit | LimitedFit):
+            limited = fitted if isinstance(fitted, LimitedFit) else limited
             fitted = fitted.inner
         if not isinstance(fitted, ETSFit):
             raise ValueError(
@@ -361,8 +365,11 @@ def _from_content(content: Any) -> Fit:
     dataset = content["dataset"]
     models = {
         name: FittedMethod(
-            **each
-            | {"method": method_of(each["method"]), "runtime": Runtime(dtype=each["runtime"])}
+            each["fitted"],
+            each["takes_regressors"],
+            method_of(each["method"]),
+            Runtime(dtype=each["runtime"]),
+            each["refitted"],
         )
         for name, each in content["models"].items()
     }

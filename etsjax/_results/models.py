@@ -15,6 +15,7 @@ from etsjax._methods.distributions import Distribution
 from etsjax._methods.gathering import gathered
 from etsjax._methods.local_time import fit_locally
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method
+from etsjax._tables.categories import with_own_baselines
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.revision import Revision
 
@@ -42,12 +43,8 @@ class FittedMethod:
     @classmethod
     def fit(cls, method: Method, panel: Panel, runtime: Runtime) -> "FittedMethod":
         takes = takes_regressors(method)
-        return cls(
-            fit_locally(method, panel if takes else replace(panel, regressors={}), runtime),
-            takes,
-            method,
-            runtime,
-        )
+        panel = with_own_baselines(panel) if takes else replace(panel, regressors={})
+        return cls(fit_locally(method, panel, runtime), takes, method, runtime)
 
     def view(self, panel: Panel) -> Panel:
         """The panel as this method sees it."""
@@ -66,14 +63,14 @@ class FittedMethod:
 
     def revised(self, revision: Revision, refit: bool) -> "FittedMethod":
         """With the states moved on, and those series fitted afresh that need it."""
-        dataset, new, source, changed = revision
+        dataset, new, source, changed, restated = revision
         fitted = self.advance(new).fitted if len(new.values) else self.fitted
         afresh = source < 0
         if afresh.any() and self.method is None:
             raise ValueError(f"{dataset.ids.label(int(afresh.argmax()))} is new, but {_NO_METHOD}")
-        if changed.any() and dataset.hierarchy is None and not (refit and self.method):
+        if restated.any() and not (refit and self.method):
             why = _NO_METHOD if refit else "refit=False forbids that"
-            series = dataset.ids.label(int(changed.argmax()))
+            series = dataset.ids.label(int(restated.argmax()))
             raise ValueError(f"{series} is restated and needs a new fit, but {why}")
         if refit and self.method is not None:
             stale = (new.counts > 0) & (fitted.contradicted() | (fitted.status != OK))
@@ -82,7 +79,9 @@ class FittedMethod:
         if self.method is not None and len(rows):
             fits.append(self.fit(self.method, dataset.history_of(rows), self.runtime).fitted)
         places = np.where(afresh, len(new) + np.cumsum(afresh) - 1, source)
-        if not np.array_equal(places, np.arange(len(new))):
+        if afresh.all():
+            fitted = fits[1]
+        elif not np.array_equal(places, np.arange(len(new))):
             fitted = gathered(fits, places)
         return replace(self, fitted=fitted, refitted=afresh)
 

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float, Int
 from scipy import special
 
 from etsjax import core
+from etsjax._batch.dates import Dates
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel
 from etsjax._batch.programs import Target, run_programs
@@ -21,6 +22,7 @@ from etsjax._methods.streams import Streams
 from etsjax._results.models import FittedMethod
 from etsjax._tables.dataset import Hierarchy
 from etsjax.core._combine.reconcile import coherent, covariance_of, whole_errors
+from etsjax.core._model.arrays import SeriesMask
 
 _ERRORS = 60, 1000  # the fewest and the most past steps whose errors are used
 _VALUES = 1 << 23  # in one array of errors or paths
@@ -36,10 +38,7 @@ def reconciled(
     """A series that has no forecast of its own takes part with its last value."""
     if tree is None:
         return base
-    rows, failed = (
-        np.arange(len(history)),
-        (model.fitted.status != OK) | np.isnan(base.mean).any(axis=1),
-    )
+    failed = (model.fitted.status != OK) | np.isnan(base.mean).any(axis=1)
     fitted = model.fitted.trace(model.view(history)).fitted
     if failed.any():
         fitted = np.where(
@@ -47,17 +46,25 @@ def reconciled(
         )
     times = max(1, min(history.lengths.max(), np.clip(_VALUES // len(history), *_ERRORS)))
     places = history.positions - history.lengths[history.rows] + times
-    errors = np.full((len(rows), times), np.nan)
+    errors = np.full((len(history), times), np.nan)
     errors[history.rows[places >= 0], places[places >= 0]] = (history.values - fitted)[places >= 0]
     last = np.append(history.values, 0)[
         np.where(history.counts > 0, history.offsets + history.last_observed - 1, -1)
     ]
-    waiting = ~np.broadcast_to(begun, len(rows))  # in a backtest, a series that starts later
+    waiting = ~np.broadcast_to(begun, len(history))  # in a backtest, a series that starts later
     failed, errors[waiting] = failed | waiting, np.nan
     means = np.where(failed[:, None], (last * ~waiting)[:, None], base.mean)
-    return Reconciled(
-        tree, base, means, errors, tree.nonnegative & ~(history.extremes[0] < 0), failed
-    )
+    nonnegative = tree.nonnegative & ~(history.extremes[0] < 0)
+    return Reconciled(tree, base, means, errors, nonnegative, failed, _closed(history.later, means))
+
+
+def _closed(dates: Dates | None, means: np.ndarray) -> np.ndarray | None:
+    """The closed times ahead, where the method has heeded them."""
+    if dates is None or dates.almanac is None or not dates.almanac.closes:
+        return None
+    series, steps = dates.series[:, None], dates.starts[:, None] + np.arange(means.shape[1])
+    closed = dates.almanac.closed(series, dates.almanac.local_steps(series, steps))
+    return np.where(means == 0, np.asarray(closed), False)
 
 
 @dataclass(frozen=True)
@@ -68,10 +75,11 @@ class Reconciled:
     errors: np.ndarray  # (series, time) of the last steps
     nonnegative: np.ndarray  # (series,)
     failed: np.ndarray
+    closed: np.ndarray | None  # (series, steps)
 
     @cached_property
     def mean(self) -> np.ndarray:
-        return self._run(_means)
+        return self._run(_means, self.closed)
 
     def quantile(self, probability: float) -> np.ndarray:
         """Each series' own, as much narrower or wider as reconciling makes its past errors."""
@@ -84,7 +92,7 @@ class Reconciled:
 
     def shocks(self, streams: Streams, own: np.ndarray, bootstrap: bool) -> np.ndarray:
         """(paths, series, steps) that are correlated as the series' past errors were."""
-        (paths, _, steps), times = own.shape, self.errors.shape[1]
+        steps, times = own.shape[-1], self.errors.shape[1]
         scores = np.nan_to_num(self.errors)
         norms = np.hypot.reduce(scores, axis=1, keepdims=True)
         scores /= np.where(norms > 0, norms, 1)
@@ -93,9 +101,12 @@ class Reconciled:
             picks = (common.uniform(steps)[:, 0] * times).astype(int)
             shocks = np.sqrt(times) * scores[:, picks].swapaxes(0, 1)
         else:
-            shocks = scores @ common.normal(steps * times).reshape(paths, steps, times).swapaxes(
-                1, 2
-            )
+            if len(scores) < times:  # the same correlations, from fewer draws
+                scores = np.linalg.qr(scores.T).R.T
+            rank = scores.shape[1]
+            batches = common.batches(max(1, _VALUES // (8 * steps * rank)))
+            draws = (each.normal(steps * rank).reshape(-1, steps, rank) for each in batches)
+            shocks = np.concatenate([scores @ each.swapaxes(1, 2) for each in draws])
         streams.normal(1)  # so that no later draw is the same as these
         return np.where(norms > 0, shocks, own)
 
@@ -108,12 +119,12 @@ class Reconciled:
         columns = np.moveaxis(base, 1, 0).reshape(base.shape[1], -1)
         width = min(1024, max(8, 1 << (_VALUES // len(columns)).bit_length() - 1))
         padded = np.pad(columns, ((0, 0), (0, -columns.shape[1] % width)))
-        parts = [
-            self._run(_paths, part) for part in np.split(padded, padded.shape[1] // width, axis=1)
-        ]
-        return np.moveaxis(
-            np.hstack(parts)[:, : columns.shape[1]].reshape(len(columns), len(base), -1), 0, 1
-        )
+        parts = []
+        for places in np.arange(padded.shape[1]).reshape(-1, width):
+            closed = None if self.closed is None else self.closed[:, places % base.shape[-1]]
+            parts.append(self._run(_paths, padded[:, places], closed))
+        whole = np.hstack(parts)[:, : columns.shape[1]]
+        return np.moveaxis(whole.reshape(len(columns), len(base), -1), 0, 1)
 
     @cached_property
     def _deviations(self) -> np.ndarray:
@@ -124,7 +135,7 @@ class Reconciled:
     def _walk(self) -> np.ndarray:
         return self._deviations[0] * np.sqrt(np.arange(1, self.base_mean.shape[1] + 1))
 
-    def _run(self, function: Callable[..., Any], *more: np.ndarray) -> np.ndarray:
+    def _run(self, function: Callable[..., Any], *more: np.ndarray | None) -> np.ndarray:
         hardware = Hardware.of(QUIET)
         hardware = replace(hardware, devices=hardware.devices[:1])
         args = self.base_mean, self.tree.groups, self.errors, self.nonnegative, *more
@@ -134,24 +145,47 @@ class Reconciled:
             )
 
 
-def _means(target: Target, method: str, *args: jax.Array) -> jax.Array:
-    means, groups, errors, nonnegative = args
-    return core.reconcile(means, groups, errors, method=method, nonnegative=nonnegative)
+_Means: TypeAlias = Float[Array, "series steps"]
+_Groups: TypeAlias = Int[Array, "levels bottom"]
+_Errors: TypeAlias = Float[Array, "series time"]
 
 
-def _paths(target: Target, method: str, *args: jax.Array) -> jax.Array:
-    means, groups, errors, nonnegative, paths = args
-    return coherent(
-        method,
-        groups,
-        covariance_of(method, groups, errors, means, nonnegative),
-        paths,
-        nonnegative,
+def _means(
+    target: Target,
+    method: str,
+    means: _Means,
+    groups: _Groups,
+    errors: _Errors,
+    nonnegative: SeriesMask,
+    closed: Bool[Array, "series steps"] | None,
+) -> _Means:
+    return core.reconcile(
+        means, groups, errors, method=method, nonnegative=nonnegative, closed=closed
     )
 
 
-def _deviations(target: Target, method: str, *args: jax.Array) -> jax.Array:
-    means, groups, errors, nonnegative = args
+def _paths(
+    target: Target,
+    method: str,
+    means: _Means,
+    groups: _Groups,
+    errors: _Errors,
+    nonnegative: SeriesMask,
+    paths: Float[Array, "series draws"],
+    closed: Bool[Array, "series draws"] | None,
+) -> Float[Array, "series draws"]:
+    weights = covariance_of(method, groups, errors, means, nonnegative)
+    return coherent(method, groups, weights, paths, nonnegative, closed)
+
+
+def _deviations(
+    target: Target,
+    method: str,
+    means: _Means,
+    groups: _Groups,
+    errors: _Errors,
+    nonnegative: SeriesMask,
+) -> Float[Array, "2 series"]:
     weights, errors = (
         covariance_of(method, groups, errors, means, nonnegative),
         whole_errors(errors),

@@ -149,7 +149,7 @@ def _write_state(state: State) -> tuple[Any, ...]:
     return state.level, state.slope, tuple(jax.tree.leaves(state.season)), state.elapsed
 
 
-def _read_state(level: Any, slope: Any, seasons: tuple[np.ndarray, ...], elapsed: Any) -> State:
+def _read_state(level: Any, slope: Any, seasons: tuple[Any, ...], elapsed: Any) -> State[Any]:
     return (
         State(level, slope, *seasons) if elapsed is None else State(level, slope, seasons, elapsed)
     )
@@ -231,7 +231,7 @@ SCHEMAS = {
     "grid": plain(Grid, "profiles leads offset strengths last_error model"),
     "profiles": plain(Profiles, "year month holidays fractional holiday_errors"),
     "leads": plain(Leads, "weights carried scale dof spread lasting decay record"),
-    "holidays": plain(Holidays, "names country days which series"),
+    "holidays": plain(Holidays, "names country days which series ids owners"),
     "local-time": plain(LocalTimeFit, "status inner reached"),
     "rate-state": plain(RateState, "level usual evidence squares total"),
 }

@@ -27,12 +27,18 @@ def levels_of(name: str, column: Column) -> tuple[str, ...] | None:
         numbers = pd.to_numeric(texts, errors="coerce").notna() | texts.isin(["True", "False"])
         if numbers.any() or (texts == _BLANK).all():
             return None
-    if len(texts) > MAX_LEVELS:
-        raise ValueError(
-            f"the regressor {name!r} has {len(texts):,} levels, past the limit of {MAX_LEVELS}"
-        )
     baseline = _BLANK if _BLANK in texts else texts[np.bincount(codes).argmax()]
-    return baseline, *texts.drop(baseline)
+    return _within_limit(name, (baseline, *texts.drop(baseline)))
+
+
+def extended(name: str, column: Column, levels: tuple[str, ...]) -> tuple[str, ...]:
+    """These levels, and then the column's new ones."""
+    new = _as_text(column)[1].difference([_BLANK, *levels])
+    return _within_limit(name, (*levels, *new))
+
+
+def headers(name: str, levels: tuple[str, ...]) -> list[str]:
+    return [f"{name}={level}" for level in levels[1:]]
 
 
 def indicators(name: str, column: Column, levels: tuple[str, ...]) -> dict[str, np.ndarray]:
@@ -45,23 +51,35 @@ def indicators(name: str, column: Column, levels: tuple[str, ...]) -> dict[str, 
             row, f"the level {texts[codes[row]]!r} was not in the fitted data, so fit again with it"
         )
     return {
-        f"{name}={level}": np.where(places < 0, np.nan, places == place)
-        for place, level in enumerate(levels[1:], start=1)
+        header: np.where(places < 0, np.nan, places == place)
+        for place, header in enumerate(headers(name, levels), start=1)
     }
 
 
-def with_own_baselines(panel: Panel, levels: dict[str, tuple[str, ...]]) -> Panel:
-    """A series that never has the baseline takes its commonest level for it."""
+def with_own_baselines(panel: Panel) -> Panel:
+    """To be fitted. A series that never has the baseline takes its commonest level for it."""
+    categories: dict[str, list[str]] = {}
+    for header in panel.regressors:
+        if "=" in header:
+            categories.setdefault(header.partition("=")[0], []).append(header)
+    if not categories:
+        return panel
     regressors, seen = dict(panel.regressors), ~np.isnan(panel.values)
-    for name, (_, *others) in levels.items():
-        headers = [f"{name}={level}" for level in others]
-        counts = np.array(
-            [panel.reduce(np.add, 1 * (seen & (regressors[h] == 1)), 0) for h in headers]
+    for group in categories.values():
+        columns = np.where(seen, [regressors[header] for header in group], 0)
+        lacks = panel.reduce(np.logical_and, np.isclose(columns.sum(axis=0), seen), False)
+        commonest = panel.reduce(np.add, columns.T, 0).argmax(axis=1)
+        for place, header in enumerate(group):
+            regressors[header] = regressors[header] * ~(lacks & (commonest == place))[panel.rows]
+    return replace(panel, regressors=regressors)
+
+
+def _within_limit(name: str, levels: tuple[str, ...]) -> tuple[str, ...]:
+    if len(levels) > MAX_LEVELS:
+        raise ValueError(
+            f"the regressor {name!r} has {len(levels):,} levels, past the limit of {MAX_LEVELS}"
         )
-        for place, header in enumerate(headers):
-            own = (counts.sum(axis=0) == panel.counts) & (counts.argmax(axis=0) == place)
-            regressors[header] = regressors[header] * ~own[panel.rows]
-    return replace(panel, regressors=regressors) if levels else panel
+    return levels
 
 
 def _as_text(column: Column) -> tuple[np.ndarray, pd.Index]:

@@ -51,15 +51,14 @@ class Dataset:
         return replace(panel, dates=self.dates(0).moved(0, rows))
 
     def take(self, rows: np.ndarray) -> "Dataset":
-        places = np.full(len(self), -1)
-        places[rows] = np.arange(len(rows))
+        ids = self.ids.take(rows)
         return replace(
             self,
-            ids=self.ids.take(rows),
+            ids=ids,
             calendar=self.calendar.take(rows),
             stretches=(self.history_of(rows),),
             lengths=self.lengths[rows],
-            holidays=self.holidays and self.holidays.moved(places),
+            holidays=self.holidays and self.holidays.among(ids),
             closures=None if self.closures is None else self.closures[rows],
         )
 

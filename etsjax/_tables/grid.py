@@ -12,10 +12,10 @@ from etsjax._tables.calendar.frequency import Frequency, parse_frequency
 from etsjax._tables.calendar.holidays import Holidays
 from etsjax._tables.calendar.steps import TimeGrid
 from etsjax._tables.calendar.survey import survey
-from etsjax._tables.categories import with_own_baselines
 from etsjax._tables.dataset import Dataset, naming
 from etsjax._tables.rows import Names, Rows
 from etsjax._tables.shapes import read_rows
+from etsjax._tables.zeros import with_zeros
 
 _MOST_ABSENT, _FEWEST_GAPS = 1 / 3, 6
 
@@ -69,11 +69,7 @@ def on_grid(
         rows = _without_padding(rows)
     with naming(rows.ids):
         calendar, panel, present = _on_grid(rows, frequency, period, absent == "zero", until)
-    single, timed, panel = (
-        rows.shape == "single",
-        rows.ticks is not None,
-        with_own_baselines(panel, rows.levels),
-    )
+    single, timed = rows.shape == "single", rows.ticks is not None
     dataset = Dataset(
         names, rows.ids, single, timed, calendar, (panel,), panel.lengths, absent=absent
     )
@@ -190,17 +186,6 @@ def _on_grid(
         with_zeros(panel, present) if zeros else panel,
         present,
     )
-
-
-def with_zeros(panel: Panel, present: np.ndarray | None) -> Panel:
-    """Nothing was sold in an absent row, and its regressors are taken to be the last ones given."""
-    if present is None:
-        return panel
-    latest = np.maximum.accumulate(
-        np.where(present | (panel.positions == 0), np.arange(len(present)), 0)
-    )
-    regressors = {name: column[latest] for name, column in panel.regressors.items()}
-    return replace(panel, values=np.where(present, panel.values, 0), regressors=regressors)
 
 
 def _located(

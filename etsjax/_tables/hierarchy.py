@@ -9,10 +9,9 @@ from etsjax._batch.panel import Panel
 from etsjax._tables import limits
 from etsjax._tables.dataset import Dataset, Hierarchy
 from etsjax._tables.ids import Keys, distinct_rows
+from etsjax.core._settings import MOST_FILLED, SHORTEST_STOP
 
 MAX_LEVELS = 256
-_SHORTEST_STOP = 3  # absent rows at a series' end that may mean that it was discontinued
-_MOST_FILLED = 0.1  # of a sum: if more of it is a guess at a missing value, it is missing too
 
 
 def chains_of(formula: object) -> list[list[str]]:
@@ -62,7 +61,7 @@ def summed(bottom: Dataset, formula: str, method: str, nonnegative: bool) -> Dat
         filled[closed] = 0
     gaps, total = np.isnan(y), add_up(filled)
     total[
-        (add_up(np.abs(filled) * gaps) > _MOST_FILLED * add_up(np.abs(filled)))
+        (add_up(np.abs(filled) * gaps) > MOST_FILLED * add_up(np.abs(filled)))
         | (add_up(~gaps) == 0)
     ] = np.nan
 
@@ -85,7 +84,7 @@ def summed(bottom: Dataset, formula: str, method: str, nonnegative: bool) -> Dat
         calendar=calendar,
         stretches=(panel,),
         lengths=panel.lengths,
-        holidays=bottom.holidays and bottom.holidays.moved(sums + np.arange(len(bottom))),
+        holidays=bottom.holidays and bottom.holidays.with_sums(groups),
         closures=None,
         hierarchy=Hierarchy(formula, method, nonnegative, bottom, groups),
     )
@@ -155,7 +154,7 @@ def _stopped(own: Panel, lengths: np.ndarray) -> np.ndarray:
     index = np.arange(len(own.values))
     latest = np.maximum.accumulate(np.where(np.isnan(own.values) & (own.positions > 0), 0, index))
     longest = own.reduce(np.maximum, index - latest, 0)
-    return lengths - own.lengths >= np.maximum(longest + 1, _SHORTEST_STOP)
+    return lengths - own.lengths >= np.maximum(longest + 1, SHORTEST_STOP)
 
 
 def _closed(bottom: Dataset, reference: int, starts: np.ndarray, size: int) -> np.ndarray | None:

@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from etsjax._batch.panel import Panel, SeriesError, ranges
+from etsjax._batch.panel import Panel, SeriesError, join, ranges
 from etsjax._tables.calendar.steps import TimeGrid
 from etsjax._tables.dataset import Dataset, naming
-from etsjax._tables.grid import check_regressors, check_span, with_zeros
+from etsjax._tables.grid import check_regressors, check_span
 from etsjax._tables.hierarchy import mean_over
 from etsjax._tables.rows import Rows
 from etsjax._tables.shapes import read_rows
+from etsjax._tables.zeros import with_zeros
+
+_RECENT = 128  # rows that an update looks back over
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,10 +158,14 @@ def as_panel(dataset: Dataset, matched: Matched, kept: np.ndarray) -> Panel:
     if dataset.absent != "zero":
         return panel
     present = filled(np.ones(len(matched.series))) > 0
-    if (
-        lacking := panel.offsets[lengths > 0][~present[panel.offsets[lengths > 0]]]
-    ).size and regressors:
-        before = dataset.history_of(panel.rows[lacking])
-        for name, column in regressors.items():
-            column[lacking] = before.regressors[name][before.offsets + before.lengths - 1]
-    return with_zeros(panel, present)
+    if not regressors or present.all():
+        return with_zeros(panel, present)
+    # The regressors of an absent row are judged from the earlier sales too.
+    rows = np.arange(len(dataset))
+    tails = [s.windows(rows, (s.lengths - _RECENT).clip(0), s.lengths) for s in dataset.stretches]
+    whole = join([*tails, panel])
+    earlier = whole.lengths - panel.lengths
+    known = (whole.values != 0) | (whole.positions == 0)
+    known[whole.positions >= earlier[whole.rows]] = present
+    new = with_zeros(whole, known).windows(rows, earlier, whole.lengths)
+    return replace(new, dates=panel.dates)

@@ -3,16 +3,19 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import narwhals as nw
 import numpy as np
 
 from etsjax._batch.panel import Panel
-from etsjax._tables import hierarchy, matching
+from etsjax._tables import categories, frames, hierarchy, matching
 from etsjax._tables.calendar.clock import DAY
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.grid import on_grid
 from etsjax._tables.matching import Matched
 
 _YEAR = 366 * DAY
+_NEARLY_A_YEAR = 300 * DAY  # a mistyped year in a row that came a little late
+_YOUNG_WEEKS = 26  # an older series has shown its closed times already
 
 
 class Revision(NamedTuple):
@@ -20,11 +23,22 @@ class Revision(NamedTuple):
     new: Panel  # for each series from before, the rows that follow its last
     source: np.ndarray  # (series,) each one's row before, or -1 if it must be fitted afresh
     changed: np.ndarray  # (series,) whether its earlier values are now others
+    restated: np.ndarray  # (series,) whether the user changed them, which a sum or a guess is not
 
 
-def revised(dataset: Dataset, data: Any, restate: bool) -> Revision:
+def revised(dataset: Dataset, data: Any, restate: bool, refit: bool) -> Revision:
+    """A new level of a category is a new regressor, so it needs every series to be `refit`."""
+    bottom = dataset if dataset.hierarchy is None else dataset.hierarchy.bottom
+    widened = _with_new_levels(bottom, data) if refit else bottom
+    found = _with_rows(widened, data, restate)
     if dataset.hierarchy is not None:
-        return _summed_again(dataset, revised(dataset.hierarchy.bottom, data, restate).dataset)
+        found = _summed_again(dataset, found.dataset)
+    if widened is bottom:
+        return found
+    return found._replace(new=_nothing(dataset), source=np.full_like(found.source, -1))
+
+
+def _with_rows(dataset: Dataset, data: Any, restate: bool) -> Revision:
     matched = matching.match(dataset, data, target=True)
     if dataset.single:
         matching.refuse_unknown(matched)
@@ -32,26 +46,66 @@ def revised(dataset: Dataset, data: Any, restate: bool) -> Revision:
     _refuse_far_dates(dataset, matched)
     dataset, changed = _restated(dataset, matched, restate)
     later = np.flatnonzero((matched.series >= 0) & (matched.ahead >= 0))
-    new, closures = matching.as_panel(dataset, matched, later), dataset.closures
-    if closures is not None and dataset.almanac is not None:  # a time with a row is open after all
-        series, closures = matched.series[later], closures.copy()
-        steps = dataset.lengths[series] + matched.ahead[later]
-        closures.ravel()[dataset.almanac.cells(series, steps, closures.shape[1])] = False
+    new = matching.as_panel(dataset, matched, later)
     stretches = (*dataset.stretches, new) if len(new.values) else dataset.stretches
     after = replace(
-        dataset,
-        calendar=calendar,
-        stretches=stretches,
-        lengths=dataset.lengths + new.lengths,
-        closures=closures,
+        dataset, calendar=calendar, stretches=stretches, lengths=dataset.lengths + new.lengths
     )
+    present = np.zeros(len(new.values), bool)
+    present[new.offsets[matched.series[later]] + matched.ahead[later]] = True
+    after = replace(after, closures=_closures(after, new, present))
     after, source = _with_new_series(after, matched)
-    return Revision(after, new, source, changed[source] & (source >= 0))
+    changed = changed[source] & (source >= 0)
+    return Revision(after, new, source, changed, changed)
+
+
+def _with_new_levels(dataset: Dataset, data: Any) -> Dataset:
+    known = dataset.names.levels
+    if not known or not frames.is_frame(data):
+        return dataset
+    table = nw.from_native(data, eager_only=True)
+    levels = known | {
+        name: categories.extended(name, table[name].to_native(), known[name])
+        for name in known.keys() & table.columns
+    }
+    if levels == known:
+        return dataset
+    history, none = dataset.history, np.zeros(dataset.lengths.sum())
+    regressors = {
+        header: history.regressors.get(header, none)
+        for name in dataset.names.regressors
+        for header in (categories.headers(name, levels[name]) if name in levels else [name])
+    }
+    stretches = (replace(history, regressors=regressors),)
+    return replace(dataset, names=replace(dataset.names, levels=levels), stretches=stretches)
+
+
+def _closures(dataset: Dataset, new: Panel, present: np.ndarray) -> np.ndarray | None:
+    """Of a dataset that ends with the `new` rows. A time with a row is open after all, and a young
+    series may by now show that one without is closed."""
+    almanac, closures = dataset.almanac, dataset.closures
+    if almanac is None or almanac.week is None or dataset.absent is not None:
+        return closures
+    if closures is None and present.all():
+        return None
+    shape = len(dataset), almanac.week
+    closures = np.zeros(shape, bool) if closures is None else closures.copy()
+    steps = (dataset.lengths - new.lengths)[new.rows] + new.positions
+    cells, absent = almanac.cells(new.rows, steps, almanac.week), np.zeros(shape, bool)
+    closures.ravel()[cells[present]], absent.ravel()[cells[~present]] = False, True
+    young = dataset.lengths - new.lengths < _YOUNG_WEEKS * almanac.week
+    if len(rows := np.flatnonzero(young & (absent & ~closures).any(axis=1))):
+        own = dataset.take(rows)
+        assert own.almanac is not None
+        found = own.almanac.closures_in(own.history, ~np.isnan(own.history.values))
+        closures[rows] |= absent[rows] & (False if found is None else found)
+    return closures if closures.any() else None
 
 
 def selected(dataset: Dataset, rows: np.ndarray) -> Revision:
     if dataset.hierarchy is None:
-        return Revision(dataset.take(rows), _nothing(dataset), rows, np.zeros(len(rows), bool))
+        none = np.zeros(len(rows), bool)
+        return Revision(dataset.take(rows), _nothing(dataset), rows, none, none)
     sums = len(dataset) - len(dataset.hierarchy.bottom)
     if (rows >= sums).sum() == 0:
         raise ValueError(
@@ -87,7 +141,11 @@ def _refuse_far_dates(dataset: Dataset, matched: Matched) -> None:
     latest = dataset.last_ticks.max()
     ticks = np.unique(np.append(matched.ticks[matched.ticks > latest], latest))
     longest = int(dataset.lengths.max()) * dataset.calendar.frequency.duration
-    for place in np.flatnonzero(np.diff(ticks) > max(_YEAR, longest) // clock.tick)[:1]:
+    gaps, most = np.diff(ticks), max(_YEAR, longest) // clock.tick
+    if dataset.absent == "zero" and (gaps > _NEARLY_A_YEAR // clock.tick).any():
+        # Here it would also give every other series a year of zeros.
+        most = min(most, max(_NEARLY_A_YEAR // clock.tick, 2 * _longest_silence(dataset)))
+    for place in np.flatnonzero(gaps > most)[:1]:
         row = int((matched.ticks == ticks[place + 1]).argmax())
         series = matched.table.ids.label(matched.table.series_of(row))
         raise ValueError(
@@ -95,6 +153,15 @@ def _refuse_far_dates(dataset: Dataset, matched: Matched) -> None:
             f"{clock.text(ticks[place])}. Mend it if it is mistyped, or else add rows of NaN "
             "across the gap"
         )
+
+
+def _longest_silence(dataset: Dataset) -> int:
+    """The most ticks between one sale in the whole table and the next."""
+    history = dataset.history
+    sold = (history.values != 0) | (history.positions == history.lengths[history.rows] - 1)
+    ticks = np.unique(dataset.calendar.ticks(history.rows[sold], history.positions[sold]))
+    step = dataset.calendar.frequency.duration // dataset.calendar.clock.tick
+    return int(np.diff(ticks).max(initial=step))
 
 
 def _restated(dataset: Dataset, matched: Matched, restate: bool) -> tuple[Dataset, np.ndarray]:
@@ -123,10 +190,6 @@ def _restated(dataset: Dataset, matched: Matched, restate: bool) -> tuple[Datase
     for name, (before, after) in columns.items():
         before, after = before[points], after[rows]
         differs = (before != after) & (seen | (name == dataset.names.target) & ~np.isnan(before))
-        if name.partition("=")[0] in (dataset.names.levels or ()):
-            differs &= (
-                old.reduce(np.fmax, old.regressors[name], 0)[which] > 0
-            )  # not its own baseline
         if differs.any() and not restate:
             i = int(differs.argmax())
             was = "missing" if np.isnan(before[i]) else f"{before[i]:.15g}"
@@ -186,7 +249,7 @@ def _with_new_series(dataset: Dataset, matched: Matched) -> tuple[Dataset, np.nd
         calendar=dataset.calendar.take(order, more.calendar),
         stretches=(*(widened(stretch, old) for stretch in dataset.stretches), added),
         lengths=np.concatenate([dataset.lengths, more.lengths])[order],
-        holidays=dataset.holidays and dataset.holidays.moved(np.flatnonzero(old)),
+        holidays=dataset.holidays and dataset.holidays.among(ids.take(order)),
         closures=closures,
     ), np.where(old, order, -1)
 
@@ -202,10 +265,11 @@ def _summed_again(before: Dataset, bottom: Dataset) -> Revision:
     rows = np.flatnonzero(source >= 0)
     old = before.history.take(source[rows])
     now = after.history.windows(rows, 0 * rows, old.lengths)
-    changed = np.zeros(len(after), bool)
-    changed[rows] = old.reduce(
-        np.logical_or, ~np.isclose(old.values, now.values, 1e-9, 0, equal_nan=True), False
-    )
+    changed, restated = np.zeros((2, len(after)), bool)
+    differs = ~np.isclose(old.values, now.values, 1e-9, 0, equal_nan=True)
+    changed[rows] = old.reduce(np.logical_or, differs, False)
+    differs = np.nan_to_num(old.values) != np.nan_to_num(now.values)  # a stop turns NaN into 0
+    restated[rows] = old.reduce(np.logical_or, differs, False) & (rows >= len(after) - len(bottom))
     places, starts, stops = np.zeros((3, len(before)), np.int64)
     places[source[rows]], starts[source[rows]], stops[source[rows]] = (
         rows,
@@ -217,4 +281,5 @@ def _summed_again(before: Dataset, bottom: Dataset) -> Revision:
         replace(after.history.windows(places, starts, stops), dates=before.later),
         source,
         changed,
+        restated,
     )

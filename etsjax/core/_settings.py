@@ -1,8 +1,8 @@
 """Every constant that was tuned, with its meaning and the data that chose it.
 
 "M3" is the 3,003 series of that competition, "M4 hourly" its 414 hourly ones, and "simulated" the
-seeded hard cases in the tests. Constants of the equations, and sizes that only affect speed, stand
-beside their code.
+seeded hard cases in the tests. Constants of the equations, guards against rounding, sizes that only
+affect speed, and the rules for reading a table stand beside their code.
 """
 
 # The search. Chosen to reach R's likelihood on M3 in few evaluations.
@@ -16,6 +16,7 @@ STARTS = (
     (0.8, 0.4, 0.3, 0.5, 1.0),
     (0.1, 0.002, 0.3, 0.5, 0.0),
 )
+CYCLED_STARTS = 0.05, 0.6  # α with several seasons, where streaks give an optimum near each
 TABLE_TOLERANCE = 1e-5  # on −2 log L: where a table's search stops
 MAX_FREE_SEASON = 24  # a longer initial season is solved for directly, not searched for
 HARMONIC_NOISE = 2.5  # such a season keeps a harmonic whose power is this many times its noise
@@ -65,6 +66,8 @@ EVIDENT_EFFECT = 3.5  # standard errors from zero, past which a regressor is ext
 # Amounts that are never negative. Chosen by MSIS on M3, and checked on simulated series.
 
 MEAN_KNEE = 0.2  # deviations above zero, below which a falling mean bends to stay positive
+TAIL_KNEE = 0.25  # of the centre, on the scale of the root: below it a tail bends to stay positive
+FARTHEST_TAIL = 15.0  # scales from the centre: past it, a square of t would have no variance
 LOG_VARIANCE = 1.0  # the most variance on the log scale that counts towards a mean
 
 # Odd values. Chosen on simulated series, and checked on M3.
@@ -81,10 +84,13 @@ ABSURD_SHIFT = 20.0  # and a value past this many is only an accident
 # When an update fits a series again. Chosen on simulated series, and checked on M5 items.
 ALARM = 3.0, 20.0  # the surprise that a row may bring, and the sum past that which is too much
 ALARM_DOF = 6.0  # an error's surprise is that of Student's t, so that one counts only so far
+ODD_RECURS = 3  # odd values in a series, or two at one place in the season, that call for a refit
 OUTGROWN = 2.0  # times the rows that were fitted
 
 # Hierarchies. Chosen on simulated series.
 DORMANT = 0.05  # of its errors' size: a forecast below this is of an item that has stopped
+SHORTEST_STOP = 3  # absent rows at a series' end that may mean that it was discontinued
+MOST_FILLED = 0.1  # of a sum: if more of it is a guess at a missing value, it is missing too
 
 # Counts and zeros. Chosen by quantile loss on car parts, daily pasta sales and M5 items.
 
@@ -171,4 +177,5 @@ CONFIRMED = 8.0  # typical departures that a cycle's value may lie past every ot
 PROFILE_NOISE = 6.0  # a profile must explain this many cells' worth of noise to count at all
 MOST_STACKED = 1.05
 HOLIDAY_SPAN, HOLIDAY_NOISE = 15, 2.0  # the days that one is compared with; as SEASON_NOISE
+LONGEST_STREAK = 0.98  # the most autocorrelation that widens a regressor's standard error
 REGRESSOR_MEMORY, OLD_SAY = (4, 200), 0.02  # in cycles or rows; the say that any row keeps

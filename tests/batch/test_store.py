@@ -56,10 +56,13 @@ def test_a_program_is_compiled_once_and_again_if_its_entry_is_damaged(run):
 def test_the_folder_is_bounded(run, monkeypatch):
     old = store.private_folder() / "old.program"
     old.write_bytes(bytes(1 << 20))
-    os.utime(old, (0, 0))
+    foreign = old.with_name("notes.txt")
+    foreign.touch()
+    for path in (old, foreign):
+        os.utime(path, (0, 0))
     monkeypatch.setattr(store, "MOST_BYTES", 1 << 20)
     run()
-    assert [path == old for path in old.parent.iterdir()] == [False]
+    assert (old.exists(), foreign.exists(), len([*old.parent.iterdir()])) == (False, True, 2)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +75,7 @@ def test_jaxs_own_settings_turn_it_off(run, settings, tmp_path, change):
 
 
 def test_the_folder_is_private_or_unused(run, monkeypatch):
+    store.private_folder().chmod(0o755)
     folder = store.private_folder()
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     for place, mode in ((folder, 0o770), (folder, 0o1707), (folder.parent, 0o707)):

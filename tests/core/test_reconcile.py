@@ -41,6 +41,21 @@ def test_each_method_is_the_dense_formula(method, covariance):
     )
 
 
+@pytest.mark.parametrize(
+    ("method", "bottom"),
+    [
+        ("shrink", [28.517934, 25.795804, 28.616499, 21.228741, 23.035983, 15.295335]),
+        ("variance", [28.402133, 27.001081, 29.381267, 20.677019, 23.736079, 16.541474]),
+        ("structural", [28.62637, 27.139238, 29.114498, 21.015285, 23.615098, 16.555195]),
+    ],
+)
+def test_each_method_agrees_with_hierarchicalforecast(method, bottom):
+    """The numbers are its MinTrace's at the first step. It centres the errors."""
+    errors = ERRORS - ERRORS.mean(axis=1, keepdims=True)
+    found = core.reconcile(BASE, GROUPS, errors, method=method)
+    np.testing.assert_allclose(found[6:, 0], bottom, rtol=1e-6)
+
+
 def test_gradients_agree_with_differences_even_beside_a_series_with_no_error():
     errors = np.where(np.arange(12)[:, None] == 7, 0, ERRORS)
     errors[3, :5] = np.nan

@@ -28,6 +28,13 @@ def test_the_forecast_is_the_textbooks_after_a_fit_or_an_update(variant):
         np.testing.assert_allclose(forecast.sample(50_000).mean(axis=0), forecast.mean, rtol=0.03)
 
 
+def test_the_forecasts_are_statsforecasts():
+    """From its CrostonClassic(), CrostonSBA() and TSB(0.1, 0.1), in version 2.1.1."""
+    variants = "classic", "sba", "tsb"
+    ours = [etsjax.fit(SALES, etsjax.Croston(each)).forecast(1).mean[0] for each in variants]
+    np.testing.assert_allclose(ours, [1.37247434, 1.30385062, 0.79399817])
+
+
 def test_a_negative_sale_is_refused():
     with pytest.raises(ValueError, match="has the value -1"):
         etsjax.fit([2, -1, 0], etsjax.Croston())

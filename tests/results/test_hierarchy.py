@@ -1,5 +1,7 @@
 """Forecasts that add up."""
 
+import tracemalloc
+
 import dask.dataframe as dd
 import matplotlib
 import numpy as np
@@ -152,3 +154,37 @@ def test_a_sum_takes_the_mean_of_its_regressors():
 def test_what_is_wrong_is_named(table, options, message):
     with pytest.raises(ValueError, match=message):
         etsjax.forecast(table, 1, etsjax.Naive(), **{"hierarchy": FORMULA} | options)
+
+
+def two_stores():
+    days, rng = pd.date_range("2024-01-01", periods=140), np.random.default_rng(0)
+    stores = [pd.DataFrame({"store": s, "ds": days, "y": rng.normal(50, 5, 140)}) for s in "ab"]
+    return pd.concat(stores, ignore_index=True)
+
+
+def test_a_closed_day_has_no_sales():
+    table = two_stores()
+    table = table[(table["store"] == "a") | (table["ds"].dt.day_of_week != 3)]
+    forecast = etsjax.fit(table, hierarchy="store").forecast(7)
+    for found in (forecast.mean, forecast.quantile(0.99), *forecast.sample(200)):
+        assert (found == 0).nonzero() == (2, 3)
+    np.testing.assert_allclose(forecast.mean[0], forecast.mean[1:].sum(axis=0))
+
+
+def test_a_late_row_is_not_ignored_for_want_of_a_refit():
+    table = two_stores()
+    fit, late = etsjax.fit(table[:-1], etsjax.Naive(), hierarchy="store"), table[-1:]
+    with pytest.raises(ValueError, match=r"'b'.*refit=False forbids"):
+        fit.update(late, refit=False)
+    assert fit.update(late).forecast(1).mean[2] == pytest.approx(late["y"].item())
+
+
+def test_paths_take_memory_in_proportion_to_their_size():
+    table = pd.concat([TABLE.assign(ds=TABLE.index % 60 + 60 * each) for each in range(15)])
+    forecast = etsjax.fit(table, etsjax.Naive(), hierarchy=FORMULA).forecast(28)
+    forecast.sample(2)
+    tracemalloc.start()
+    paths = forecast.sample(1000)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * paths.nbytes

@@ -12,6 +12,7 @@ TABLE = long(a=months(60), b=months(60), c=months(60)).assign(
     y=np.concatenate([seasonal_series(seed, 60) for seed in range(3)])
 )
 EARLY = TABLE["ds"] < "2024-07"
+PLAIN = etsjax.Regression(trend=False, season=False)
 METHODS = {
     "default": "combined",
     "named": etsjax.ETS("AAA", alpha=0.3),
@@ -113,3 +114,79 @@ def test_only_plainly_ambiguous_gaps_are_refused():
     ):
         assert len(read(clear, [default])) == 1
     assert len(read(sparse, [etsjax.Mean()])) == 1
+
+
+def daily(y, start="2024-01-01", **columns):
+    return pd.DataFrame({"ds": pd.date_range(start, periods=len(y)), "y": y, **columns})
+
+
+def test_a_mistyped_year_does_not_fill_a_till_feed_with_zeros():
+    table = daily(np.full(800, 50.0), unique_id="a")
+    fit, later = etsjax.fit(table, Walk(), absent="zero"), table[-1:].copy()
+    with pytest.raises(ValueError, match="far past"):
+        fit.update(later.assign(ds=later["ds"] + pd.Timedelta(days=366)))
+    assert len(fit.update(later.assign(ds=later["ds"] + pd.Timedelta(days=90))).fitted()) == 890
+    rare = etsjax.fit(table[::399], Walk(), absent="zero", freq="day")
+    assert len(rare.update(later.assign(ds=later["ds"] + pd.Timedelta(days=366))).fitted()) == 1166
+
+
+def test_a_young_series_learns_when_it_is_closed():
+    table = daily(np.random.default_rng(0).normal(50, 2, 70), unique_id="a")
+    table = table[table["ds"].dt.day_of_week < 6]
+    fit, blank = etsjax.fit(table[:3]), etsjax.fit(table[:3])
+    for _, week in table[3:].groupby(np.arange(len(table) - 3) // 6):
+        fit = fit.update(week)
+    assert (fit.forecast(7).mean[0] == 0).tolist() == [True] + [False] * 6
+    whole = table.set_index("ds").asfreq("D").assign(unique_id="a").reset_index()
+    assert (blank.update(whole).forecast(7).mean > 40).all()  # a row of NaN is not absent
+
+
+def test_a_promotion_does_not_cover_the_absent_days_after_it():
+    rng = np.random.default_rng(0)
+    offer = 1.0 * (np.arange(700) % 10 == 0)
+    table = daily(rng.poisson(0.3 + 3.7 * offer), offer=offer, price=5 - offer)
+    till, future = table[table["y"] > 0], daily([0.0], "2025-12-01", offer=1.0, price=4.0)
+    till = pd.concat([till[till.index < 699], table[-1:].assign(y=1)])
+    for regressor in ("offer", "price"):
+        options = {"regressors": regressor, "absent": "zero", "freq": "day"}
+        updated = etsjax.fit(till[:20], PLAIN, **options).update(till)
+        for fit in (etsjax.fit(till, PLAIN, **options), updated):
+            found = fit._dataset.history.regressors[regressor]
+            assert np.mean(found != table[regressor][-len(found) :]) < 0.03
+    assert etsjax.fit(till, **options).forecast(1, future=future).mean == pytest.approx(4, rel=0.2)
+
+
+def events(name, levels, rows=40):
+    event = np.resize(levels, rows)
+    effect = pd.Series(event).map({"": 0, "low": 10, "high": 30, "new": 50}).to_numpy()
+    return daily(100.0 + effect, unique_id=name, event=event)
+
+
+def test_a_new_level_of_a_category_is_learnt():
+    table = pd.concat([events("a", ["", "low", "high"]), events("b", ["", "low", "new", "high"])])
+    table.loc[(table["unique_id"] == "a") & (table.index == 36), ["event", "y"]] = "new", 150.0
+    early = (table["unique_id"] == "a") & (table.index < 30)
+    fit = etsjax.fit(table[early], PLAIN, regressors="event")
+    with pytest.raises(ValueError, match="'new' was not in the fitted data"):
+        fit.update(table[~early], refit=False)
+    future = pd.concat([daily([0.0], "2024-02-10", unique_id=each, event="new") for each in "ab"])
+    np.testing.assert_allclose(fit.update(table[~early]).forecast(1, future=future).mean, 150)
+
+
+def test_a_series_without_the_baseline_is_stored_as_it_was_given():
+    table = pd.concat([events("a", ["", "low"]), events("b", ["low", "low", "high"])])
+    fit = etsjax.fit(table[table.index < 30], regressors="event").update(table)
+    changed = table[table.index == 0].assign(event="high", y=130.0)
+    with pytest.raises(ValueError, match=r"series 'a'.*restate=True"):
+        fit.update(changed.assign(y=table.loc[0, "y"]))
+    restated = pd.concat([changed, table[table.index > 0]])
+    pd.testing.assert_frame_equal(
+        fit.update(changed, restate=True).coefficients(),
+        etsjax.fit(restated, regressors="event").coefficients(),
+    )
+
+
+def test_a_night_with_no_rows_refits_nothing():
+    fit = etsjax.fit(TABLE[EARLY & (TABLE["unique_id"] != "b")]).update(TABLE)
+    assert fit.summary()["refitted"].any()
+    assert not fit.update(TABLE[:0]).summary()["refitted"].any()

@@ -12,7 +12,7 @@ from etsjax.core._combine.ensemble import Ensemble
 from etsjax.core._combine.filter import odd_in
 from etsjax.core._estimate.data import Data
 from etsjax.core._model.names import Model
-from etsjax.core._settings import ODD_WINDOW
+from etsjax.core._settings import ODD_RECURS, ODD_WINDOW
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def _recurs(discounted: np.ndarray, latest: np.ndarray, series: int, model: Mode
     """Whether a new odd value is its series' third, or the second at its place in the season."""
     cycle = 1 if model.gridded else model.first_period  # the dates may show a longer one
     places, counts = np.unique(discounted[0] * cycle + discounted[1] % cycle, return_counts=True)
-    recurs = np.bincount(discounted[0], minlength=series) > 2
+    recurs = np.bincount(discounted[0], minlength=series) >= ODD_RECURS
     recurs[places[counts > 1] // cycle] |= model.gridded or cycle > 1
     return recurs & np.isin(np.arange(series), latest[0])
 

@@ -34,6 +34,13 @@ class TableAlmanac:
         )
 
     @property
+    def week(self) -> int | None:
+        """Its steps, if some of them can be closed."""
+        frequency = self.calendar.frequency
+        week = Fraction(7 * DAY, frequency.duration)
+        return int(week) if frequency.unit in ("time", "day") and week in self.periods else None
+
+    @property
     def days_per_step(self) -> float:
         return self.calendar.frequency.duration / DAY
 
@@ -91,15 +98,12 @@ class TableAlmanac:
 
     def closures_in(self, panel: Panel, present: np.ndarray) -> np.ndarray | None:
         """The times of the week that never have a row, if other gaps are too few to explain it."""
-        frequency = self.calendar.frequency
-        week = Fraction(7 * DAY, frequency.duration)
-        if frequency.unit not in ("time", "day") or week not in self.periods:
+        week = self.week
+        if week is None or len(panel) * week > len(present):  # too short to tell
             return None
-        if len(panel) * week > len(present):  # the series are too short to tell
-            return None
-        cells = self.cells(panel.rows, panel.positions, int(week))
+        cells = self.cells(panel.rows, panel.positions, week)
         spanned, rows = (
-            np.bincount(cells, each, len(panel) * int(week)).reshape(len(panel), -1)
+            np.bincount(cells, each, len(panel) * week).reshape(len(panel), -1)
             for each in (None, present)
         )
         open_steps = (spanned * (rows > 0)).sum(axis=1, keepdims=True)

@@ -40,7 +40,7 @@ def constrain(model: Model, free: Params) -> Params:
         0.5
     """
     shares = Smoothing(*map(sigmoid, _smoothing(model, free)))
-    period = cast(int, model.period)
+    period = model.first_period
     level, slope, season = _state(model, free, period - 1)
     if model.form.relative_trend:
         slope = jnp.exp(slope)
@@ -77,7 +77,7 @@ def unconstrain(model: Model, params: Params, *, margin: float = 1e-6) -> Params
     shares = Smoothing(alpha, jnp.ones_like(alpha), share(values.gamma, 1 - alpha), phi)
     shares = shares._replace(beta=share(values.beta, _at(model, shares).beta))
     logits = Smoothing(*(jnp.log(s) - jnp.log1p(-s) for s in shares))
-    level, slope, season = _state(model, params, cast(int, model.period))
+    level, slope, season = _state(model, params, model.first_period)
     if model.form.relative_trend:
         slope = jnp.log(slope)
     if model.seasonal:
@@ -111,7 +111,7 @@ def log_jacobian(model: Model, free: Params) -> Scalar:
     if has.phi:
         total += math.log(USUAL.phi[1] - USUAL.phi[0])
     total = jnp.sum(total)
-    period = cast(int, model.period)
+    period = model.first_period
     _, slope, season = _state(model, free, period - 1)
     if model.form.relative_trend:
         total += slope

@@ -19,6 +19,7 @@ def reconcile(
     *,
     method: str = "shrink",
     nonnegative: Bool[ArrayLike, "*series"] = False,
+    closed: Bool[ArrayLike, "series *steps"] | None = None,
 ) -> Float[Array, "series *steps"]:
     """The nearest forecasts in which each sum is that of its series. It has derivatives.
 
@@ -30,6 +31,7 @@ def reconcile(
             squares weighted by the errors or by the series in each sum, or "bottom-up". The last
             two need no errors.
         nonnegative: Whether to keep bottom series at or above zero: one flag, or `(series,)`.
+        closed: Like `forecasts`: where a bottom series is closed, and so is 0.
 
     Returns:
         An array like `forecasts`.
@@ -56,9 +58,10 @@ def reconcile(
             raise ValueError(f"errors must have shape ({len(forecasts)}, time), not {errors.shape}")
     elif method in ("shrink", "variance"):
         raise ValueError(f"method={method!r} needs the past errors")
-    return _reconcile(
-        method, forecasts, groups, errors, jnp.broadcast_to(nonnegative, len(forecasts))
-    )
+    if closed is not None:
+        closed = jnp.broadcast_to(closed, forecasts.shape).reshape(len(forecasts), -1)
+    floored = jnp.broadcast_to(nonnegative, len(forecasts))
+    return _reconcile(method, forecasts, groups, errors, floored, closed)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -68,8 +71,8 @@ def _reconcile(
     groups: Int[Array, "levels bottom"],
     errors: Float[Array, "series time"] | None,
     nonnegative: SeriesMask,
+    closed: Bool[Array, "series columns"] | None,
 ) -> Float[Array, "series *steps"]:
     weights = covariance_of(method, groups, errors, forecasts, nonnegative)
-    return coherent(
-        method, groups, weights, forecasts.reshape(len(forecasts), -1), nonnegative
-    ).reshape(forecasts.shape)
+    columns = forecasts.reshape(len(forecasts), -1)
+    return coherent(method, groups, weights, columns, nonnegative, closed).reshape(forecasts.shape)

@@ -35,11 +35,10 @@ from etsjax.core._model.bounds import free_parameters, from_shares
 from etsjax.core._model.cycles import run_cycles, slots
 from etsjax.core._model.errors import Sums, deviance, innovation_variance, residual_dof, sums
 from etsjax.core._model.types import Group, Smoothing, State
+from etsjax.core._settings import CYCLED_STARTS
 from etsjax.core._solve.implicit import at_optimum, lane_step, undifferentiated
 from etsjax.core._solve.optimisers import Search, minimise
 from etsjax.core._solve.xla import each_lane, kernel_if
-
-_STARTS = (0.05, 0.6)  # alpha's share; errors that run in streaks give an optimum near each
 
 
 class Cycled(NamedTuple):
@@ -141,7 +140,7 @@ def fit_cycles(plan: Plan, periods: tuple[float, ...], task: Task, series: Serie
         return start + scale * found.best, found._replace(memory=None)
 
     def search_all() -> tuple[Float[Array, "starts axes candidates series"], Search]:
-        return kernel_if(fused, partial(lax.map, search_from))(jnp.array(_STARTS, y.dtype))
+        return kernel_if(fused, partial(lax.map, search_from))(jnp.array(CYCLED_STARTS, y.dtype))
 
     both = undifferentiated(search_all) if plan.layout is None else search_all()
     first_wins = both[1].value[0] <= both[1].value[1]

@@ -35,6 +35,7 @@ from etsjax.core._settings import (
     EMPTY_WEIGHT,
     HOLIDAY_NOISE,
     HOLIDAY_SPAN,
+    LONGEST_STREAK,
     MONTH_WIDTHS,
     MONTHS_NEEDED,
     MOST_STACKED,
@@ -296,7 +297,7 @@ def _coefficients(
     scores = lax.stop_gradient((x.T * say * (change - x @ coefficients)).T @ spread)
     variance = jnp.sum(scores**2, axis=0) + 1e-30
     near, cycle = (jnp.sum(scores[k:] * scores[:-k], axis=0) / variance for k in (1, lag))
-    near = near.clip(0, 0.98)
+    near = near.clip(0, LONGEST_STREAK)
     variance *= (1 + near) / (1 - near) * (1 + 2 * cycle.clip(0))
     return coefficients, jnp.where(size > 0, jnp.sqrt(variance), jnp.inf)
 

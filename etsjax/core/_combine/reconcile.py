@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.sparse.linalg import cg
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from etsjax.core._model.arrays import PerSeries, Scalar, SeriesMask
 from etsjax.core._settings import DORMANT
@@ -95,8 +95,9 @@ def coherent(
     weights: Covariance,
     values: Float[Array, "series columns"],
     floored: SeriesMask,
+    closed: Bool[Array, "series columns"] | None = None,
 ) -> Float[Array, "series columns"]:
-    """Of (series, columns) values. A bottom series that is `floored` does not go below zero."""
+    """A bottom series that is `floored` does not go below zero, and stays there while `closed`."""
     sums = len(values) - groups.shape[1]
 
     def mismatch(rows: Float[Array, "series *columns"]) -> Float[Array, "sums *columns"]:  # C
@@ -134,4 +135,6 @@ def coherent(
         bottom += diagonal[sums:, None] * inherited(pull) - weights.factor[sums:] @ (
             factor.T @ pull
         )
+    if closed is not None:
+        bottom = jnp.where(closed[sums:], 0, bottom)
     return added_up(groups, jnp.where(floored[sums:, None], bottom.clip(0), bottom), sums)

@@ -61,7 +61,7 @@ class Forecast:
             return self
         ends = (-jnp.inf if low is None else low, jnp.inf if high is None else high)
         limits = tuple(jnp.full_like(self.mean, end) for end in ends)
-        mean, point = (jnp.clip(part, low, high) for part in (self.mean, self.point))
+        mean, point = jax.tree.map(lambda part: jnp.clip(part, low, high), (self.mean, self.point))
         return replace(self, mean=mean, point=point, limits=(*limits, self.mean))
 
     def at_score(self, score: Values) -> Values:

@@ -10,15 +10,13 @@ from jax.scipy.special import erfc, ndtri
 from jaxtyping import Array, Bool, Float
 
 from etsjax.core._model.arrays import Horizon, Paths, Values
-from etsjax.core._settings import SHIFT_CHANCE
+from etsjax.core._settings import FARTHEST_TAIL, SHIFT_CHANCE, TAIL_KNEE
 from etsjax.core._solve.xla import materialised
 
 NORMAL_DOF = 1e12  # at which t is normal
 
 _NODES = np.linspace(-4.8, 4.8, 17)  # normal scores, for moments by the trapezoid rule
 _WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
-_FARTHEST = 15.0  # scales from the centre: past it, a square of t would have no variance
-_KNEE = 0.25  # of the centre, on the scale of the root: below it a tail bends to stay positive
 _TABLE = np.linspace(1e-3, 6, 97)  # normal scores, between which paths read t off a line
 _LARGEST_EXACT = 60.0  # a count's mean, above which its quantiles are a gamma's
 
@@ -123,8 +121,10 @@ class Shape(NamedTuple):
         return self._from_t(materialised(student(_like(_NODES, self.centre), self.dof[:1])))
 
     def _from_t(self, t: Values) -> Values:
-        base = 1 + self.skewed * self.scale / 2 * jnp.minimum(t, _FARTHEST)
-        root = jnp.where(base > _KNEE, base, _KNEE**2 / (2 * _KNEE - jnp.minimum(base, _KNEE)))
+        base = 1 + self.skewed * self.scale / 2 * jnp.minimum(t, FARTHEST_TAIL)
+        root = jnp.where(
+            base > TAIL_KNEE, base, TAIL_KNEE**2 / (2 * TAIL_KNEE - jnp.minimum(base, TAIL_KNEE))
+        )
         return jnp.where(self.skewed > 0, self.centre * root**2, self.centre + self.scale * t)
 
     def _finished(self, value: Values, score: Values) -> Values:

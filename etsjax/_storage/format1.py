@@ -62,7 +62,11 @@ def completed(content: dict[str, Any]) -> dict[str, Any]:
         history = content["dataset"].history
         history = history if each["takes_regressors"] else replace(history, regressors={})
         each["fitted"] = complete(each["fitted"], history)
-        each |= {"method": options_of(_method_of(each["fitted"])), "runtime": None}
+        each |= {
+            "method": options_of(_method_of(each["fitted"])),
+            "runtime": None,
+            "refitted": None,
+        }
     return content
 
 

@@ -227,13 +227,13 @@ SCHEMAS = {
         Demand,
         "rates nonnegative zeros_apart whole ceiling delay launched phase surprise inflation",
     ),
-    "rates": plain(Rates, "state counts mean dispersion seasons coefficients centres errors"),
+    "rates": plain(Rates, "state counts mean dispersion seasons coefficients centres errors year"),
     "grid": plain(Grid, "profiles leads offset strengths last_error model"),
     "profiles": plain(Profiles, "year month holidays fractional holiday_errors"),
     "leads": plain(Leads, "weights carried scale dof spread lasting decay record"),
     "holidays": plain(Holidays, "names country days which series ids owners"),
     "local-time": plain(LocalTimeFit, "status inner reached"),
-    "rate-state": plain(RateState, "level usual evidence squares total"),
+    "rate-state": plain(RateState, "level usual evidence squares total before zeros surprise"),
 }
 
 

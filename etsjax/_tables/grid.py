@@ -8,6 +8,7 @@ import numpy as np
 
 from etsjax._batch.panel import Panel, SeriesError, ranges
 from etsjax._tables import limits
+from etsjax._tables.calendar.clock import DAY
 from etsjax._tables.calendar.frequency import Frequency, parse_frequency
 from etsjax._tables.calendar.holidays import Holidays
 from etsjax._tables.calendar.steps import TimeGrid
@@ -18,6 +19,8 @@ from etsjax._tables.shapes import read_rows
 from etsjax._tables.zeros import with_zeros
 
 _MOST_ABSENT, _FEWEST_GAPS = 1 / 3, 6
+NEARLY_A_YEAR = 300 * DAY  # a mistyped year in a row that came a little late
+_STRAY = 10  # times the longest earlier gap in the whole table
 
 
 def read(
@@ -38,6 +41,8 @@ def read(
     frequency = None if freq is None else parse_frequency(freq)
     rows = read_rows(data, names)
     check_regressors(rows)
+    if absent == "zero":
+        _refuse_stray_end(rows)
     frequency = frequency or survey(rows).settle()
     period = frequency.period if seasons is None else round(min(np.atleast_1d(seasons).tolist()))
     dataset, present = on_grid(
@@ -76,6 +81,23 @@ def on_grid(
     if present is not None and absent is None and dataset.almanac is not None:
         dataset = replace(dataset, closures=dataset.almanac.closures_in(panel, present))
     return dataset, present
+
+
+def _refuse_stray_end(rows: Rows) -> None:
+    """One mistyped year would give every other series zeros up to it."""
+    if rows.ticks is None or not rows.clock.dated or len(rows.counts) < 2:
+        return
+    ends = rows.offsets + rows.counts - 1
+    last = rows.ticks[ends].max()
+    before = rows.ticks.max(where=rows.ticks < last, initial=rows.ticks.min())
+    if last - before > NEARLY_A_YEAR // rows.clock.tick:
+        gaps = np.diff(np.unique(rows.ticks))
+        if len(gaps) > 1 and gaps[-1] > _STRAY * gaps[:-1].max():
+            raise ValueError(
+                f"{rows.ids.label(int(rows.ticks[ends].argmax()))}: {rows.clock.text(last)} is far "
+                f"past the latest date before it, {rows.clock.text(before)}. Mend it if it is "
+                "mistyped, or else add rows of NaN across the gap"
+            )
 
 
 def _refuse_ambiguous(dataset: Dataset, present: np.ndarray) -> None:

@@ -10,11 +10,10 @@ from etsjax._batch.panel import Panel
 from etsjax._tables import categories, frames, hierarchy, matching
 from etsjax._tables.calendar.clock import DAY
 from etsjax._tables.dataset import Dataset
-from etsjax._tables.grid import on_grid
+from etsjax._tables.grid import NEARLY_A_YEAR, on_grid
 from etsjax._tables.matching import Matched
 
 _YEAR = 366 * DAY
-_NEARLY_A_YEAR = 300 * DAY  # a mistyped year in a row that came a little late
 _YOUNG_WEEKS = 26  # an older series has shown its closed times already
 
 
@@ -142,9 +141,9 @@ def _refuse_far_dates(dataset: Dataset, matched: Matched) -> None:
     ticks = np.unique(np.append(matched.ticks[matched.ticks > latest], latest))
     longest = int(dataset.lengths.max()) * dataset.calendar.frequency.duration
     gaps, most = np.diff(ticks), max(_YEAR, longest) // clock.tick
-    if dataset.absent == "zero" and (gaps > _NEARLY_A_YEAR // clock.tick).any():
+    if dataset.absent == "zero" and (gaps > NEARLY_A_YEAR // clock.tick).any():
         # Here it would also give every other series a year of zeros.
-        most = min(most, max(_NEARLY_A_YEAR // clock.tick, 2 * _longest_silence(dataset)))
+        most = min(most, max(NEARLY_A_YEAR // clock.tick, 2 * _longest_silence(dataset)))
     for place in np.flatnonzero(gaps > most)[:1]:
         row = int((matched.ticks == ticks[place + 1]).argmax())
         series = matched.table.ids.label(matched.table.series_of(row))

@@ -89,6 +89,7 @@ OUTGROWN = 2.0  # times the rows that were fitted
 
 # Hierarchies. Chosen on simulated series.
 DORMANT = 0.05  # of its errors' size: a forecast below this is of an item that has stopped
+NEWCOMER = 4.0, 4.0  # a sum is in doubt by this many of a new series, fading over these rows
 SHORTEST_STOP = 3  # absent rows at a series' end that may mean that it was discontinued
 MOST_FILLED = 0.1  # of a sum: if more of it is a guess at a missing value, it is missing too
 
@@ -97,6 +98,7 @@ MOST_FILLED = 0.1  # of a sum: if more of it is a guess at a missing value, it i
 SMALL_COUNT = 30.0  # whole numbers whose mean sale is below this may be counts
 SMALL_WHOLE = 100.0  # and below this, their quantiles and paths are whole numbers
 LAUNCH = 8.0  # zeros at the start are before a launch if their log probability is below minus this
+INTERRUPTION_DAYS = 7.0  # a run of zeros this long is as likely to be the end as a pause
 RAMP_PENALTY, RAMP_VALUES = 40.0, 36  # a trend after a launch pays this AICc, less as values accrue
 RAMP_ROWS = 5  # the most rising values after a launch that are passed over
 COUNT_SCATTER = 0.3  # a count's variance about its neighbours is at least this share of its mean
@@ -138,6 +140,9 @@ LEAST_CHANCE = 0.002, 0.02  # no zero, and no sale, counts as less likely than t
 SETBACK = 8.0, 20.0
 LONG_FADING = 0.9985  # the same as FADING, for a value's say in the usual rate
 SEASON_NOISE = 2.5  # a rate's season is shrunk to nothing if it is only this many times its noise
+YEAR_STRENGTHS = 0.0, 0.7, 1.0, 1.1, 1.25  # what a rate's profile of the year is tried at
+YEAR_EVIDENCE = 0.2  # the log likelihood that it must gain a row, at a mean of 1
+OFF_SEASON = 0.003  # the least that the time of year multiplies a rate by
 EFFECT_PRIOR = 1.0  # the deviation of a regressor's effect on a log count, over its whole range
 MOST_LOG_EFFECT = 4.0
 LOCAL_ROWS = 29  # a regressor's effect on a count is measured against the level of so many rows
@@ -149,6 +154,10 @@ OFFSETS = 0.02, 0.5  # typical sales that may be added before the log
 LOG_CREDIT = 0.02  # in log likelihood a value, for the plain log over the other scales
 COMPOUND_GROWTH = 0.5  # the rise in the log, past which a forecast grows in a straight line
 RECURRING_ZEROS = 0.5  # the share of zeros that must follow one, a step and a cycle later
+CLOSED_BY_CHANCE = 0.01  # a holiday is closed if its zeros are less likely than this
+# A trend's log weight falls by the squares of the first over the number of values, and of the
+# longest gap over the second
+TREND_VALUES, TREND_GAP = 24.0, 60.0
 RECORD_MARGIN = 1.5  # an error this many times the largest earlier one begins to be a shift
 ZERO_SHARPNESS = 3.0  # log odds of a sale, for each scale that the median lies above zero
 MEDIAN_KNEE = 0.05  # as MEAN_KNEE
@@ -178,4 +187,5 @@ PROFILE_NOISE = 6.0  # a profile must explain this many cells' worth of noise to
 MOST_STACKED = 1.05
 HOLIDAY_SPAN, HOLIDAY_NOISE = 15, 2.0  # the days that one is compared with; as SEASON_NOISE
 LONGEST_STREAK = 0.98  # the most autocorrelation that widens a regressor's standard error
+EFFECT_NOISE = 4.0  # as SEASON_NOISE, for a regressor
 REGRESSOR_MEMORY, OLD_SAY = (4, 200), 0.02  # in cycles or rows; the say that any row keeps

@@ -87,9 +87,10 @@ class ETSFit:
             columns["sigma2"] = np.where(
                 logs, space.of_leaders(space.ensemble.groups[0].sigma2), columns["sigma2"]
             )
-            columns["seasons"] = _seasons_used(
-                self.model, space.season_names, np.asarray(grid.strengths)
-            )
+            used, year = np.array(grid.strengths) > 0, present(space.ensemble.demand).rates.year
+            if year is not None:  # the rate has its own
+                used[-1] = used[-1] & ~space.counts | (np.asarray(year) != 1).any(axis=0)
+            columns["seasons"] = _seasons_used(self.model, space.season_names, used)
         if self.model.family == STUDENT:
             columns["dof"] = space.of_leaders(space.joined(lambda group: group.tail))
         if self.model.combined:
@@ -154,11 +155,8 @@ class ETSFit:
             terms += self.holidays
             # A count's rate takes the calendar's effect as its last regressor.
             share = np.where(space.counts, present(present(demand).rates.coefficients)[-1], unit)
-            parts.append(
-                np.array(
-                    [grid.profiles.holidays * share, grid.profiles.holiday_errors * np.abs(share)]
-                )
-            )
+            errors = np.where(share == 0, 0, present(grid.profiles.holiday_errors)) * np.abs(share)
+            parts.append(np.array([grid.profiles.holidays * share, errors]))
         estimates, errors = np.where(self.status == OK, np.concatenate(parts, axis=1), np.nan)
         return coefficient_table(terms, estimates.T, errors.T, logs | space.counts)
 
@@ -328,7 +326,7 @@ def _describe(target: Target, rates: Rates) -> tuple[PerSeries, ...]:
     return *mean_smoothing(rates), mean[0], jnp.maximum(variance[0] / (mean[0] + 1e-12), 1 + 1e-6)
 
 
-def _seasons_used(model: Model, names: Sequence[str], strengths: np.ndarray) -> np.ndarray:
+def _seasons_used(model: Model, names: Sequence[str], used: np.ndarray) -> np.ndarray:
     """Such as "day, week, year", for each series."""
     days = {
         round(count / (model.days_per_step or np.inf)): word
@@ -336,7 +334,7 @@ def _seasons_used(model: Model, names: Sequence[str], strengths: np.ndarray) -> 
     }
     words = [name.removeprefix("season_") for name in names]
     words = [days.get(int(word), word) if word.isdigit() else word for word in words]
-    kinds, which = np.unique(strengths.T > 0, axis=0, return_inverse=True)
+    kinds, which = np.unique(used.T, axis=0, return_inverse=True)
     return np.array(
         [", ".join(np.compress(kind, words)) or "none" for kind in kinds], dtype=object
     )[which.ravel()]

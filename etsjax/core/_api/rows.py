@@ -113,6 +113,14 @@ def filtered(model: Model, params: Params | Mixture, rows: Rows, ahead: int = 0)
     y, regressors = rows.data.y, rows.data.regressors
     ensemble = ensemble_of(model, params, y.dtype, len(y) + ahead)
     checks.check_columns(ensemble, regressors, "regressors")
+    if ensemble.grid is not None:
+        fitted, timing = ensemble.grid.profiles.holidays, rows.data.timing
+        given = 0 if timing is None or timing.holidays is None else timing.holidays.shape[1]
+        if fitted is not None and len(fitted) != given:
+            raise ValueError(
+                f"the parameters have {len(fitted)} holidays and the calendar has {given}: "
+                "make it with the holidays= of the fit"
+            )
     odd: BlockMask | bool = False
     if model.combined:
         ensemble = restart(ensemble)

@@ -52,6 +52,8 @@ from etsjax.core._settings import (
     SHARPNESS,
     SMALL_SAMPLE,
     SPREAD_CREDIT,
+    TREND_GAP,
+    TREND_VALUES,
     TRENDS,
 )
 from etsjax.core._solve.xla import kernel_if
@@ -132,7 +134,12 @@ def judged(model: Model, form: Form, rest: Block, fused: bool) -> tuple[Leads, P
     )
     age = (last_observed(seen) - time_axis(rows, 2)).clip(0).astype(z.dtype)
     memory = jnp.maximum(ERROR_MEMORY * seen.sum(axis=0), LEAST_MEMORY).astype(z.dtype)
-    say = (seen * jnp.exp(-age / memory))[::every]
+    # A missing row is an origin too, or a series of one value a week would have no short lead.
+    say = jnp.exp(-age / memory)[::every]
+    # A few values lie near some line by chance, and a slope runs unchecked through a long gap.
+    count, steps_in = seen.sum(axis=0).astype(z.dtype), time_axis(rows, 2)
+    gap = jnp.max((age > 0) * (steps_in - lax.cummax(seen * steps_in)), axis=0).astype(z.dtype)
+    prior = -1 * group.form.trended * ((TREND_VALUES / count.clip(1)) ** 2 + (gap / TREND_GAP) ** 2)
     later = jnp.pad(z, ((0, leads[-1]), (0, 0)), constant_values=jnp.nan)
     tapes = [
         jnp.concatenate(pair) for pair in zip(tables_of(group.initial), steps.season, strict=True)
@@ -174,7 +181,7 @@ def judged(model: Model, form: Form, rest: Block, fused: bool) -> tuple[Leads, P
         sizes = jnp.sum(scored * jnp.abs(errors), axis=0) / total.clip(1e-9) + tiny
         sizes = trust * sizes + (1 - trust) * growth * earlier_sizes
         sharpness = jnp.minimum(count * SHARPNESS[0], SHARPNESS[1]) + 2
-        weights = jax.nn.softmax(-sharpness * jnp.log(sizes), axis=0)
+        weights = jax.nn.softmax(prior - sharpness * jnp.log(sizes), axis=0)
         mixed = jnp.sum(weights * errors, axis=1) * (scored[:, 0] > 0)
         scale = jnp.sum(scored[:, 0] * jnp.abs(mixed), axis=0) / total.clip(1e-9) + tiny
         scale = trust * scale + (1 - trust) * growth * earlier_scale
@@ -195,7 +202,6 @@ def judged(model: Model, form: Form, rest: Block, fused: bool) -> tuple[Leads, P
     places = (origins + leads[:, None])[..., None] + skipped
     spread = _spread(errors, scored, places % shortest, shortest)
     errors /= jnp.take_along_axis(spread[None], places % shortest, axis=1)
-    count = seen.sum(axis=0).astype(z.dtype)
     dof, mean_size = _tails(errors, scored, count)
     scale *= (1 + SMALL_SAMPLE / count.clip(1)) / mean_size
     scale = jnp.where(

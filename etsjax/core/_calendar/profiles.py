@@ -32,6 +32,7 @@ from etsjax.core._model.errors import resolution
 from etsjax.core._model.names import Model
 from etsjax.core._settings import (
     CONFIRMED,
+    EFFECT_NOISE,
     EMPTY_WEIGHT,
     HOLIDAY_NOISE,
     HOLIDAY_SPAN,
@@ -151,7 +152,7 @@ def solved(
         if days < 2:
             month, own = _month_profile(z, seen, places, days, reached * days)
             profiles, z = profiles._replace(month=month), take_out(own)
-        year, own = _year_profile(z, seen, places, days, reached * days)
+        year, own = year_profile(z, seen, places, days)
         profiles, z = profiles._replace(year=year), take_out(own)
     return Solved(
         profiles,
@@ -178,8 +179,8 @@ def _month_profile(
     return jnp.stack([forwards, backwards]) * (days > needed), (first + second) * (days > needed)
 
 
-def _year_profile(
-    z: OneSeries, seen: OneMask, places: Places, days_per_step: float, days: Scalar
+def year_profile(
+    z: OneSeries, seen: OneMask, places: Places, days_per_step: float
 ) -> tuple[Float[Array, "366"], OneSeries]:
     span, needed = len(z) * days_per_step, YEARS_NEEDED * YEAR_DAYS
     if span <= needed:
@@ -187,6 +188,7 @@ def _year_profile(
     year, shape = _from_zero(places.year, seen), (int(span / 365) + 2, YEAR_DAYS)
     widths = [max(width, YEAR_STEP_WIDTH * days_per_step) for width in YEAR_WIDTHS]
     z = _about_trend(z, seen, round(365.25 / days_per_step))
+    days = (last_observed(seen) - jnp.argmax(seen)) * days_per_step
     table, own = recurring(z, seen, year, places.day_of_year, shape, widths)
     return table * (days > needed), own * (days > needed)
 
@@ -282,7 +284,8 @@ def _holiday_effects(
 def _coefficients(
     z: OneSeries, seen: OneMask, regressors: Float[Array, "time regressors"], lag: int
 ) -> tuple[Float[Array, "regressors"], Float[Array, "regressors"]]:
-    """Least squares on the changes over a cycle, which hold no level and no season.
+    """Least squares on the changes over a cycle, which hold no level and no season, shrunk by its
+    noise.
 
     The standard errors allow for changes that follow each other as an AR(1) does.
     """
@@ -299,6 +302,7 @@ def _coefficients(
     near, cycle = (jnp.sum(scores[k:] * scores[:-k], axis=0) / variance for k in (1, lag))
     near = near.clip(0, LONGEST_STREAK)
     variance *= (1 + near) / (1 - near) * (1 + 2 * cycle.clip(0))
+    coefficients *= (1 - EFFECT_NOISE * variance / (coefficients**2 + 1e-30)).clip(0)
     return coefficients, jnp.where(size > 0, jnp.sqrt(variance), jnp.inf)
 
 

@@ -7,11 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from etsjax.core._calendar.profiles import profile_effects
-from etsjax.core._combine.demand import places_from
+from etsjax.core._combine.demand import rate_factors
 from etsjax.core._combine.ensemble import Ensemble, Kind, leader
 from etsjax.core._combine.filter import run_over
 from etsjax.core._combine.grid import with_calendar
-from etsjax.core._combine.rates import factors_of
 from etsjax.core._estimate.data import Data
 from etsjax.core._model.arrays import (
     Block,
@@ -68,7 +67,7 @@ def components(
         return parts
     rates, begun = demand.rates, time_axis(len(data.y), 2) >= demand.delay
     columns = with_calendar(grid, data.regressors, data.timing)
-    factors = factors_of(rates, places_from(rates, demand.phase, len(data.y)), columns)
+    factors = rate_factors(demand.rates, demand.phase, len(data.y), columns, data.timing)
     own = {"level": past.fitted / factors, "season": factors}
     own["remainder"] = jnp.where(past.seen, past.errors, jnp.nan)
     return {

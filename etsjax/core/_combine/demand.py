@@ -13,23 +13,28 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from etsjax.core._combine.rates import Expected, Rates, RateState, mean_smoothing
+from etsjax.core._combine.rates import Expected, Rates, RateState, factors_of, mean_smoothing
 from etsjax.core._model.arrays import (
     Block,
+    BlockColumns,
+    BlockMask,
     Paths,
     PerSeries,
     SeriesAhead,
     SeriesInts,
     SeriesMask,
     last_observed,
+    present,
     time_axis,
 )
+from etsjax.core._model.dates import YEAR_DAYS, Timing, places_of
 from etsjax.core._model.names import Model
 from etsjax.core._predict.distributions import Forecast
 from etsjax.core._predict.future import Draws
 from etsjax.core._predict.shapes import Shape, softly_positive
 from etsjax.core._settings import (
     ABSURD_SHIFT,
+    CLOSED_BY_CHANCE,
     COUNT_SCATTER,
     LARGEST_SHIFT,
     LAUNCH,
@@ -101,6 +106,20 @@ def zeros_recur(y: Block, period: int) -> SeriesMask:
     return (step > RECURRING_ZEROS) & (whole - half > RECURRING_ZEROS)
 
 
+def holiday_closures(y: Block, model: Model, timing: Timing | None) -> BlockMask:
+    """The zeros that a holiday explains. Its effect takes these in, as the lowest of amounts."""
+    seen, zeros, days = y == y, y == 0, model.days_per_step or 1.0
+    if timing is None or timing.holidays is None:
+        return jnp.zeros_like(zeros)
+    day, named = max(round(1 / days), 1), (timing.holidays > 0) & seen[:, None]
+    sold = jnp.pad(y > 0, ((day, day), (0, 0)))
+    alone = zeros & (sold[: len(y)] | sold[2 * day :])  # and so is no stock-out
+    shut = jnp.sum(named & alone[:, None], axis=0).astype(y.dtype)
+    share = (zeros.sum(axis=0) / seen.sum(axis=0).clip(1)).astype(y.dtype)
+    closed = (2 * shut > named.sum(axis=0)) & (share ** (shut * min(days, 1)) < CLOSED_BY_CHANCE)
+    return zeros & jnp.any(named & closed, axis=1)
+
+
 def launch_of(y: Block) -> tuple[SeriesInts, SeriesMask]:
     """The rows before the first sale, and whether they hold more zeros than the later ones explain.
 
@@ -137,12 +156,14 @@ def plain_demand(nonnegative: PerSeries | np.ndarray, model: Model, columns: int
         return xp.zeros((rows, len(one)), one.dtype) + value
 
     priors = xp.asarray(SALE_SETS, dtype=one.dtype)[:, 3:]
-    state = RateState(*(full(value, len(priors)) for value in (1, 1, priors, 0, 0)))
+    ones, zeros = full(1, len(priors)), full(0, len(priors))
+    state = RateState(ones, ones, zeros + priors, zeros, zeros, one, 0 * one, 0 * one)
     seasons, coefficients = (
         tuple(full(1, period) for period in model.whole_periods),
         full(0, columns) if columns else None,
     )
     rates = Rates(state, 0 * one, one, LEAST_DISPERSION * one, seasons, *[coefficients] * 3)
+    rates = rates._replace(year=full(1, YEAR_DAYS) if model.dated else None)
     whole, ceiling, zero = 0 * one, np.inf * one, 0 * one
     return Demand(rates, nonnegative, nonnegative, whole, ceiling, zero, zero, zero, zero, one)
 
@@ -158,6 +179,16 @@ def places_from(rates: Rates, first: PerSeries, rows: int) -> list[Int[Array, "r
     return [steps % len(season) for season in rates.seasons]
 
 
+def rate_factors(
+    rates: Rates, first: PerSeries, rows: int, columns: BlockColumns | None, timing: Timing | None
+) -> Float[Array, "*rows series"]:
+    """What multiplies the rate in these rows."""
+    places = places_from(rates, first, rows)
+    if rates.year is not None:
+        places.append(places_of(present(present(timing).days)).day_of_year)
+    return factors_of(rates, places, columns)
+
+
 def demand_forecast(
     demand: Demand,
     mean: SeriesAhead,
@@ -165,19 +196,24 @@ def demand_forecast(
     dof: Float[Array, "*horizon series"],
     rate: Expected,
     closed: SeriesAhead | None,
-    median: bool,
+    median: SeriesAhead | None,
 ) -> Forecast:
-    """The whole distribution, from the rate and the amount's mean, or its `median`."""
+    """The whole distribution, from the rate and the amount's mean.
+
+    With `median`, that is instead its median, as far as this share says.
+    """
     positive, counts, deviation = (
         demand.nonnegative > 0,
         demand.rates.counts > 0,
         jnp.sqrt(variance),
     )
     chance = jnp.where((demand.zeros_apart == 0) | (rate.mean > 1 - 1e-6), 1, rate.mean)
-    if median:  # zeros that are the season's low come where it reaches down to them
+    if median is not None:  # zeros that are the season's low come where it reaches down to them
         low = positive & (demand.zeros_apart == 0)
         chance = jnp.where(low, jax.nn.sigmoid(ZERO_SHARPNESS * mean / deviation), chance)
-    mean = jnp.where(positive, softly_positive(mean, median * MEDIAN_KNEE * deviation), mean)
+    mean = jnp.where(
+        positive, softly_positive(mean, (median is not None) * MEDIAN_KNEE * deviation), mean
+    )
     size = jnp.where(positive, mean, 1)
     spread = jnp.minimum(deviation, WIDEST * size) / size
     # A shift is a share of the level if that is positive, and else a distance.
@@ -198,8 +234,8 @@ def demand_forecast(
     mean = jnp.where(counts, rate.mean, mean)
     if closed is not None:
         shape = shape._replace(chance=jnp.where(closed > 0, 0, shape.chance))
-    if median:
-        mean = jnp.where(positive, mean * shape.skew(), mean)
+    if median is not None:
+        mean = jnp.where(positive, mean * shape.skew() ** median, mean)
     shape = shape.with_mean(mean)
     return Forecast(*shape.moments(mean), shape=shape)
 

@@ -6,11 +6,16 @@ from typing import NamedTuple, cast
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from etsjax.core._combine.demand import amounts_of, places_from, restarted, since_launch
+from etsjax.core._combine.demand import (
+    amounts_of,
+    rate_factors,
+    restarted,
+    since_launch,
+)
 from etsjax.core._combine.ensemble import Ensemble, Kind, from_logs, guarded, leader, logarithmic
 from etsjax.core._combine.grid import from_scale, to_scale, with_calendar
 from etsjax.core._combine.outliers import odd_about, odd_values
-from etsjax.core._combine.rates import factors_of, smooth
+from etsjax.core._combine.rates import smooth
 from etsjax.core._combine.regressors import bounded, effects
 from etsjax.core._estimate.data import Data
 from etsjax.core._model.arrays import (
@@ -26,6 +31,7 @@ from etsjax.core._model.arrays import (
     time_axis,
 )
 from etsjax.core._model.cycles import last_error, run_cycles
+from etsjax.core._model.dates import Timing
 from etsjax.core._model.recursion import Step, history, run, state_after
 from etsjax.core._model.types import Smoothing, State
 
@@ -108,7 +114,7 @@ def run_over(kind: Kind, ensemble: Ensemble, data: Data, odd: BlockMask | bool =
     if demand is not None:
         amount = advanced(fitted, -demand.delay)
         ensemble, fitted, reached, rate = _with_rates(
-            ensemble, y, kept, regressors, amount, reached
+            ensemble, y, kept, regressors, data.timing, amount, reached
         )
         spread = fitted
     errors = jnp.where(kept == kept, kept - fitted, 0)
@@ -133,16 +139,15 @@ def _with_rates(
     y: Block,
     kept: Block,
     regressors: BlockColumns | None,
+    timing: Timing | None,
     amount: Block,
     reached: SeriesInts,
 ) -> tuple[Ensemble, Block, SeriesInts, Block]:
     """Run the rates too. Adds the one-step forecast, the rows to the final states, and the rate."""
     demand = ensemble.demand
     assert demand is not None
-    places = places_from(demand.rates, demand.phase, len(y))
-    rates, rate = smooth(
-        demand.rates, since_launch(demand, kept), factors_of(demand.rates, places, regressors)
-    )
+    factors = rate_factors(demand.rates, demand.phase, len(y), regressors, timing)
+    rates, rate = smooth(demand.rates, since_launch(demand, kept), factors)
     counts = rates.counts > 0
     amount = jnp.where(demand.nonnegative > 0, amount.clip(0), amount)
     fitted = jnp.where(counts, rate, jnp.where(demand.zeros_apart > 0, rate, 1) * amount)

@@ -15,6 +15,7 @@ from etsjax.core._combine.choice import Choice, Chosen, Stages, Tried, fit_choic
 from etsjax.core._combine.demand import (
     Demand,
     amounts_of,
+    holiday_closures,
     kind_of,
     launch_of,
     places_from,
@@ -43,6 +44,7 @@ from etsjax.core._model.arrays import (
 )
 from etsjax.core._model.bounds import Bounds
 from etsjax.core._model.cycles import last_error, run_cycles
+from etsjax.core._model.dates import places_of
 from etsjax.core._model.names import Model, form_of
 from etsjax.core._model.types import Form, State
 from etsjax.core._solve.xla import each_lane, kernel_if
@@ -121,7 +123,12 @@ def _with_rates(model: Model, ensemble: Ensemble, parts: _Parts) -> Demand:
     columns = with_calendar(ensemble.grid, data.regressors, data.timing)
     if parts.held_out is not None:  # else the profiles' own noise would pass for an effect
         columns = present(columns).at[:, -1].set(parts.held_out)
-    rates = fit_rates(kept, demand.rates.counts, list(positions), columns)
+    dates = (
+        (places_of(present(present(data.timing).days)), present(model.days_per_step))
+        if model.dated
+        else None
+    )
+    rates = fit_rates(kept, demand.rates.counts, list(positions), columns, dates)
     ensemble = ensemble._replace(demand=demand._replace(rates=rates))
     found = run_over(Kind.COMBINED, ensemble, data, parts.odd).ensemble.demand
     # The other series get the same whether or not this runs.
@@ -134,7 +141,7 @@ def _fit_grid(plan: Plan, model: Model, data: Data) -> tuple[Chosen, _Parts]:
     nonnegative, _, counts = kind_of(data.y, model.first_period, model.nonnegative)
     longest = max(model.whole_periods, default=1)
     apart = nonnegative & ~counts & ~zeros_recur(y, longest)
-    y = jnp.where(apart & (y == 0), jnp.nan, y)
+    y = jnp.where(apart & (y == 0) & ~holiday_closures(y, model, data.timing), jnp.nan, y)
     positive = nonnegative & ~jnp.any(y < 0, axis=0)
     logs, offset = scale_of(y, series.regressors, positive, counts, model.first_period)
     found = each_lane(

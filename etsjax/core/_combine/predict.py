@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from etsjax.core._calendar.leads import streak_scores
 from etsjax.core._combine.demand import (
     demand_forecast,
-    places_from,
+    rate_factors,
     rate_scores,
 )
 from etsjax.core._combine.ensemble import (
@@ -26,7 +26,7 @@ from etsjax.core._combine.ensemble import (
     merged,
 )
 from etsjax.core._combine.grid import grid_amounts, with_calendar
-from etsjax.core._combine.rates import Expected, expected_ahead, factors_of
+from etsjax.core._combine.rates import Expected, expected_ahead
 from etsjax.core._combine.regressors import bounded, doubts, effects
 from etsjax.core._model.arrays import (
     UNSET,
@@ -35,6 +35,7 @@ from etsjax.core._model.arrays import (
     PerSeries,
     SeriesAhead,
     SeriesMask,
+    present,
     time_axis,
 )
 from etsjax.core._model.errors import positive_mean
@@ -180,11 +181,11 @@ def _mixed(ensemble: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None) ->
 
 
 def _rate_ahead(ensemble: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None) -> Expected:
-    assert ensemble.demand is not None
-    rates = ensemble.demand.rates
-    places = places_from(rates, ensemble.demand.phase + ahead.gap, ahead.steps)
-    factors = factors_of(rates, places, regressors)
-    return expected_ahead(rates, factors, ahead.steps)
+    demand, grid = present(ensemble.demand), ensemble.grid
+    first = demand.phase + ahead.gap
+    factors = rate_factors(demand.rates, first, ahead.steps, regressors, ahead.timing)
+    days = None if grid is None else grid.model.days_per_step
+    return expected_ahead(demand.rates, factors, ahead.steps, days)
 
 
 def _shaped(
@@ -194,7 +195,7 @@ def _shaped(
         ensemble, grid = guarded(ensemble), ensemble.grid
         regressors = with_calendar(grid, bounded(ensemble, regressors), ahead.timing)
         if grid is None:
-            mixed = _mixed(ensemble, ahead, regressors)
+            mixed, known = _mixed(ensemble, ahead, regressors), None
         else:
             median, scale = grid_amounts(
                 grid, ensemble.groups[0], effects(ensemble, regressors), demand.phase, ahead
@@ -202,9 +203,12 @@ def _shaped(
             mixed = Mixed(
                 median, scale**2 * demand.inflation, scale[:, None, :][:, :0], grid.leads.dof
             )
+            # Further ahead than the history is long, the spread is a guess, and lifts no mean.
+            leads = (time_axis(ahead.steps, 2) + ahead.gap + 1).astype(median.dtype)
+            known = jnp.minimum(ensemble.groups[0].dof[0] / leads, 1)
         parts = mixed.mean, mixed.variance, mixed.dof, _rate_ahead(ensemble, ahead, regressors)
         closed = ahead.timing and ahead.timing.closed
-        return demand_forecast(demand, *parts, closed, median=grid is not None), mixed
+        return demand_forecast(demand, *parts, closed, known), mixed
     ensemble = leader(ensemble)
     (group,), mixed = ensemble.groups, _mixed(ensemble, ahead, regressors)
     mean, variance = mixed.mean, mixed.variance

@@ -18,6 +18,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, Shaped
 
+from etsjax.core._calendar.profiles import year_profile
 from etsjax.core._estimate.data import centred_columns
 from etsjax.core._estimate.initial import window_sums
 from etsjax.core._model.arrays import (
@@ -32,34 +33,44 @@ from etsjax.core._model.arrays import (
     present,
     time_axis,
 )
+from etsjax.core._model.dates import Places
 from etsjax.core._model.errors import resolution
 from etsjax.core._settings import (
     COUNT_SETS,
     DISPERSION_CREDIT,
     EFFECT_PRIOR,
     FADING,
+    INTERRUPTION_DAYS,
     LARGEST_STEP,
+    LAUNCH,
     LEAST_CHANCE,
     LEAST_DISPERSION,
     LEVEL_DOUBT,
     LOCAL_ROWS,
     LONG_FADING,
     MOST_LOG_EFFECT,
+    OFF_SEASON,
     SALE_SETS,
     SEASON_NOISE,
     SETBACK,
+    YEAR_EVIDENCE,
+    YEAR_STRENGTHS,
 )
 from etsjax.core._solve.linalg import inverse
+from etsjax.core._solve.xla import each_lane
 
 
 class RateState(NamedTuple):
-    """Of each set of smoothing parameters."""
+    """Of each set of smoothing parameters, and of the zeros since the last sale."""
 
     level: Float[Array, "sets series"]
     usual: Float[Array, "sets series"]
     evidence: Float[Array, "sets series"]  # the log likelihood, fading with age
     squares: Float[Array, "sets series"]  # of the errors, fading likewise
     total: Float[Array, "sets series"]  # of the means, fading likewise
+    before: PerSeries  # the weighted level after that sale
+    zeros: PerSeries  # their number
+    surprise: PerSeries  # minus their log probability at that level
 
 
 class Rates(NamedTuple):
@@ -71,6 +82,7 @@ class Rates(NamedTuple):
     coefficients: PerRegressor | None  # of the log of the mean
     centres: PerRegressor | None  # what the regressors are measured from
     errors: PerRegressor | None = None  # the standard errors of the coefficients
+    year: Float[Array, "366 series"] | None = None  # the factor of each day of it
 
 
 class Expected(NamedTuple):
@@ -83,27 +95,38 @@ def fit_rates(
     counts: PerSeries,
     positions: Sequence[tuple[Int[Array, "time series"], int]],
     regressors: BlockColumns | None,
+    dates: tuple[Places, float] | None,
 ) -> Rates:
-    """`positions` has each season's places and its period."""
+    """`positions` has each season's places and its period, and `dates` ends in the days a step."""
     y, seen = _outcomes(y, counts)
     age = seen.sum(axis=0) - jnp.cumsum(seen, axis=0)
     say = seen * jnp.exp(math.log(FADING) * age.astype(y.dtype))
     mean = jnp.sum(say * y, axis=0) / say.sum(axis=0).clip(1)
     expected, seasons = mean * seen, []
-    for places, period in positions:
-        seasons.append(_season(y, expected, say, places, period))
-        expected *= jnp.take_along_axis(seasons[-1], places, axis=0)
-    errors, pairs = y - expected, say[1:] * seen[:-1]
-    changes = jnp.sum(pairs * jnp.diff(errors, axis=0) ** 2, axis=0) / (
-        2 * pairs.sum(axis=0) + 1e-9
+    for place, period in positions:
+        seasons.append(_season(y, expected, say, place, period))
+        expected *= jnp.take_along_axis(seasons[-1], place, axis=0)
+    places, year = [each for each, _ in positions], None
+    if dates is not None:
+        year, own = _year(y, seen, *dates)
+        places, expected = [*places, dates[0].day_of_year], expected * own
+
+    def dispersion_about(expected: Block) -> PerSeries:
+        pairs, changes = say[1:] * seen[:-1], jnp.diff(y - expected, axis=0)
+        variance = jnp.sum(pairs * changes**2, axis=0) / (2 * pairs.sum(axis=0) + 1e-9)
+        return jnp.maximum(variance.astype(y.dtype) / (mean + _tiny(y)), LEAST_DISPERSION)
+
+    rates = Rates(
+        None, counts, mean, dispersion_about(expected), tuple(seasons), None, None, None, year
     )
-    dispersion = jnp.maximum(changes.astype(y.dtype) / (mean + _tiny(y)), LEAST_DISPERSION)
-    rates = Rates(None, counts, mean, dispersion, tuple(seasons), None, None)
     if regressors is not None:
         columns, centres = centred_columns(regressors, seen[:, None])
-        coefficients, doubts = _coefficients(y, expected, dispersion, columns)
+        coefficients, doubts = _coefficients(y, expected, rates.dispersion, columns)
         rates = rates._replace(coefficients=coefficients, centres=centres, errors=doubts)
-    factors = factors_of(rates, [places for places, _ in positions], regressors)
+    factors = factors_of(rates, places, regressors)
+    if regressors is not None:  # whose effects were taken for noise at first
+        level = jnp.sum(say * y, axis=0) / (jnp.sum(say * factors, axis=0) + _tiny(y))
+        rates = rates._replace(dispersion=dispersion_about(level * factors * seen))
     say = seen * jnp.exp(math.log(LONG_FADING) * age.astype(y.dtype))
     return rates._replace(
         mean=jnp.sum(say * y, axis=0) / (jnp.sum(say * factors, axis=0) + _tiny(y))
@@ -114,7 +137,8 @@ def factors_of(
     rates: Rates, places: Sequence[Int[Array, "time series"]], regressors: BlockColumns | None
 ) -> Float[Array, "*time series"]:
     """What multiplies the level in each row."""
-    parts = [jnp.take_along_axis(*pair, axis=0) for pair in zip(rates.seasons, places, strict=True)]
+    tables = rates.seasons if rates.year is None else (*rates.seasons, rates.year)
+    parts = [jnp.take_along_axis(*pair, axis=0) for pair in zip(tables, places, strict=True)]
     if regressors is not None:
         effect = jnp.sum(
             jnp.nan_to_num(regressors - present(rates.centres)) * present(rates.coefficients),
@@ -141,37 +165,66 @@ def smooth(rates: Rates, y: Block, factors: Float[Array, "*time series"]) -> tup
         rising = _log_gamma(y + size + 1) - _log_gamma(size + 1) - size * jnp.log(rates.dispersion)
         # One large sale moves the level only so far.
         step = jnp.minimum(error, LARGEST_STEP * jnp.sqrt(rates.dispersion * (mean + 1)))
-        usual = state.usual + drift * (y - state.usual)
+        usual = state.usual + drift * (y - state.usual * factor) / jnp.maximum(factor, 1)
         level = (usual + phi * (state.level + alpha * step / jnp.maximum(factor, 1) - usual)).clip(
             0
         )
         evidence = FADING * (state.evidence - prior) + prior + term + jnp.where(counts, rising, 0)
+        weights, usually = _weights(rates, state), state.before * factor
+        surprise = jnp.where(
+            counts,
+            usually * jnp.log(rates.dispersion) / extra,
+            -jnp.log(jnp.maximum(1 - usually, LEAST_CHANCE[0])),
+        )
         after = RateState(
             level,
             usual,
             jnp.maximum(evidence - evidence.max(axis=0), -jnp.where(counts, *SETBACK[::-1])),
             FADING * state.squares + error**2,
             FADING * state.total + mean,
+            jnp.where(y > 0, jnp.sum(weights * level, axis=0), state.before),
+            (y == 0) * (state.zeros + 1),
+            (y == 0) * (state.surprise + surprise),
         )
-        expected = jnp.sum(_weights(rates, state) * mean, axis=0)
+        expected = jnp.sum(weights * mean, axis=0)
         return jax.tree.map(partial(jnp.where, seen), after, state), expected
 
     state, means = lax.scan(advance, _state(rates), (y, seen, jnp.broadcast_to(factors, y.shape)))
     return rates._replace(state=state), means
 
 
-def expected_ahead(rates: Rates, factors: Float[Array, "*horizon series"], steps: int) -> Expected:
+def expected_ahead(
+    rates: Rates,
+    factors: Float[Array, "*horizon series"],
+    steps: int,
+    days_per_step: float | None = None,
+) -> Expected:
     state, (alpha, phi, _, _) = _state(rates), _parameters(rates)
     weights, leads = _weights(rates, state), time_axis(steps, 3).astype(phi.dtype)
     decay = jnp.exp(leads * jnp.log(phi))
-    means = (state.usual + decay * (state.level - state.usual)) * factors[..., None, :]
+    levels = state.usual + decay * (state.level - state.usual)
+    if days_per_step is not None:  # each set may also be back where it was before an interruption
+        back = _resumed(state, leads + 1, days_per_step)
+        weights = jnp.concatenate([(1 - back) * weights, back * weights], axis=1)
+        levels = jnp.concatenate([levels, jnp.maximum(levels, state.before)], axis=1)
+    means = levels * factors[..., None, :]
     means = jnp.where(rates.counts > 0, means, jnp.minimum(means, 1))
     mean = jnp.sum(weights * means, axis=1)
     prior = DISPERSION_CREDIT * rates.dispersion
     dispersion = jnp.maximum((state.squares + prior) / (state.total + DISPERSION_CREDIT), 1)
     reach = jnp.where(phi < 1, (1 - decay**2) / jnp.maximum(1 - phi**2, 1e-6), leads)
-    variances = dispersion * means * (1 + LEVEL_DOUBT * alpha**2 * reach)
+    ratios = dispersion * (1 + LEVEL_DOUBT * alpha**2 * reach)
+    variances = means * jnp.tile(ratios, (1, means.shape[1] // len(alpha), 1))
     return Expected(mean, jnp.sum(weights * (variances + (means - mean[:, None]) ** 2), axis=1))
+
+
+def _resumed(state: RateState, leads: Values, days_per_step: float) -> Values:
+    """The chance that sales are back after a run of zeros that the rate cannot explain.
+
+    A short run is a stock-out or an outage, which lasts about as long again. A long one is the end.
+    """
+    temporary = 1 / (1 + (state.zeros * days_per_step / INTERRUPTION_DAYS) ** 2)
+    return (state.surprise / LAUNCH - 1).clip(0, 1) * temporary * leads / (leads + state.zeros)
 
 
 def mean_smoothing(rates: Rates) -> tuple[PerSeries, PerSeries]:
@@ -198,7 +251,8 @@ def _state(rates: Rates) -> RateState:
     if rates.state is not None:
         return rates.state
     zero = jnp.zeros((len(COUNT_SETS), *rates.mean.shape), rates.mean.dtype)
-    return RateState(zero + rates.mean, zero + rates.mean, _parameters(rates)[3], zero, zero)
+    level, prior = zero + rates.mean, _parameters(rates)[3]
+    return RateState(level, level, prior, zero, zero, rates.mean, zero[0], zero[0])
 
 
 def _weights(rates: Rates, state: RateState) -> Float[Array, "sets series"]:
@@ -223,6 +277,23 @@ def _season(
     between = jnp.sum(exposure * (ratio - 1) ** 2, axis=0) / (used - 1).clip(1)
     kept = (1 - SEASON_NOISE * within / (between + tiny)).clip(0) * (spare > 0.9 * used)
     return 1 + kept * (ratio - 1)
+
+
+def _year(
+    y: Block, seen: BlockMask, places: Places, days_per_step: float
+) -> tuple[Float[Array, "366 series"], Block]:
+    """The factor of each day of the year, and each row's as the other years alone give it.
+
+    Least squares leaves an off-season a little above zero, so the likelihood sets the strength.
+    """
+    ratios = y / (y.sum(axis=0) / seen.sum(axis=0).clip(1) + _tiny(y))
+    table, own = each_lane(partial(year_profile, days_per_step=days_per_step), ratios, seen, places)
+    strengths = jnp.array(YEAR_STRENGTHS, y.dtype)[:, None]
+    tried = (1 + strengths * lax.stop_gradient(own)[:, None]).clip(OFF_SEASON)
+    fits = jnp.sum(seen[:, None] * (ratios[:, None] * jnp.log(tried) - tried), axis=0)
+    fits -= YEAR_EVIDENCE * seen.sum(axis=0) * (strengths > 0)
+    strength = strengths[jnp.argmax(fits, axis=0), 0]
+    return (1 + strength * table).clip(OFF_SEASON), (1 + strength * own).clip(OFF_SEASON)
 
 
 def _coefficients(

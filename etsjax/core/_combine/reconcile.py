@@ -14,7 +14,7 @@ from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool, Float, Int
 
 from etsjax.core._model.arrays import PerSeries, Scalar, SeriesMask
-from etsjax.core._settings import DORMANT
+from etsjax.core._settings import DORMANT, NEWCOMER
 
 METHODS = "shrink", "variance", "structural", "bottom-up"
 _MOST_STEPS = 1000
@@ -53,6 +53,7 @@ def covariance_of(
     counts = added_up(groups, jnp.ones(bottom, means.dtype), series - bottom)
     if errors is None:
         return Covariance(counts, none)
+    ages = jnp.sum(jnp.cumsum(errors == errors, axis=1) > 0, axis=1).astype(errors.dtype)
     errors = whole_errors(errors)
     size = lax.stop_gradient(jnp.abs(errors).max())
     size += size == 0
@@ -63,11 +64,17 @@ def covariance_of(
     active = jnp.where(
         nonnegative, jnp.minimum(jnp.max(means**2, axis=1) / (DORMANT**2 * known), 1), 1
     )
+    if method == "structural":
+        return Covariance(active * counts, none)
+    # The forecast of a sum has not yet taken in a series that has only just begun.
+    young = jnp.where(ages < ages.max(), jnp.exp(-ages / NEWCOMER[1]), 0)
+    unseen = (NEWCOMER[0] ** 2 * young * jnp.mean(means**2, axis=1))[-bottom:]
+    unseen = added_up(groups, unseen, series - bottom).at[-bottom:].set(0)
     if method != "shrink":
-        return Covariance(active * (variances if method == "variance" else counts), none)
+        return Covariance(active * variances + unseen, none)
     share = _shrinkage(errors / jnp.sqrt(known)[:, None])
     weights = jnp.sqrt((1 - share) / errors.shape[1] * active + 1e-30) * (active > 0)
-    return Covariance(share * active * variances, weights[:, None] * errors)
+    return Covariance(share * active * variances + unseen, weights[:, None] * errors)
 
 
 def _shrinkage(scores: Float[Array, "series time"]) -> Scalar:

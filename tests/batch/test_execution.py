@@ -191,7 +191,7 @@ def test_an_accelerators_blocks_are_sized_to_the_work(monkeypatch, series, size,
     width, hardware = functools.partial(search_width, 9, 1000), Hardware.of(Runtime())
     found = list(blocks._blocks(np.full(series, size), width, None, hardware))
     assert [block.width for block in found] == widths
-    assert sum(block.count for block in found) == series
+    assert sum(block.series for block in found) == series
 
 
 @pytest.mark.parametrize("model", ["ANN", etsjax.HoltWinters(trend=False, season=False)], ids=str)

@@ -15,7 +15,7 @@ from jaxtyping import Array
 from scipy import special
 
 from etsjax import core
-from etsjax._batch.blocks import FEW, ByRow, Points, map_blocks, rounded_up, width_for
+from etsjax._batch.blocks import FEW, MANY, ByRow, Points, map_blocks, rounded_up, width_for
 from etsjax._batch.dates import Dates
 from etsjax._batch.panel import Panel, join
 from etsjax._batch.programs import Common, Target, is_common
@@ -62,8 +62,8 @@ from etsjax.core._model.types import (
     rescaled_group,
 )
 from etsjax.core._predict.future import Ahead, Draws
-from etsjax.core._settings import SIMULATED_PATHS
 
+_SIMULATED_LANES = 48  # steps × series, whose paths are sorted side by side
 _MOST_SIMULATED = 10_000  # steps
 _PATH_BATCHES = 8, 512  # paths in a block
 
@@ -131,7 +131,7 @@ class StateSpace:
         return replace(space, ensemble=space.ensemble._replace(demand=demand))
 
     def distribution(self, horizon: Horizon) -> "Predicted":
-        steps, simulated = horizon_size(horizon.steps), self.kind is Kind.SIMULATED
+        steps, simulated = horizon_size(horizon.steps, len(self.unit)), self.kind is Kind.SIMULATED
         if simulated and (reach := self.gap.max() + horizon.steps) > _MOST_SIMULATED:
             raise ValueError(
                 "this model's intervals are simulated, so it forecasts at most "
@@ -144,7 +144,9 @@ class StateSpace:
             (self.kind, steps),
             self._origin(horizon, steps),
             sizes=gap_sizes(self.gap),
-            width=lambda _: self._width(steps, SIMULATED_PATHS if simulated else 1),
+            width=lambda _: (
+                max(1, _SIMULATED_LANES // steps) if simulated else self._width(steps, 1)
+            ),
             runtime=replace(QUIET, workers=horizon.workers),
         )
         return Predicted(found, self.unit, horizon.steps)
@@ -169,7 +171,10 @@ class StateSpace:
             ),
             sizes=gap_sizes(self.gap)[rows],
             width=lambda _: max(self._width(size, each), FEW * streams.shared),
-            runtime=replace(QUIET, workers=horizon.workers),
+            # A total is good to a percent, so it needs no double precision.
+            runtime=replace(
+                QUIET, workers=horizon.workers, dtype="float32" if streams.shared else None
+            ),
         )
         values = values[:steps].reshape(steps, -1, series)[:, :n]
         values *= self.unit
@@ -411,7 +416,9 @@ def alone(group: Group) -> Ensemble:
     return Ensemble((jax.tree.map(lambda part: part[..., None, :], group),))
 
 
-def horizon_size(steps: int) -> int:
+def horizon_size(steps: int, series: int = 1) -> int:
+    if series > MANY and steps <= 24:
+        return -(-steps // 6) * 6
     return rounded_up(steps, 24, 2 if steps > 96 else 4)
 
 

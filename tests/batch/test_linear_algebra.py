@@ -12,6 +12,7 @@ from etsjax import core
 from etsjax._batch.programs import Program
 from etsjax.core._estimate.initial import guess_coefficients
 from etsjax.core._solve.linalg import inverse, orthonormalised
+from etsjax.core._solve.xla import sort
 
 
 def calls_lapack(function, *args):
@@ -64,3 +65,12 @@ def test_rows_that_add_no_direction_are_dropped():
     basis, mixture = jax.device_get(jax.jit(orthonormalised)(rows))
     np.testing.assert_allclose(basis @ basis.T, np.diag([0, 1, 0, 1, 0]), atol=1e-6)
     np.testing.assert_allclose(mixture @ rows, basis, atol=1e-6)
+
+
+@pytest.mark.parametrize("n", [1, 2, 7, 64, 1000])
+def test_the_sorting_network_sorts_and_carries_derivatives_along(n):
+    values = np.random.default_rng(n).normal(size=(n, 2, 3)).astype(np.float32)
+    values[0, 0] = np.inf, -np.inf, 0
+    found, tangents = jax.jvp(sort, (values,), (2 * values,))
+    np.testing.assert_array_equal(found, np.sort(values, axis=0))
+    np.testing.assert_array_equal(tangents, 2 * found)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from etsjax._batch.blocks import FEW, ByRow, map_blocks, rounded_up
+from etsjax._batch.blocks import FEW, MANY, ByRow, map_blocks, rounded_up, where_needed
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel
 from etsjax._batch.programs import Call, Target
@@ -61,14 +61,20 @@ class Search(NamedTuple):
         self, whole: Panel, horizon: Horizon, probabilities: Sequence[float]
     ) -> tuple[np.ndarray, Distribution] | None:
         """Each block stays on the device from its values to its quantiles."""
-        kind, steps, dates = Kind.of(self.model), horizon_size(horizon.steps), whole.dates
+        kind, steps, dates = (
+            Kind.of(self.model),
+            horizon_size(horizon.steps, len(whole)),
+            whole.dates,
+        )
         closes = dates is not None and dates.almanac is not None and dates.almanac.closes
         if not self._searched or kind is Kind.SIMULATED or steps > _MOST_DIRECT or closes:
             return None
         ahead = _Ahead(kind, steps, horizon.steps, tuple(special.ndtri(probabilities)))
         future = future_of(horizon, (*self.panel.regressors,), steps)
         rows = (whole.lengths - self.first).astype(np.int32)
-        chosen, counts, values = self._in_blocks(partial(_forecast_block, ahead), (rows, future))
+        chosen, counts, values = self._in_blocks(
+            partial(_forecast_block, ahead), (rows, future), steps
+        )
         status = statuses_of(self.model, self.codes, self.panel, chosen, counts)
         unit = np.where(status == OK, self.unit, np.nan)
         mean, *quantiles = (in_units(part, unit) for part in values)
@@ -79,7 +85,10 @@ class Search(NamedTuple):
         """Else a block costs by its size, and not by its longest series."""
         return not (self.model.gridded or self.model.cycled)
 
-    def _in_blocks(self, function: Callable[..., Any], more: tuple[Any, ...]) -> Any:
+    def _in_blocks(
+        self, function: Callable[..., Any], more: tuple[Any, ...], steps: int = 12
+    ) -> Any:
+        """The forecast that will be wanted next is likely to have these `steps`."""
         model, panel, groups = self.model, self.panel, by_group(self.codes)
         data = data_of(panel, self.unit, model)
         if callable(self.choice.plan.recipe.loss) or model.ceiling is not None:
@@ -90,8 +99,9 @@ class Search(NamedTuple):
             lanes = max(map(len, groups)) * len(self.choice.plan.starts)
             sizes = capacities(panel.lengths, Hardware.of(self.runtime).on_cpu)
             width = partial(search_width, lanes, len(panel))
+        series = 1 + max(each for each in (0, FEW, MANY) if each < max(len(panel), 1))
         spare = partial(
-            _compile_forecast, model, self.codes, (*panel.regressors,), len(panel) > FEW
+            _compile_forecast, model, self.codes, (*panel.regressors,), series, min(steps, 24)
         )
         args = forms, self.bounds, data, *more
         return map_blocks(
@@ -124,12 +134,12 @@ def _fit_block(
     bounds: Bounds,
     data: Data,
 ) -> Chosen:
-    def compiled(calls: Sequence[Call], needed: Any = True) -> list[Any] | None:
-        if not np.any(np.asarray(needed)):
-            return None
+    def compiled(calls: Sequence[Call], needed: Any = None, otherwise: Any = None) -> list[Any]:
         searches = isinstance(calls[0][1][0], Plan)
         staged = [(_stage, (function, *static), args) for function, static, args in calls]
-        return run(staged, [next_programs] * searches)
+        if needed is None:
+            return run(staged, [next_programs] * searches)
+        return [where_needed(run, staged[0], np.asarray(needed), otherwise)]
 
     chosen = fit_model(choice, forms, bounds, data, run=compiled)
     odd: Any = None if chosen.odd is None else ByRow(chosen.odd)  # `map_blocks` unwraps it
@@ -161,11 +171,12 @@ def _stage(target: Target, function: Callable[..., Any], *args: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _compile_forecast(
-    model: Model, codes: tuple[str, ...], columns: tuple[str, ...], many: bool
+    model: Model, codes: tuple[str, ...], columns: tuple[str, ...], series: int, steps: int
 ) -> None:
     """Compiling is most of a first call's time, so the next programs share it with the fit's."""
     if Kind.of(model) is not Kind.SIMULATED and not (model.gridded or model.cycled):
-        series = 1 + FEW * many
         none, ensemble = np.zeros(series, np.int64), unfitted(model, codes, series, len(columns))
         space = StateSpace(Kind.of(model), ensemble, np.ones(series), none, none, columns)
-        space.distribution(Horizon(1, dict.fromkeys(columns, np.zeros((series, 1))))).quantile(0.5)
+        space.distribution(
+            Horizon(steps, dict.fromkeys(columns, np.zeros((series, steps))))
+        ).quantile(0.5)

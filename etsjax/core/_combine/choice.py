@@ -105,12 +105,13 @@ class Chosen(NamedTuple):
     odd: BlockMask | None = None  # the values that the combination set aside
 
 
-# `run(calls, needed)` gives `function(*static, *args)` for each `(function, static, args)`. For a
-# table each is compiled as a program of its own, and `run` gives None if no series is `needed`.
+# `run(calls)` gives `function(*static, *args)` for each `(function, static, args)`. For a table
+# each is compiled as a program of its own. Given `needed` and `otherwise`, one call's result for
+# the other series is known to be `otherwise`, so that they may be left out.
 Stages = Callable[..., Any]
 
 
-def inline(calls: Any, needed: SeriesMask | None = None) -> list[Any]:
+def inline(calls: Any, needed: SeriesMask | None = None, otherwise: Any = None) -> list[Any]:
     return [function(*static, *args) for function, static, args in calls]
 
 

@@ -67,9 +67,9 @@ def fit_model(
     else:
         ((amounts, parts),) = run([(_taken_apart, (model,), (data,))])
         chosen = fit_choice(choice, forms, bounds, amounts, warm, parts.demand.launched, run)
-    # Most series have no zero and no odd last value, and a table then skips the rest.
-    rest = run([(_with_rates, (model,), (chosen.ensemble, parts))], parts.needs_rates)
-    ensemble = chosen.ensemble._replace(demand=parts.demand if rest is None else rest[0])
+    # Most series have no zero and no odd last value, and a table then leaves them out.
+    call = _with_rates, (model,), (chosen.ensemble, parts)
+    ensemble = chosen.ensemble._replace(demand=run([call], parts.needs_rates, parts.demand)[0])
     return chosen._replace(ensemble=ensemble, reached=parts.reached, odd=parts.odd)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
 
 from etsjax.core._model.arrays import (
@@ -141,20 +142,18 @@ def simulated_forecast(group: Group, ahead: Ahead, key: PRNGKeyArray | None) -> 
 
     future = innovations(jnp.arange(ahead.steps, dtype=jnp.int32))
     values = future_paths(group, ahead, future, lambda i: innovations(-1 - i[None])[0])
-    values = jnp.swapaxes(values, 1, 2)
-    values = jnp.where(values == values, values, jnp.inf)
+    values = jnp.swapaxes(jnp.where(values == values, values, jnp.inf), 0, 1)
+    point = point_path(group, ahead)[:, 0]
     ranks = np.rint(np.array([*map(NormalDist().cdf, SCORES)]) * (SIMULATED_PATHS - 1)).astype(int)
-    quantiles = tuple(jnp.moveaxis(sort(values)[..., ranks], -1, 0))
+    size = lax.stop_gradient(jnp.abs(point) + jnp.abs(group.final.level[0]) + sigma[0])
+    quantiles = tuple(point + size * sort((values - point) / size)[ranks])
     low, middle, high = (quantiles[np.abs(SCORES - score).argmin()] for score in (-1, 0, 1))
     noise = jnp.where(group.form.relative_error, 0, sigma)[0]
     noise *= jnp.sqrt(ahead.gap + time_axis(ahead.steps, 2) + 1).astype(sigma.dtype)
-    point = point_path(group, ahead)[:, 0]
     level = jnp.maximum(jnp.maximum(jnp.abs(group.final.level[0]), jnp.abs(point)), noise)
     for centre, reach in ((middle, FENCE * (high - low) / 2), (point, FENCE_LEVELS * level)):
-        values = jnp.fmin(
-            jnp.fmax(values, (centre - reach)[..., None]), (centre + reach)[..., None]
-        )
-    return Forecast(values.mean(axis=-1), values.var(axis=-1), simulated=quantiles)
+        values = jnp.fmin(jnp.fmax(values, centre - reach), centre + reach)
+    return Forecast(values.mean(axis=0), values.var(axis=0), simulated=quantiles)
 
 
 def classical_forecast(group: Group, ahead: Ahead) -> Forecast:

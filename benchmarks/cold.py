@@ -23,7 +23,8 @@ CALLS = {
 
 def process_seconds(call: str, table: Path, cache: str) -> float:
     code = f"import sys; from common import *; table = pd.read_csv(sys.argv[1]); {call}"
-    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    unset = "JAX_COMPILATION_CACHE_DIR", "PYTHONDONTWRITEBYTECODE"  # an install has its bytecode
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
     environment["XDG_CACHE_HOME"] = cache
     command = [sys.executable, "-c", code, str(table)]
     run = partial(subprocess.run, command, cwd=Path(__file__).parent, env=environment, check=True)

@@ -16,6 +16,7 @@ def check_unused(*more):
     unwanted = {"dask", "distributed", "duckdb", "matplotlib", "scipy.stats", "tqdm", "typer"}
     assert not (used := {*unwanted, *more} & sys.modules.keys()), used
 
+check_unused("scipy.special")
 print(etsjax.load(sys.argv[1]).report("north"))
 etsjax._results.chunks.CHUNK_SERIES = 1
 etsjax.forecast([[1, 2, 4], [3, 5, 4]], 2, etsjax.Mean(), level=80)

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float
-from scipy import special
 
 from etsjax._batch.blocks import ByRow
 from etsjax._batch.panel import Panel, SeriesError
@@ -140,7 +140,7 @@ class CrostonFit(SingleModel):
         return Intermittent(self._chance(self.pace)[:, None], size, 1 / spread.clip(1e-6)[:, None])
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
-        return self.forecast(horizon).quantile(special.ndtr(shocks).clip(1e-12, 1 - 1e-12))
+        return self.forecast(horizon).quantile(scipy.special.ndtr(shocks).clip(1e-12, 1 - 1e-12))
 
     def _chance(self, pace: np.ndarray) -> np.ndarray:
         if self.variant == "tsb":
@@ -180,7 +180,7 @@ class Intermittent:
 
     def quantile(self, probability: Any) -> np.ndarray:
         above = np.minimum((1 - probability) / np.maximum(self.chance, 1e-300), 1)
-        return special.gammainccinv(self.shape, above) / self.shape * self.size
+        return scipy.special.gammainccinv(self.shape, above) / self.shape * self.size
 
 
 def _negative(value: float) -> str:

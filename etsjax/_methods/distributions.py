@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy import special
+import scipy
 
 
 class Distribution(Protocol):
@@ -26,7 +26,7 @@ class Student:
 
     def quantile(self, probability: float) -> np.ndarray:
         dof, inverse = np.unique(self.dof, return_inverse=True)  # the t quantile is slow
-        standard = special.stdtrit(dof, probability)[inverse]
+        standard = scipy.special.stdtrit(dof, probability)[inverse]
         return self.mean + self.scale * standard.reshape(-1, 1)
 
 

@@ -6,13 +6,13 @@ Every method that runs on the ETS recursion keeps a `StateSpace`, which pads and
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from scipy import special
 
 from etsjax import core
 from etsjax._batch.blocks import FEW, MANY, ByRow, Points, map_blocks, rounded_up, width_for
@@ -324,7 +324,10 @@ class Predicted:
     def quantile(self, probability: float) -> np.ndarray:
         size = len(self.forecast.mean) * (32 if self.forecast.simulated else 4)
         width = width_for(size, FEW if len(self.unit) <= FEW else 256)
-        args, sizes = (self.forecast, special.ndtri(probability)), np.zeros(len(self.unit), np.int8)
+        args, sizes = (
+            (self.forecast, NormalDist().inv_cdf(probability)),
+            np.zeros(len(self.unit), np.int8),
+        )
         return self._in_units(map_blocks(at_score, (), args, sizes=sizes, width=lambda _: width))
 
     def _in_units(self, values: np.ndarray) -> np.ndarray:

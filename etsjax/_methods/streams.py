@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import special
+import scipy
 
 _SCORES = np.linspace(-6, 6, 241)
 
@@ -42,13 +42,15 @@ class Streams:
         return ((self.bits(count) >> np.uint64(12)) + 0.5) * 2.0**-52
 
     def normal(self, count: int) -> np.ndarray:
-        return special.ndtri(self.uniform(count))
+        return scipy.special.ndtri(self.uniform(count))
 
     def scales(self, dof: np.ndarray) -> np.ndarray:
         """Factors for an uncertain variance, which turn normal paths into Student's t."""
         distinct, which = np.unique(np.where(dof > 0, dof, 1), return_inverse=True)
         # The inverse of χ² is slow, so it is read from a table.
-        table = np.log(distinct[:, None] / special.chdtri(distinct[:, None], special.ndtr(_SCORES)))
+        table = np.log(
+            distinct[:, None] / scipy.special.chdtri(distinct[:, None], scipy.special.ndtr(_SCORES))
+        )
         place = np.interp(self.normal(1), _SCORES, np.arange(len(_SCORES)))
         below, row = place.astype(int).clip(max=len(_SCORES) - 2), which[:, None]
         low, high = table[row, below], table[row, below + 1]

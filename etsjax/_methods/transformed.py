@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Self
 
 import numpy as np
-from scipy import special
+import scipy
 
 from etsjax._batch.panel import Panel, SeriesError
 from etsjax._batch.runtime import Runtime
@@ -30,7 +30,7 @@ _POLE_CLEARANCE = 20  # typical changes, from the largest observation
 
 # The trapezoid rule over a normal score. Unlike Gauss-Hermite, it copes with the kink at zero.
 _SCORES = np.linspace(-6, 6, 41)
-_WEIGHTS = special.softmax(-(_SCORES**2) / 2)
+_WEIGHTS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Transformed:
         constant = (smallest > 0) & (smallest == panel.extremes[1])
         unit = np.where(constant, smallest, unit)  # exactly, or rounding would pass for a level
         # Zeros have a meaning of their own, as in sparse sales, so a series with one keeps them.
-        origin = np.where((smallest == 0) & ~refused, special.boxcox(0.0, power), 0.0)
+        origin = np.where((smallest == 0) & ~refused, scipy.special.boxcox(0.0, power), 0.0)
         inner = self.method.fit(_transform(panel, power, unit, origin), runtime)
         status = statuses(
             (refused, lambda row: _cause(smallest[row], power[row])),
@@ -104,7 +104,9 @@ class Transformed:
 
 def _transform(panel: Panel, power: np.ndarray, unit: np.ndarray, origin: np.ndarray) -> Panel:
     rows = panel.rows
-    return panel.with_values(special.boxcox(panel.values / unit[rows], power[rows]) - origin[rows])
+    return panel.with_values(
+        scipy.special.boxcox(panel.values / unit[rows], power[rows]) - origin[rows]
+    )
 
 
 def _clear_of_pole(panel: Panel, power: np.ndarray) -> np.ndarray:
@@ -208,7 +210,7 @@ class BackTransformed:
         lambda, hence outcomes count as at most halfway from the centre to the pole.
         """
         centre, power = self.inner.mean, self.fit.power[:, None]
-        low, high = (self.inner.quantile(special.ndtr(score)) for score in (-1.0, 1.0))
+        low, high = (self.inner.quantile(scipy.special.ndtr(score)) for score in (-1.0, 1.0))
         spread = np.nan_to_num((high - low) / 2)
         pole = np.divide(-1.0, power, out=np.full_like(power, np.inf), where=power < 0)
         limit = (centre + pole) / 2  # the origin is 0 where there is a pole

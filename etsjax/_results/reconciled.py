@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Bool, Float, Int
-from scipy import special
 
 from etsjax import core
 from etsjax._batch.dates import Dates
@@ -86,7 +86,9 @@ class Reconciled:
         own, (before, after) = self.base.quantile(probability), self._deviations
         ratio = np.divide(after, before, out=np.ones_like(after), where=before > 0)
         lacking = self.failed[:, None] | np.isnan(own)
-        spread = np.where(lacking, special.ndtri(probability) * self._walk, own - self.base_mean)
+        spread = np.where(
+            lacking, scipy.special.ndtri(probability) * self._walk, own - self.base_mean
+        )
         found, floor = self.mean + ratio * spread, self.nonnegative[:, None]
         return np.where(floor, found.clip(0) * ((own != 0) | (probability > 0.5)), found)
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy import special
+import scipy
 
 from etsjax._batch.panel import Panel
 from etsjax._methods.gathering import gathered
@@ -75,7 +75,7 @@ class Sampler:
         evenly as can be, which is most of what a total depends on."""
         steps, half = self.horizon.steps, _SHARED_PATHS // 2
         draws = np.random.default_rng(self.seed).standard_normal((half, steps))
-        draws[:, 0] = special.ndtri((np.arange(half) + 0.5) / _SHARED_PATHS)
+        draws[:, 0] = scipy.special.ndtri((np.arange(half) + 0.5) / _SHARED_PATHS)
         basis, sizes = np.linalg.qr(draws)
         waves = np.cos(np.outer(np.arange(steps) + 0.5, np.arange(steps)) * np.pi / steps)
         waves[:, 0] = 1 + np.arange(steps, 0, -1) / steps  # an early error lasts longer
@@ -118,7 +118,9 @@ def _quantiles(totals: np.ndarray, probabilities: np.ndarray, smooth: bool) -> n
 
     if not smooth:
         return at(probabilities * (n - 1))
-    nearby = special.ndtr(special.ndtri(probabilities) + np.linspace(-0.15, 0.15, 9)[:, None, None])
+    nearby = scipy.special.ndtr(
+        scipy.special.ndtri(probabilities) + np.linspace(-0.15, 0.15, 9)[:, None, None]
+    )
     whole = (totals[:, :: n // 16] % 1 == 0).all(axis=1)
     return np.where(whole, at(np.floor(probabilities * n)), at(nearby * n - 0.5).mean(axis=0))
 

@@ -6,8 +6,8 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float
-from scipy import special
 
 from etsjax._batch.blocks import ByRow, rounded_up
 from etsjax._batch.panel import Panel
@@ -22,7 +22,7 @@ def usual_lags(count: int, period: int) -> int:
 
 def white_noise_band(counts: np.ndarray, probability: float) -> np.ndarray:
     """A quantile of the autocorrelations of white noise with this many values."""
-    return special.ndtri(probability) / np.sqrt(np.where(counts > 0, counts, np.nan))
+    return scipy.special.ndtri(probability) / np.sqrt(np.where(counts > 0, counts, np.nan))
 
 
 def autocorrelations(panel: Panel, points: np.ndarray, lags: int) -> np.ndarray:
@@ -84,7 +84,7 @@ def _portmanteau(
     used = np.arange(1, pairs.shape[1]) <= lag[:, None]
     terms = np.where(used, weights * correlations[:, 1:] ** 2, 0.0)
     statistic = np.where(possible, terms.sum(axis=1), np.nan)
-    return statistic, special.chdtrc(np.where(lag > dof, lag - dof, np.nan), statistic)
+    return statistic, scipy.special.chdtrc(np.where(lag > dof, lag - dof, np.nan), statistic)
 
 
 def _correlations_and_pairs(

@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float
-from scipy import special
 
 from etsjax._batch.panel import Panel, ranges
 from etsjax._statistics.series import for_each_series, magnitudes
@@ -21,7 +21,7 @@ _LOG_LARGEST = 600.0  # leaves room to add up many back-transformed values
 def inverse_boxcox(z: np.ndarray, power: np.ndarray, unit: np.ndarray) -> np.ndarray:
     """`unit * (1 + power * z) ** (1 / power)`: zero or huge, but finite, past its domain."""
     with np.errstate(divide="ignore"):
-        logs = special.log1p(np.maximum(power * z, -1.0)) / np.where(power == 0, 1.0, power)
+        logs = scipy.special.log1p(np.maximum(power * z, -1.0)) / np.where(power == 0, 1.0, power)
     logs = np.where(power == 0, z, logs)
     return unit * np.exp(np.minimum(logs, _LOG_LARGEST - np.clip(np.log(unit), 0, 550)))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+import scipy
 
 from etsjax._tables import limits
 from etsjax.stats._data import Sample, read_sample
@@ -23,7 +23,7 @@ class Pearson:
 
     def interval(self, level: float = 95) -> tuple[float, float]:
         """A confidence interval by Fisher's z transformation."""
-        critical = special.ndtri(limits.tails(level)[1])
+        critical = scipy.special.ndtri(limits.tails(level)[1])
         if self.df < 2:
             return -1.0, 1.0
         reach = float(np.tanh(critical / np.sqrt(self.df - 1)))
@@ -79,7 +79,7 @@ def _correlate(pairs: np.ndarray) -> Pearson:
     r, df = np.corrcoef((pairs - pairs[0]).T / np.ptp(pairs, axis=0)[:, None])[0, 1], len(pairs) - 2
     with np.errstate(divide="ignore"):
         t = r * np.sqrt(df / (1 - r**2))
-    return Pearson(float(r), float(t), df, float(2 * special.stdtr(df, -abs(t))))
+    return Pearson(float(r), float(t), df, float(2 * scipy.special.stdtr(df, -abs(t))))
 
 
 def _exact_p_value(ranks: np.ndarray) -> float:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+import scipy
 
 from etsjax._tables import limits
 from etsjax.stats._data import read_sample
@@ -37,7 +37,7 @@ class LinearRegression(Estimated):
 
     @property
     def p_value(self) -> np.ndarray:
-        return 2 * special.stdtr(self.df_residual, -np.abs(self.t))
+        return 2 * scipy.special.stdtr(self.df_residual, -np.abs(self.t))
 
     @property
     def sigma(self) -> float:
@@ -58,7 +58,7 @@ class LinearRegression(Estimated):
 
     @property
     def f_p_value(self) -> float:
-        return float(special.fdtrc(len(self.terms) - 1, self.df_residual, self.f_statistic))
+        return float(scipy.special.fdtrc(len(self.terms) - 1, self.df_residual, self.f_statistic))
 
     @property
     def loglik(self) -> float:
@@ -116,7 +116,7 @@ class LinearRegression(Estimated):
         return scatter(ax, points, line, bands, (sample.names[0], sample.response))
 
     def _critical(self, level: float) -> float:
-        return float(special.stdtrit(self.df_residual, limits.tails(level)[1]))
+        return float(scipy.special.stdtrit(self.df_residual, limits.tails(level)[1]))
 
     def _interval(self, x: Any, level: float, noise: float) -> tuple[np.ndarray, np.ndarray]:
         rows = self._sample.new_rows(x)

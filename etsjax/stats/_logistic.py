@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+import scipy
 
 from etsjax._statistics.logistic import logistic, separation
 from etsjax._tables import limits
@@ -60,17 +60,17 @@ class LogisticRegression(Estimated):
 
     @property
     def p_value(self) -> np.ndarray:
-        return 2 * special.ndtr(-np.abs(self.z))
+        return 2 * scipy.special.ndtr(-np.abs(self.z))
 
     @property
     def deviance(self) -> float:
         log_odds = self._estimates.predict(FIRST, FIRST, self._sample.x)
-        return float(-2 * np.nansum(special.log_expit((2 * self._sample.y - 1) * log_odds)))
+        return float(-2 * np.nansum(scipy.special.log_expit((2 * self._sample.y - 1) * log_odds)))
 
     @property
     def null_deviance(self) -> float:
         share = self._sample.y[self._sample.complete].mean()
-        return float(2 * self.n * (special.entr(share) + special.entr(1 - share)))
+        return float(2 * self.n * (scipy.special.entr(share) + scipy.special.entr(1 - share)))
 
     @property
     def aic(self) -> float:
@@ -82,13 +82,13 @@ class LogisticRegression(Estimated):
 
     def coefficients(self, level: float = 95) -> pd.DataFrame:
         """A row a term: estimate, standard error, z, p value and Wald confidence interval."""
-        half = special.ndtri(limits.tails(level)[1]) * self.std_error
+        half = scipy.special.ndtri(limits.tails(level)[1]) * self.std_error
         table = self._table("z", "p_value")
         return table.assign(lower=self.estimate - half, upper=self.estimate + half)
 
     def predict(self, x: Any) -> np.ndarray:
         """The probability of a 1 at each row of `x`."""
-        return special.expit(self._estimates.predict(FIRST, FIRST, self._sample.new_rows(x)))
+        return scipy.special.expit(self._estimates.predict(FIRST, FIRST, self._sample.new_rows(x)))
 
     def __repr__(self) -> str:
         footer = (

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from etsjax._batch.blocks import FEW, MANY, ByRow, map_blocks, rounded_up, where_needed
 from etsjax._batch.hardware import Hardware
@@ -69,7 +69,7 @@ class Search(NamedTuple):
         closes = dates is not None and dates.almanac is not None and dates.almanac.closes
         if not self._searched or kind is Kind.SIMULATED or steps > _MOST_DIRECT or closes:
             return None
-        ahead = _Ahead(kind, steps, horizon.steps, tuple(special.ndtri(probabilities)))
+        ahead = _Ahead(kind, steps, horizon.steps, tuple(map(NormalDist().inv_cdf, probabilities)))
         future = future_of(horizon, (*self.panel.regressors,), steps)
         rows = (whole.lengths - self.first).astype(np.int32)
         chosen, counts, values = self._in_blocks(
@@ -135,10 +135,10 @@ def _fit_block(
     data: Data,
 ) -> Chosen:
     def compiled(calls: Sequence[Call], needed: Any = None, otherwise: Any = None) -> list[Any]:
-        searches = isinstance(calls[0][1][0], Plan)
+        slow = isinstance(calls[0][1][0], Plan | Model)  # to compile, with a core to spare
         staged = [(_stage, (function, *static), args) for function, static, args in calls]
         if needed is None:
-            return run(staged, [next_programs] * searches)
+            return run(staged, [next_programs] * slow)
         return [where_needed(run, staged[0], np.asarray(needed), otherwise)]
 
     chosen = fit_model(choice, forms, bounds, data, run=compiled)

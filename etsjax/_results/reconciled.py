@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
-import jax.numpy as jnp
 import numpy as np
 import scipy
 from jaxtyping import Array, Bool, Float, Int
@@ -21,7 +20,7 @@ from etsjax._methods.protocol import OK
 from etsjax._methods.streams import Streams
 from etsjax._results.models import FittedMethod
 from etsjax._tables.dataset import Hierarchy
-from etsjax.core._combine.reconcile import coherent, covariance_of, whole_errors
+from etsjax.core._combine.reconcile import coherent, covariance_of, deviations
 from etsjax.core._model.arrays import SeriesMask
 
 _ERRORS = 60, 1000  # the fewest and the most past steps whose errors are used
@@ -82,14 +81,13 @@ class Reconciled:
         return self._run(_means, self.closed)
 
     def quantile(self, probability: float) -> np.ndarray:
-        """Each series' own, as much narrower or wider as reconciling makes its past errors."""
-        own, (before, after) = self.base.quantile(probability), self._deviations
-        ratio = np.divide(after, before, out=np.ones_like(after), where=before > 0)
+        """Each series' own, about the reconciled mean."""
+        own = self.base.quantile(probability)
         lacking = self.failed[:, None] | np.isnan(own)
         spread = np.where(
             lacking, scipy.special.ndtri(probability) * self._walk, own - self.base_mean
         )
-        found, floor = self.mean + ratio * spread, self.nonnegative[:, None]
+        found, floor = self.mean + self._stretch * spread, self.nonnegative[:, None]
         return np.where(floor, found.clip(0) * ((own != 0) | (probability > 0.5)), found)
 
     def shocks(self, streams: Streams, own: np.ndarray, bootstrap: bool) -> np.ndarray:
@@ -127,6 +125,16 @@ class Reconciled:
             parts.append(self._run(_paths, padded[:, places], closed))
         whole = np.hstack(parts)[:, : columns.shape[1]]
         return np.moveaxis(whole.reshape(len(columns), len(base), -1), 0, 1)
+
+    @cached_property
+    def _stretch(self) -> np.ndarray:
+        """What reconciling does to the size of past errors, and then to the doubt in each step:
+        a forecast that it moves far is one on which the levels disagree."""
+        before, after = self._deviations
+        deviation = (self.base.quantile(0.975) - self.base.quantile(0.025)) / 3.92
+        ratio = np.divide(after, before, out=np.ones_like(after), where=before > 0)
+        moved = (self.mean - self.base_mean) / np.where(deviation > 0, deviation, np.inf)
+        return np.hypot(ratio, np.nan_to_num(moved))
 
     @cached_property
     def _deviations(self) -> np.ndarray:
@@ -188,11 +196,4 @@ def _deviations(
     errors: _Errors,
     nonnegative: SeriesMask,
 ) -> Float[Array, "2 series"]:
-    weights, errors = (
-        covariance_of(method, groups, errors, means, nonnegative),
-        whole_errors(errors),
-    )
-    both = jnp.stack(
-        [errors, coherent(method, groups, weights, errors, jnp.zeros_like(nonnegative))]
-    )
-    return jnp.sqrt(jnp.mean(both**2, axis=-1))
+    return deviations(method, groups, errors)

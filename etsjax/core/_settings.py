@@ -99,6 +99,7 @@ SMALL_COUNT = 30.0  # whole numbers whose mean sale is below this may be counts
 SMALL_WHOLE = 100.0  # and below this, their quantiles and paths are whole numbers
 LAUNCH = 8.0  # zeros at the start are before a launch if their log probability is below minus this
 INTERRUPTION_DAYS = 7.0  # a run of zeros this long is as likely to be the end as a pause
+IDLE_ROWS = 12.0  # so many zeros since the last sale halve the slope of its amount
 RAMP_PENALTY, RAMP_VALUES = 40.0, 36  # a trend after a launch pays this AICc, less as values accrue
 RAMP_ROWS = 5  # the most rising values after a launch that are passed over
 COUNT_SCATTER = 0.3  # a count's variance about its neighbours is at least this share of its mean

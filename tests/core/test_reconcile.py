@@ -79,3 +79,10 @@ def test_bad_arguments_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             core.reconcile(BASE, groups, errors)
+
+
+def test_a_mismatch_among_stopped_items_leaves_the_others_alone():
+    groups, errors = np.array([[0, 0], [1, 2]]), ERRORS[[0, 1, 2, 6, 9]]
+    base = np.array([100, 100, 2e-4, 100, 1e-4])
+    found = core.reconcile(base, groups, errors, nonnegative=True)
+    np.testing.assert_allclose(found, [100, 100, 0, 100, 0], atol=1e-3)

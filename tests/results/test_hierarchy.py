@@ -188,3 +188,9 @@ def test_paths_take_memory_in_proportion_to_their_size():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20 * paths.nbytes
+
+
+def test_items_that_stopped_do_not_widen_the_totals_interval():
+    table = TABLE.assign(y=TABLE["y"].where((TABLE["store"] != "d") | (TABLE.index % 60 < 25), 0))
+    low, high = etsjax.fit(table, hierarchy=FORMULA).forecast(1).interval(95)
+    assert 40 < high[0, 0] - low[0, 0] < 400

@@ -135,10 +135,10 @@ def _fit_block(
     data: Data,
 ) -> Chosen:
     def compiled(calls: Sequence[Call], needed: Any = None, otherwise: Any = None) -> list[Any]:
-        slow = isinstance(calls[0][1][0], Plan | Model)  # to compile, with a core to spare
+        searches = isinstance(calls[0][1][0], Plan)
         staged = [(_stage, (function, *static), args) for function, static, args in calls]
         if needed is None:
-            return run(staged, [next_programs] * slow)
+            return run(staged, [next_programs] * searches)
         return [where_needed(run, staged[0], np.asarray(needed), otherwise)]
 
     chosen = fit_model(choice, forms, bounds, data, run=compiled)

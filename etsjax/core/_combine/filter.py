@@ -112,7 +112,8 @@ def run_over(kind: Kind, ensemble: Ensemble, data: Data, odd: BlockMask | bool =
         )
     fitted, rate = ensemble.average(fitted), None
     if demand is not None:
-        amount = advanced(fitted, -demand.delay)
+        waiting = time_axis(len(y), 2) < demand.delay  # rows before the candidates start
+        amount = jnp.where(waiting, fitted[0], advanced(fitted, -demand.delay))
         ensemble, fitted, reached, rate = _with_rates(
             ensemble, y, kept, regressors, data.timing, amount, reached
         )
@@ -151,6 +152,9 @@ def _with_rates(
     counts = rates.counts > 0
     amount = jnp.where(demand.nonnegative > 0, amount.clip(0), amount)
     fitted = jnp.where(counts, rate, jnp.where(demand.zeros_apart > 0, rate, 1) * amount)
+    # No model sees the rows up to a launch, so each is forecast by the one before.
+    before = jnp.nan_to_num(jnp.roll(y, 1, axis=0)).at[0].set(0)
+    fitted = jnp.where(time_axis(len(y), 2) < demand.delay * demand.launched, before, fitted)
     reached += jnp.where(reached > 0, demand.delay.astype(reached.dtype), 0)
     reached = jnp.where(counts, last_observed(kept == kept), reached)
 

@@ -54,6 +54,7 @@ from etsjax.core._predict.future import (
 from etsjax.core._predict.shapes import NORMAL_DOF, Shape, softly_positive
 from etsjax.core._settings import (
     DISAGREEMENT,
+    IDLE_ROWS,
     MEAN_KNEE,
     SAMPLE_CREDIT,
     SLOPE_DOUBT,
@@ -99,7 +100,7 @@ def point_forecast(
     if ensemble.grid is not None:
         return _shaped(kind, ensemble, ahead, regressors)[0].quantile(0.5)
     if kind is Kind.COMBINED:
-        ensemble, regressors = guarded(ensemble), bounded(ensemble, regressors)
+        ensemble, regressors = _rested(guarded(ensemble)), bounded(ensemble, regressors)
     else:
         ensemble = leader(ensemble)
     points = ensemble.joined(
@@ -180,6 +181,15 @@ def _mixed(ensemble: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None) ->
     return Mixed(mean, within, jnp.concatenate(sources, axis=1), dof)
 
 
+def _rested(ensemble: Ensemble) -> Ensemble:
+    """A slope fades with the zeros since the last sale, or a stopped item would go on growing."""
+    demand = present(ensemble.demand)
+    kept = 1 / (1 + (demand.zeros_apart * present(demand.rates.state).zeros / IDLE_ROWS) ** 2)
+    return ensemble.each(
+        lambda g: g._replace(final=g.final.replace(slope=kept * present(g.final.slope)))
+    )
+
+
 def _rate_ahead(ensemble: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None) -> Expected:
     demand, grid = present(ensemble.demand), ensemble.grid
     first = demand.phase + ahead.gap
@@ -192,7 +202,7 @@ def _shaped(
     kind: Kind, ensemble: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None
 ) -> tuple[Forecast, Mixed]:
     if (demand := ensemble.demand) is not None:
-        ensemble, grid = guarded(ensemble), ensemble.grid
+        ensemble, grid = _rested(guarded(ensemble)), ensemble.grid
         regressors = with_calendar(grid, bounded(ensemble, regressors), ahead.timing)
         if grid is None:
             mixed, known = _mixed(ensemble, ahead, regressors), None

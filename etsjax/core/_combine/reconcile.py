@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool, Float, Int
@@ -73,7 +74,8 @@ def covariance_of(
     if method != "shrink":
         return Covariance(active * variances + unseen, none)
     share = _shrinkage(errors / jnp.sqrt(known)[:, None])
-    weights = jnp.sqrt((1 - share) / errors.shape[1] * active + 1e-30) * (active > 0)
+    # A stopped item's correlations fade too, or its least mismatch would move all the others.
+    weights = jnp.sqrt((1 - share) / errors.shape[1] + 1e-30) * active
     return Covariance(share * active * variances + unseen, weights[:, None] * errors)
 
 
@@ -145,3 +147,23 @@ def coherent(
     if closed is not None:
         bottom = jnp.where(closed[sums:], 0, bottom)
     return added_up(groups, jnp.where(floored[sums:, None], bottom.clip(0), bottom), sums)
+
+
+def deviations(
+    method: str, groups: Int[Array, "levels bottom"], errors: Float[Array, "series time"]
+) -> Float[Array, "2 series"]:
+    """Of the past errors, before and after they are reconciled.
+
+    Weights fit the errors that they came from too well, so each half is reconciled by the other's.
+    """
+    errors, free = whole_errors(errors), jnp.zeros(len(errors), bool)
+    times = np.random.default_rng(0).permutation(errors.shape[1])
+    half = max(len(times) // 2, 1)
+    halves = jnp.stack([errors[:, times[:half]], errors[:, times[-half:]]])
+
+    def reconciled(pair: tuple[Array, Array]) -> Array:
+        weights = covariance_of(method, groups, pair[0], pair[0], free)
+        return coherent(method, groups, weights, pair[1], free)
+
+    both = jnp.stack([halves, lax.map(reconciled, (halves[::-1], halves))])
+    return jnp.sqrt(jnp.mean(both**2, axis=(1, 3)))

@@ -219,3 +219,17 @@ def test_what_was_chosen_is_said():
     np.testing.assert_allclose(summary["chance_of_sale"], [0.5, 0.6], atol=0.15)
     assert fit.report().count("chance of a sale") == 2
     assert np.isfinite(fit.components()["level"][10:]).mean() > 0.95
+
+
+def test_fitted_values_before_a_launch_are_on_the_scale_of_the_data():
+    growth = 5 * 1.3 ** np.arange(40) * np.random.default_rng(0).lognormal(0, 0.05, 40)
+    fit = etsjax.fit([np.r_[np.zeros(zeros), growth] for zeros in (1, 10)], period=12)
+    fitted = fit.fitted()
+    assert fitted["fitted"].between(0, 2 * growth.max()).all()
+    assert fitted.loc[fitted["y"] == 0, "fitted"].max() < 50
+
+
+def test_an_item_that_stopped_while_it_grew_stays_stopped():
+    growth = 5 * 1.3 ** np.arange(40) * np.random.default_rng(0).lognormal(0, 0.05, 40)
+    mean = etsjax.fit(np.r_[growth, np.zeros(60)], period=12).forecast(12).mean
+    assert mean.max() < 0.01 * growth.max()

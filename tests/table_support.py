@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+import etsjax
 from etsjax._batch.panel import SeriesError
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Trace
@@ -103,3 +104,15 @@ def in_library(library, frame):
 
 def as_pandas(frame):
     return frame.to_pandas() if isinstance(frame, pl.DataFrame) else frame
+
+
+def dated(values, freq, start="2018-01-01"):
+    return pd.Series(
+        np.asarray(values, float), pd.date_range(start, periods=len(values), freq=freq)
+    )
+
+
+def predict(y, h, **options):
+    """The default forecast, as columns mean, lo and hi (95%) indexed by time."""
+    out = etsjax.forecast(y, h=h, level=95, **options).set_index("ds")
+    return out.rename(columns={"ETS": "mean", "ETS-lo-95": "lo", "ETS-hi-95": "hi"})

@@ -3,20 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from table_support import dated, predict
 
 import etsjax
-
-
-def dated(values, freq, start="2018-01-01"):
-    return pd.Series(
-        np.asarray(values, float), pd.date_range(start, periods=len(values), freq=freq)
-    )
-
-
-def predict(y, h, **options):
-    """The default forecast, as columns mean, lo and hi (95%) indexed by time."""
-    out = etsjax.forecast(y, h=h, level=95, **options).set_index("ds")
-    return out.rename(columns={"ETS": "mean", "ETS-lo-95": "lo", "ETS-hi-95": "hi"})
 
 
 def test_falling_sales_are_not_forecast_below_zero():

@@ -17,6 +17,7 @@ def test_regressors_gain_on_real_series(capsys):
     assert all(errors["with"] < 0.9 * errors["without"] for errors in results)
 
 
+@pytest.mark.slow
 def test_the_textbook_chapter(tmp_path, capsys):
     matplotlib.use("Agg")
     runpy.run_path(str(EXAMPLES / "textbook.py"))["main"](tmp_path)

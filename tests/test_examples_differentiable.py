@@ -13,12 +13,14 @@ def run(name, **size):
     return runpy.run_path(EXAMPLES / f"{name}.py")["main"](**size)
 
 
+@pytest.mark.slow
 def test_the_hybrid_learns_and_forecasts_about_as_well_as_ets():
     losses, scores = run("hybrid", count=20, steps=60, rivals=("MNM",))
     assert losses[-1] < 0.8 * losses[0]
     assert scores["hybrid"] < 1.5 * scores["MNM"]
 
 
+@pytest.mark.slow
 def test_the_posterior_forecasts_the_held_out_year():
     posterior, error, inside = run("bayesian", draws=60)
     assert 0.01 < np.std(posterior.alpha) < 0.25

@@ -70,6 +70,7 @@ def test_few_programs_serve_all_lengths_horizons_and_models():
     assert (int(first), int(later)) == (7, 0)
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_workers_or_on_other_callers():
     expected = means(workers=1)
     np.testing.assert_array_equal(means(workers=5), expected)
@@ -105,6 +106,7 @@ def test_ctrl_c_drops_the_chunks_that_have_not_begun(monkeypatch, request):
     assert len(begun) == 2 * 5  # the stages of two blocks
 
 
+@pytest.mark.slow
 def test_one_long_series_does_not_lengthen_the_others(monkeypatch):
     cells, call = [], Program.__call__
 
@@ -119,6 +121,7 @@ def test_one_long_series_does_not_lengthen_the_others(monkeypatch):
     assert sum(cells) < 0.05 * 20_000 * len(PANEL)
 
 
+@pytest.mark.slow
 def test_float32_is_close():
     relative = np.abs(means(dtype="float32") / means() - 1).max(axis=1)
     assert np.median(relative) < 1e-4

@@ -72,6 +72,7 @@ def test_a_fixed_parameter_may_be_traced(jit):
 
 
 @pytest.mark.parametrize("code", ["MAdM", "combined"])
+@pytest.mark.slow
 def test_a_warm_start_reaches_the_same_optimum_sooner(jit, code):
     model = core.Model(code, 4)
 

@@ -98,6 +98,7 @@ def test_a_zero_in_an_update_names_its_series():
         fit.update(TEST.assign(y=np.where(TEST["unique_id"] == "b", 0, TEST["y"])))
 
 
+@pytest.mark.slow
 def test_the_example_ranks_every_method(capsys):
     path = Path(__file__).resolve().parents[2] / "examples" / "compare_methods.py"
     example = runpy.run_path(str(path), run_name="__main__")

@@ -162,6 +162,7 @@ def two_stores():
     return pd.concat(stores, ignore_index=True)
 
 
+@pytest.mark.slow
 def test_a_closed_day_has_no_sales():
     table = two_stores()
     table = table[(table["store"] == "a") | (table["ds"].dt.day_of_week != 3)]

@@ -130,6 +130,7 @@ def test_a_mistyped_year_does_not_fill_a_till_feed_with_zeros():
     assert len(rare.update(later.assign(ds=later["ds"] + pd.Timedelta(days=366))).fitted()) == 1166
 
 
+@pytest.mark.slow
 def test_a_young_series_learns_when_it_is_closed():
     table = daily(np.random.default_rng(0).normal(50, 2, 70), unique_id="a")
     table = table[table["ds"].dt.day_of_week < 6]
@@ -141,6 +142,7 @@ def test_a_young_series_learns_when_it_is_closed():
     assert (blank.update(whole).forecast(7).mean > 40).all()  # a row of NaN is not absent
 
 
+@pytest.mark.slow
 def test_a_promotion_does_not_cover_the_absent_days_after_it():
     rng = np.random.default_rng(0)
     offer = 1.0 * (np.arange(700) % 10 == 0)
@@ -173,6 +175,7 @@ def test_a_new_level_of_a_category_is_learnt():
     np.testing.assert_allclose(fit.update(table[~early]).forecast(1, future=future).mean, 150)
 
 
+@pytest.mark.slow
 def test_a_series_without_the_baseline_is_stored_as_it_was_given():
     table = pd.concat([events("a", ["", "low"]), events("b", ["low", "low", "high"])])
     fit = etsjax.fit(table[table.index < 30], regressors="event").update(table)

@@ -41,6 +41,7 @@ def test_a_holiday_that_the_package_renames_is_still_known(monkeypatch):
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.slow
 def test_a_series_that_comes_later_has_its_own_days(library, tmp_path):
     days = pd.DataFrame(
         {"unique_id": ["c", None, "a"], "ds": pd.date_range("2024-07-01", periods=3), "name": "x"}

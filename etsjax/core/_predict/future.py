@@ -144,13 +144,13 @@ def simulated_forecast(group: Group, ahead: Ahead, key: PRNGKeyArray | None) -> 
     values = future_paths(group, ahead, future, lambda i: innovations(-1 - i[None])[0])
     values = jnp.swapaxes(jnp.where(values == values, values, jnp.inf), 0, 1)
     point = point_path(group, ahead)[:, 0]
-    ranks = np.rint(np.array([*map(NormalDist().cdf, SCORES)]) * (SIMULATED_PATHS - 1)).astype(int)
-    size = lax.stop_gradient(jnp.abs(point) + jnp.abs(group.final.level[0]) + sigma[0])
-    quantiles = tuple(point + size * sort((values - point) / size)[ranks])
-    low, middle, high = (quantiles[np.abs(SCORES - score).argmin()] for score in (-1, 0, 1))
     noise = jnp.where(group.form.relative_error, 0, sigma)[0]
     noise *= jnp.sqrt(ahead.gap + time_axis(ahead.steps, 2) + 1).astype(sigma.dtype)
     level = jnp.maximum(jnp.maximum(jnp.abs(group.final.level[0]), jnp.abs(point)), noise)
+    ranks = np.rint(np.array([*map(NormalDist().cdf, SCORES)]) * (SIMULATED_PATHS - 1)).astype(int)
+    unit = lax.stop_gradient(level + (level == 0))  # so that float32 holds them in any units
+    quantiles = tuple(point + unit * sort((values - point) / unit)[ranks])
+    low, middle, high = (quantiles[np.abs(SCORES - score).argmin()] for score in (-1, 0, 1))
     for centre, reach in ((middle, FENCE * (high - low) / 2), (point, FENCE_LEVELS * level)):
         values = jnp.fmin(jnp.fmax(values, centre - reach), centre + reach)
     return Forecast(values.mean(axis=0), values.var(axis=0), simulated=quantiles)

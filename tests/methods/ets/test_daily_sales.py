@@ -78,6 +78,7 @@ def test_a_new_item_takes_nothing_from_the_others():
     np.testing.assert_allclose(means[:, -1], [173, 23, 100, 50], rtol=0.08)
 
 
+@pytest.mark.slow
 def test_a_price_that_hardly_moved_seldom_throws_the_forecast():
     rng = np.random.default_rng(2)
     sales = table({item: rng.poisson(80, 300) for item in range(30)})

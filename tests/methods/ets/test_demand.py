@@ -192,6 +192,7 @@ def test_a_negative_value_in_an_update_lifts_the_floor():
     assert fit.forecast(3).mean.max() < 0
 
 
+@pytest.mark.slow
 def test_a_promotion_multiplies_a_count():
     rng = np.random.default_rng(34)
     promotion = np.append(rng.random(300) < 0.1, [0, 1])

@@ -49,7 +49,13 @@ def in_core(model, params, y, price):
     return jax.numpy.vstack([ahead.mean, ahead.quantile(np.array([0.05, 0.8]))])
 
 
-@pytest.mark.parametrize("code", ["combined", "auto", "ZZN", *NAMED])
+def mostly_slow(codes, quick):
+    return [pytest.param(code, marks=[] if code in quick else pytest.mark.slow) for code in codes]
+
+
+@pytest.mark.parametrize(
+    "code", mostly_slow(["combined", "auto", "ZZN", *NAMED], ["combined", "AAdA", "MAdM", "MMN"])
+)
 def test_a_tables_forecast_is_cores_at_the_same_parameters(jit, code):
     fit = etsjax.fit(PAST, code, 4, regressors="price")
     models, params = zip(*map(fit.to_core, "abc"), strict=True)
@@ -58,7 +64,7 @@ def test_a_tables_forecast_is_cores_at_the_same_parameters(jit, code):
     np.testing.assert_allclose(found, bands(fit.forecast(STEPS, future=TABLE)), rtol=1e-9)
 
 
-@pytest.mark.parametrize("code", ["combined", "auto", "MAdM", "AMN"])
+@pytest.mark.parametrize("code", mostly_slow(["combined", "auto", "MAdM", "AMN"], ["combined"]))
 def test_a_tables_fit_is_cores(jit, code):
     model = core.Model(code, 4, skip_leading=True)
     tolerance = settings.COMBINED_TOLERANCE if model.combined else settings.TABLE_TOLERANCE
@@ -93,6 +99,7 @@ def test_trained_parameters_get_every_verb(tmp_path):
     assert shared.summary()["alpha"].tolist() == [0.4, 0.4]
 
 
+@pytest.mark.slow
 def test_parameters_follow_an_update():
     fit = etsjax.fit(Y[0, :40], period=4).update(Y[0, 40:])
     ahead = core.forecast(*fit.to_core(), Y[0], STEPS)

@@ -122,6 +122,7 @@ def test_a_lasting_shift_is_followed():
 
 
 @pytest.mark.parametrize(("length", "swing"), [(120, 0), (120, 30), (288, 30)])
+@pytest.mark.slow
 def test_a_lasting_shift_is_followed_within_a_long_season(length, swing):
     rng, t = np.random.default_rng(3), np.arange(length + 6)
     signal = 100 + swing * np.sin(2 * np.pi * t / 24)
@@ -251,6 +252,7 @@ def test_a_named_model_that_can_only_run_away_is_refused():
 
 
 @pytest.mark.parametrize(("period", "cycles"), [(24, 12), (52, 4), (168, 3), (365, 3)])
+@pytest.mark.slow
 def test_long_seasons_are_kept(period, cycles):
     rng, t = np.random.default_rng(period), np.arange((cycles + 1) * period)
     angle = 2 * np.pi * t / period

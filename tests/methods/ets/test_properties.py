@@ -24,6 +24,7 @@ def series():
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
 def test_neighbours_do_not_matter(series, model):
     together = bands(series, model)
     np.testing.assert_array_equal(bands(series[::-1], model)[:, ::-1], together)

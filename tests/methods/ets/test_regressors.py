@@ -26,6 +26,7 @@ def reported(fit, series, name):
 
 
 @pytest.mark.parametrize("model", ["combined", "ANN"])
+@pytest.mark.slow
 def test_known_coefficients_are_recovered_with_honest_errors(model):
     table = pd.concat([shop(seed) for seed in range(60)])
     table.loc[table["ds"].isin([20, 21, 50]), "y"] = np.nan

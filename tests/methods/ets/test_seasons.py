@@ -60,6 +60,7 @@ def test_a_fractional_period_does_not_slip(model):
 
 @pytest.mark.parametrize("model", ["combined", etsjax.SeasonalNaive()], ids=str)
 @pytest.mark.parametrize("rows", [850, 900])
+@pytest.mark.slow
 def test_a_peak_keeps_its_local_hour_through_every_verb(model, rows, tmp_path):
     etsjax.fit(LOAD[:840], model).update(LOAD[840:rows]).save(tmp_path / "fit")
     fit = etsjax.load(tmp_path / "fit")

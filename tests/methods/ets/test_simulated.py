@@ -10,6 +10,7 @@ import etsjax
 from etsjax import core
 
 
+@pytest.mark.slow
 def test_simulated_quantiles_match_a_million_paths(reference):
     file, checked = reference("recursions"), 0
     for case in file["cases"]:

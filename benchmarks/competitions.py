@@ -4,6 +4,7 @@
 
 Times are CPU seconds from a long table to a table of forecasts with intervals. `first` is
 etsjax's first call on a subset, with whatever it had not compiled yet; cold.py times processes.
+Its warm runs are so short that they vary, so each is the median of five.
 """
 
 import argparse
@@ -26,7 +27,8 @@ def measure(data: Data, library: str, options: dict[str, str]) -> dict[str, floa
     else:
         run(table[table["unique_id"] < 2])  # Numba compiles
         first = {}
-    seconds, forecasts = timed(partial(run, table))
+    runs = [timed(partial(run, table)) for _ in range(5 if library == "etsjax" else 1)]
+    seconds, forecasts = float(np.median([each[0] for each in runs])), runs[0][1]
     return {"seconds": seconds, **first, **data.scores(forecasts, "ETS")}
 
 

@@ -67,6 +67,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def cell(value: object) -> str:
+    value = value[()] if isinstance(value, np.ndarray) else value
     if not isinstance(value, float | np.floating):
         return str(value)
     return f"{value:.0f}" if 1e6 <= abs(float(value)) < 1e12 else f"{value:.6g}"

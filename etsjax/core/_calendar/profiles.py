@@ -299,10 +299,10 @@ def _coefficients(
     coefficients = spread @ ((x.T * say) @ change)
     scores = lax.stop_gradient((x.T * say * (change - x @ coefficients)).T @ spread)
     variance = jnp.sum(scores**2, axis=0) + 1e-30
+    coefficients *= (1 - EFFECT_NOISE * variance / (coefficients**2 + 1e-30)).clip(0)
     near, cycle = (jnp.sum(scores[k:] * scores[:-k], axis=0) / variance for k in (1, lag))
     near = near.clip(0, LONGEST_STREAK)
     variance *= (1 + near) / (1 - near) * (1 + 2 * cycle.clip(0))
-    coefficients *= (1 - EFFECT_NOISE * variance / (coefficients**2 + 1e-30)).clip(0)
     return coefficients, jnp.where(size > 0, jnp.sqrt(variance), jnp.inf)
 
 

@@ -158,6 +158,7 @@ def _filled(dates: np.ndarray) -> float:
     """The share that these dates fill of the coarsest calendar that holds them."""
     dates = np.unique(dates)
     months = dates.astype("datetime64[M]")
-    monthly = np.ptp(dates - months) == 0 or ((dates + 1).astype(months.dtype) != months).all()
+    following = (dates + np.timedelta64(1, "D")).astype(months.dtype)
+    monthly = np.ptp((dates - months).astype(int)) == 0 or (following != months).all()
     steps = np.diff((months if monthly else dates).astype(np.int64))
     return len(dates) / (steps.sum() / np.gcd.reduce(steps) + 1) if len(steps) else 1.0

@@ -9,7 +9,6 @@ import numpy as np
 from etsjax._batch.panel import Panel, SeriesError
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.protocol import OK, Columns, Method
-from etsjax._results.fit import regressors_over
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import NAMED_IN_WARNING, FittedMethod, failure_message
 from etsjax._results.reconciled import reconciled
@@ -50,7 +49,7 @@ class _Windows:
     ) -> Columns:
         """Columns of shape `(*stops.shape, steps)`, from a model that has `seen` these rows."""
         tests = model.view(self.tests(stops))
-        found = model.forecast(self.steps, regressors_over(tests, self.steps), tests.dates)
+        found = model.forecast(self.steps, tests.regressors_over(self.steps), tests.dates)
         if seen is not None and self.tree is not None:
             found = reconciled(self.tree, model, seen, found, begun=stops > 0)
         columns = forecast_columns(name, found, levels)
@@ -64,7 +63,7 @@ class _Windows:
 class Schedule(NamedTuple):
     """The arguments of `backtest` that lay its windows out."""
 
-    windows: object
+    windows: int
     step: object
     train_size: object
     refit: bool
@@ -90,10 +89,9 @@ def backtest_table(
 
 
 def _plan(
-    dataset: Dataset, h: object, windows: object, step: object, train_size: object, refit: bool
+    dataset: Dataset, h: object, count: int, step: object, train_size: object, refit: bool
 ) -> _Windows:
     steps = dataset.last_steps(h)
-    count = limits.whole_number(windows, "windows")
     stride = steps if step is None else dataset.steps(step, "step")
     held_out = steps + (count - 1) * stride
     if dataset.lengths.max() <= held_out:

@@ -156,6 +156,17 @@ class Panel:
             block[np.arange(length) < lengths[:, None]] = values
         return block
 
+    def regressors_over(self, steps: int) -> dict[str, np.ndarray]:
+        """Those of held-out rows, as `(series, steps)`.
+
+        One is missing only where there is no observation to compare with, so any value will do.
+        """
+        rows = np.arange(len(self))
+        return {
+            name: np.nan_to_num(self.padded(rows, steps, column))
+            for name, column in self.regressors.items()
+        }
+
     def unpad(self, rows: np.ndarray | slice, block: np.ndarray, out: np.ndarray) -> None:
         """The reverse of `padded`: write a block into `out`, which lines up with `values`."""
         inside = np.arange(block.shape[1]) < self.lengths[rows, None]

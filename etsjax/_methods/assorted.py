@@ -99,9 +99,8 @@ class Assorted:
     ) -> list[Any]:
         results = []
         for part, regressed, rows in zip(self.parts, self.regressed, self.rows, strict=True):
-            regressors = {name: x[rows] for name, x in horizon.regressors.items() if regressed}
-            dates = horizon.dates and horizon.dates.moved(0, rows)
-            results.append(work(part, replace(horizon, regressors=regressors, dates=dates), rows))
+            own = horizon if regressed else replace(horizon, regressors={})
+            results.append(work(part, own.take(rows), rows))
         return results
 
     def _points(self, panel: Panel) -> list[np.ndarray]:

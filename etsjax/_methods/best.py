@@ -96,14 +96,9 @@ class Best:
         windows = int(min(self.windows, max(1, panel.lengths.max() // self.h)))
         rows = np.repeat(np.arange(len(panel)), windows)
         stops = (panel.lengths[:, None] - self.h * np.arange(windows, 0, -1)).ravel().clip(0)
-        test, each = (
-            panel.windows(rows, stops, np.where(stops > 0, stops + self.h, 0)),
-            np.arange(len(rows)),
-        )
+        test = panel.windows(rows, stops, np.where(stops > 0, stops + self.h, 0))
         steps = int(test.lengths.max(initial=1))
-        regressors = {
-            name: np.nan_to_num(test.padded(each, steps, x)) for name, x in test.regressors.items()
-        }
+        regressors = test.regressors_over(steps)
         fitted = method.fit(panel.windows(rows, 0 * rows, stops), runtime)
         mean = fitted.forecast(Horizon(steps, regressors, runtime.workers, test.dates)).mean
         errors = (test.values - mean[test.rows, test.positions]) / panel.units[rows][test.rows]

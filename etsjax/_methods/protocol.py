@@ -3,7 +3,7 @@
 The verbs that users call are written once, in `_results`, against these interfaces.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -25,6 +25,10 @@ class Horizon:
     regressors: Columns  # each (series, steps) and complete; empty if the fit has none
     workers: int | None = 1  # as in `Runtime`
     dates: Dates | None = None  # from the first step
+
+    def take(self, rows: np.ndarray) -> "Horizon":
+        regressors = {name: column[rows] for name, column in self.regressors.items()}
+        return replace(self, regressors=regressors, dates=self.dates and self.dates.moved(0, rows))
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,7 @@ class Fit:
             )
         actual = revision.held_out(self._dataset, test)
         steps = self._dataset.horizon(actual.lengths.max())
-        regressors = regressors_over(actual, steps)
+        regressors = actual.regressors_over(steps)
         return self._by_series(
             lambda model: metrics.forecast_accuracy(
                 actual,
@@ -342,18 +342,6 @@ class Fit:
         return text.Preview(
             title + f" ({failed:,} failed)" * bool(failed), columns, len(dataset) * count
         )
-
-
-def regressors_over(actual: Panel, steps: int) -> Columns:
-    """The regressors of held-out rows as `(series, steps)`.
-
-    One is missing only where there is no observation to compare with, so any value will do.
-    """
-    rows = np.arange(len(actual))
-    return {
-        name: np.nan_to_num(actual.padded(rows, steps, column))
-        for name, column in actual.regressors.items()
-    }
 
 
 def load(path: str | os.PathLike[str]) -> Fit:

@@ -78,7 +78,7 @@ class Reconciled:
 
     @cached_property
     def mean(self) -> np.ndarray:
-        return self._run(_means, self.closed)
+        return self._run(_means, self.base_mean, self.nonnegative, self.closed)
 
     def quantile(self, probability: float) -> np.ndarray:
         """Each series' own, about the reconciled mean."""
@@ -122,7 +122,8 @@ class Reconciled:
         parts = []
         for places in np.arange(padded.shape[1]).reshape(-1, width):
             closed = None if self.closed is None else self.closed[:, places % base.shape[-1]]
-            parts.append(self._run(_paths, padded[:, places], closed))
+            args = self.base_mean, self.nonnegative, padded[:, places], closed
+            parts.append(self._run(_paths, *args))
         whole = np.hstack(parts)[:, : columns.shape[1]]
         return np.moveaxis(whole.reshape(len(columns), len(base), -1), 0, 1)
 
@@ -148,7 +149,7 @@ class Reconciled:
     def _run(self, function: Callable[..., Any], *more: np.ndarray | None) -> np.ndarray:
         hardware = Hardware.of(QUIET)
         hardware = replace(hardware, devices=hardware.devices[:1])
-        args = self.base_mean, self.tree.groups, self.errors, self.nonnegative, *more
+        args = self.tree.groups, self.errors, *more
         with hardware.active():
             return np.asarray(
                 run_programs(hardware, [(function, (self.tree.method,), args)])[0], float
@@ -163,9 +164,9 @@ _Errors: TypeAlias = Float[Array, "series time"]
 def _means(
     target: Target,
     method: str,
-    means: _Means,
     groups: _Groups,
     errors: _Errors,
+    means: _Means,
     nonnegative: SeriesMask,
     closed: Bool[Array, "series steps"] | None,
 ) -> _Means:
@@ -177,9 +178,9 @@ def _means(
 def _paths(
     target: Target,
     method: str,
-    means: _Means,
     groups: _Groups,
     errors: _Errors,
+    means: _Means,
     nonnegative: SeriesMask,
     paths: Float[Array, "series draws"],
     closed: Bool[Array, "series draws"] | None,
@@ -189,11 +190,6 @@ def _paths(
 
 
 def _deviations(
-    target: Target,
-    method: str,
-    means: _Means,
-    groups: _Groups,
-    errors: _Errors,
-    nonnegative: SeriesMask,
+    target: Target, method: str, groups: _Groups, errors: _Errors
 ) -> Float[Array, "2 series"]:
     return deviations(method, groups, errors)

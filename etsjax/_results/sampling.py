@@ -1,6 +1,6 @@
 """Future paths, from normal or resampled errors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -83,11 +83,7 @@ class Sampler:
         return np.concatenate([shocks, -shocks])
 
     def _shared_paths(self, rows: np.ndarray) -> np.ndarray:
-        horizon, whole = self.horizon, len(rows) == len(self.ids)
-        regressors = {name: column[rows] for name, column in horizon.regressors.items()}
-        horizon = replace(
-            horizon, regressors=regressors, dates=horizon.dates and horizon.dates.moved(0, rows)
-        )
+        horizon, whole = self.horizon.take(rows), len(rows) == len(self.ids)
         streams = Streams(
             keys_of(np.zeros(1), self.seed).repeat(len(rows)), range(_SHARED_PATHS), True
         )

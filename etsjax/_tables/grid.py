@@ -93,11 +93,15 @@ def _refuse_stray_end(rows: Rows) -> None:
     if last - before > NEARLY_A_YEAR // rows.clock.tick:
         gaps = np.diff(np.unique(rows.ticks))
         if len(gaps) > 1 and gaps[-1] > _STRAY * gaps[:-1].max():
-            raise ValueError(
-                f"{rows.ids.label(int(rows.ticks[ends].argmax()))}: {rows.clock.text(last)} is far "
-                f"past the latest date before it, {rows.clock.text(before)}. Mend it if it is "
-                "mistyped, or else add rows of NaN across the gap"
-            )
+            series = rows.ids.label(int(rows.ticks[ends].argmax()))
+            raise far_date(series, rows.clock.text(last), rows.clock.text(before))
+
+
+def far_date(series: str, date: str, latest: str) -> ValueError:
+    return ValueError(
+        f"{series}: {date} is far past the latest date before it, {latest}. Mend it if it is "
+        "mistyped, or else add rows of NaN across the gap"
+    )
 
 
 def _refuse_ambiguous(dataset: Dataset, present: np.ndarray) -> None:

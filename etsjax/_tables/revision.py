@@ -10,7 +10,7 @@ from etsjax._batch.panel import Panel
 from etsjax._tables import categories, frames, hierarchy, matching
 from etsjax._tables.calendar.clock import DAY
 from etsjax._tables.dataset import Dataset
-from etsjax._tables.grid import NEARLY_A_YEAR, on_grid
+from etsjax._tables.grid import NEARLY_A_YEAR, far_date, on_grid
 from etsjax._tables.matching import Matched
 
 _YEAR = 366 * DAY
@@ -147,11 +147,7 @@ def _refuse_far_dates(dataset: Dataset, matched: Matched) -> None:
     for place in np.flatnonzero(gaps > most)[:1]:
         row = int((matched.ticks == ticks[place + 1]).argmax())
         series = matched.table.ids.label(matched.table.series_of(row))
-        raise ValueError(
-            f"{series}: {clock.text(ticks[place + 1])} is far past the latest date before it, "
-            f"{clock.text(ticks[place])}. Mend it if it is mistyped, or else add rows of NaN "
-            "across the gap"
-        )
+        raise far_date(series, clock.text(ticks[place + 1]), clock.text(ticks[place]))
 
 
 def _longest_silence(dataset: Dataset) -> int:

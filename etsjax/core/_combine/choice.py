@@ -15,7 +15,7 @@ from etsjax.core._calendar.named import Cycled, fit_cycles
 from etsjax.core._combine.candidates import eligible, status_of, values_needed
 from etsjax.core._combine.ensemble import Ensemble, Regressors
 from etsjax.core._combine.weights import Evidence, best_alone, check_criterion, spread
-from etsjax.core._estimate.data import Data, Scaled, at_unit_size, extremes, suits
+from etsjax.core._estimate.data import Data, Scaled, at_unit_size, ranges_of, suits
 from etsjax.core._estimate.fit import Optima, Plan, Task, best_optima, group_of
 from etsjax.core._estimate.problem import (
     Estimate,
@@ -161,10 +161,7 @@ def _admit(
     )
     wanted = eligible(able & ~idle, seen.sum(axis=0), to_fit, to_compare)
     each = jnp.split(wanted, np.cumsum([len(cast(Array, form.trended)) for form in forms])[:-1])
-    ranges = None
-    if data.regressors is not None:
-        ranges = extremes(jnp.where(seen[:, None], data.regressors, jnp.nan))
-        ranges = jnp.minimum(*ranges), jnp.maximum(*ranges)  # without end, if it has no amount
+    ranges = None if data.regressors is None else ranges_of(data.regressors, seen)
     return scaled, _Admitted(each, able, seen.sum(axis=0), to_fit[0], ranges)
 
 

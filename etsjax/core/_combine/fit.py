@@ -29,7 +29,7 @@ from etsjax.core._combine.filter import run_over
 from etsjax.core._combine.grid import Grid, scale_of, to_scale, with_calendar
 from etsjax.core._combine.outliers import odd_about, odd_values
 from etsjax.core._combine.rates import fit_rates
-from etsjax.core._estimate.data import Data, at_unit_size, extremes
+from etsjax.core._estimate.data import Data, at_unit_size, ranges_of
 from etsjax.core._estimate.fit import Plan
 from etsjax.core._model.arrays import (
     UNSET,
@@ -184,10 +184,8 @@ def _fit_grid(plan: Plan, model: Model, data: Data) -> tuple[Chosen, _Parts]:
     grid = replace(grid, leads=leads, last_error=error)
     known = Regressors(centres)
     if errors is not None:
-        ranges = extremes(
-            jnp.where((series.y == series.y)[:, None], present(data.regressors), jnp.nan)
-        )
-        known = Regressors(centres, errors, jnp.minimum(*ranges), jnp.maximum(*ranges), one[0])
+        ranges = ranges_of(present(data.regressors), series.y == series.y)
+        known = Regressors(centres, errors, *ranges, one[0])
     ensemble = rescaled_ensemble(Ensemble((group,), known, None, grid), size)
     tried = Tried(
         jnp.full_like(weight, jnp.nan),

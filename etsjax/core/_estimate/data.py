@@ -10,6 +10,7 @@ from etsjax.core._estimate.problem import Series
 from etsjax.core._model.arrays import (
     Block,
     BlockColumns,
+    BlockMask,
     LaneMask,
     Lanes,
     PerRegressor,
@@ -75,6 +76,12 @@ def extremes(y: Rows) -> tuple[Lanes, Lanes]:
     """Each series' lowest and highest value: +∞ and −∞ if it has none."""
     seen = y == y
     return jnp.where(seen, y, jnp.inf).min(axis=0), jnp.where(seen, y, -jnp.inf).max(axis=0)
+
+
+def ranges_of(regressors: BlockColumns, seen: BlockMask) -> tuple[PerRegressor, PerRegressor]:
+    """Each regressor's lowest and highest value in these rows: without end if there are none."""
+    ends = extremes(jnp.where(seen[:, None], regressors, jnp.nan))
+    return jnp.minimum(*ends), jnp.maximum(*ends)
 
 
 def suits(form: Form, series: Series) -> LaneMask:

@@ -20,8 +20,8 @@ from etsjax._methods.protocol import OK
 from etsjax._methods.streams import Streams
 from etsjax._results.models import FittedMethod
 from etsjax._tables.dataset import Hierarchy
-from etsjax.core._combine.reconcile import coherent, covariance_of, deviations
 from etsjax.core._model.arrays import SeriesMask
+from etsjax.core._reconcile.means import coherent, covariance_of, deviations
 
 _ERRORS = 60, 1000  # the fewest and the most past steps whose errors are used
 _VALUES = 1 << 23  # in one array of errors or paths

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from etsjax.core._api import checks
-from etsjax.core._combine.reconcile import check_method, coherent, covariance_of
 from etsjax.core._model.arrays import SeriesMask
+from etsjax.core._reconcile.means import check_method, coherent, covariance_of
 
 
 def reconcile(

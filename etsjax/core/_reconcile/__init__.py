@@ -1,0 +1,1 @@
+"""From base forecasts to forecasts that add up: their means, spreads and paths."""

@@ -1,0 +1,1 @@
+"""What is solved for directly: recurring profiles, regressors, holidays and the calendar."""

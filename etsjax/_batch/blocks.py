@@ -6,7 +6,7 @@ its series, and from whether they are only a few. It changes a result by roundin
 
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -36,12 +36,29 @@ class Points:
     values: np.ndarray  # (..., points)
 
 
+@dataclass(frozen=True)
+class PerBlock:
+    """An argument that `make(rows, size, width)` builds for each block, on the block's thread.
+
+    It gives a tree of arrays, which the program gets as they are. Their last axis is `width`, of
+    which the first `len(rows)` are these series, unless it is 1 or they are marked `Common`.
+    """
+
+    make: Callable[[np.ndarray, int, int], Any]
+    panel: Panel | None = None  # what `ByRow` results line up with, if no argument is `Points`
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ByRow:
-    """Marks a tree of results as (size, series), to be lined up with the panel's values again."""
+    """Marks a tree of results as (size, series), to be lined up with the panel's values again.
+
+    With `at_end` each series ends in the last row, as in `Panel.ending`. Points that are too early
+    to have a row get NaN, or zero if the results are not floats.
+    """
 
     results: Any
+    at_end: bool = field(default=False, metadata={"static": True})
 
 
 def rounded_up(size: Any, smallest: int, ratio: int) -> Any:
@@ -69,15 +86,16 @@ def map_blocks(
     """`function(target, *static, *args)` for every series, as NumPy arrays with the series last.
 
     Args:
-        args: Trees of arrays whose last axis is the series, of `Points`, and of what is common:
-            scalars, and arrays marked `Common`.
+        args: Trees of arrays whose last axis is the series, of `Points`, of `PerBlock`, and of what
+            is common: scalars, and arrays marked `Common`.
         sizes: Each series' class. A block holds one class, which is the length of its `Points`.
         width: The series in a CPU's block of a class.
         staged: Whether the function is not one program, but takes `run_programs` in place of the
             target, to run several.
     """
     hardware, (leaves, structure) = Hardware.of(runtime), jax.tree.flatten(args, is_common)
-    panel = next((leaf.panel for leaf in leaves if isinstance(leaf, Points)), None)
+    panels = (leaf.panel for leaf in leaves if isinstance(leaf, Points | PerBlock))
+    panel = next((panel for panel in panels if panel is not None), None)
     output = _Output(len(sizes), panel)
 
     def run(task: _Block) -> int:
@@ -146,13 +164,13 @@ def _padded(leaf: Any, block: _Block, dtype: np.dtype) -> Any:
     if is_common(leaf):
         return leaf
     if isinstance(leaf, Points):
-        panel, leading = leaf.panel, leaf.values.shape[:-1]
-        padded = np.full((block.size, *leading, block.width), np.nan, dtype)
-        length = int(panel.lengths[block.rows].max(initial=0))
+        leading = leaf.values.shape[:-1]
+        padded = np.empty((block.size, *leading, block.width), dtype)
         for index in np.ndindex(leading):
-            rows = panel.padded(block.rows, length, leaf.values[index])
-            padded[:length, *index, : block.series] = rows.T
+            leaf.panel.fill(padded[:, *index], block.rows, leaf.values[index])
         return padded
+    if isinstance(leaf, PerBlock):
+        return leaf.make(np.r_[block.rows], block.size, block.width)
     leaf = np.asarray(leaf)
     kind = dtype if leaf.dtype.kind == "f" else leaf.dtype
     if not leaf.ndim:
@@ -181,7 +199,7 @@ class _Output:
                 return
             assert self._panel is not None
             for each, out in zip(*map(jax.tree.leaves, (part, whole)), strict=True):
-                self._panel.unpad(rows, each[:, :count].T, out)
+                self._panel.unpad(each, rows, out, part.at_end)
 
         jax.tree.map(write, results, self._tree, is_leaf=_is_by_row)
 
@@ -198,7 +216,9 @@ class _Output:
             return np.empty((*part.shape[:-1], self._series), dtype(part))
         assert self._panel is not None
         points = len(self._panel.values)
-        return jax.tree.map(lambda a: np.empty(points, dtype(a)), part)
+        return jax.tree.map(
+            lambda a: np.full(points, np.nan if a.dtype.kind == "f" else 0, dtype(a)), part
+        )
 
 
 def _is_by_row(node: object) -> bool:

@@ -1,12 +1,14 @@
 """Many series as plain arrays: what tables become and what methods are fitted to."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from etsjax._batch.dates import Dates
+
+_TILE = 1 << 15  # values, which stay in cache
 
 
 class SeriesError(ValueError):
@@ -146,15 +148,58 @@ class Panel:
         self, rows: np.ndarray | slice, length: int, points: np.ndarray | None = None
     ) -> np.ndarray:
         """`values` (or `points`) of some series as `(rows, length)`, with NaN on the right."""
-        points = self.values if points is None else points
-        lengths = np.minimum(self.lengths[rows], length)
-        block = np.full((len(lengths), length), np.nan)
-        values = points[_places(self.offsets[rows], lengths)]
-        if len(lengths) and (lengths == lengths[0]).all():
-            block[:, : lengths[0]] = values.reshape(len(lengths), lengths[0])
-        else:
-            block[np.arange(length) < lengths[:, None]] = values
+        block = np.empty((len(self.lengths[rows]), length))
+        self.fill(block.T, rows, self.values if points is None else points)
         return block
+
+    def ending(
+        self, rows: np.ndarray | slice, size: int, width: int, points: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The last `values` (or `points`) of some series as `(size, width)`, with NaN in front of
+        them and in the spare columns."""
+        block = np.empty((size, width))
+        self.fill(block, rows, self.values if points is None else points, at_end=True)
+        return block
+
+    def fill(
+        self, block: np.ndarray, rows: np.ndarray | slice, points: np.ndarray, at_end: bool = False
+    ) -> None:
+        """Give each of these series a column of `block`: its first points from the top down, or
+        its last points from the bottom up. The rest is NaN."""
+        block[:, len(self.lengths[rows]) :] = np.nan
+        for tile, inside, places in self._tiles(block, rows, at_end):
+            if isinstance(inside, slice):
+                tile[:, : inside.start] = tile[:, inside.stop :] = np.nan
+                tile[:, inside] = points[places].reshape(tile[:, inside].shape)
+            else:
+                tile[:] = np.nan
+                tile[inside] = points[places]
+
+    def unpad(
+        self, block: np.ndarray, rows: np.ndarray | slice, out: np.ndarray, at_end: bool = False
+    ) -> None:
+        """The reverse of `fill`: write a block into `out`, which lines up with `values`."""
+        for tile, inside, places in self._tiles(block, rows, at_end):
+            out[places] = tile[:, inside].ravel() if isinstance(inside, slice) else tile[inside]
+
+    def _tiles(
+        self, block: np.ndarray, rows: np.ndarray | slice, at_end: bool
+    ) -> Iterator[tuple[np.ndarray, np.ndarray | slice, np.ndarray | slice]]:
+        """Parts of a block as (series, steps), small enough to be transposed in cache. With each
+        come the entries that hold points, and where those are in `values`."""
+        size = len(block)
+        kept = np.minimum(self.lengths[rows], size)
+        starts = self.offsets[rows] + (self.lengths[rows] - kept) * at_end
+        width = max(_TILE // max(size, 1), 8)
+        for first in range(0, len(kept), width):
+            lengths = kept[first : first + width]
+            inside: np.ndarray | slice
+            if (lengths == lengths[0]).all():
+                inside = slice(size - lengths[0], size) if at_end else slice(0, lengths[0])
+            else:
+                inside = (np.arange(size)[::-1] if at_end else np.arange(size)) < lengths[:, None]
+            places = _places(starts[first : first + width], lengths)
+            yield block[:, first : first + len(lengths)].T, inside, places
 
     def regressors_over(self, steps: int) -> dict[str, np.ndarray]:
         """Those of held-out rows, as `(series, steps)`.
@@ -166,11 +211,6 @@ class Panel:
             name: np.nan_to_num(self.padded(rows, steps, column))
             for name, column in self.regressors.items()
         }
-
-    def unpad(self, rows: np.ndarray | slice, block: np.ndarray, out: np.ndarray) -> None:
-        """The reverse of `padded`: write a block into `out`, which lines up with `values`."""
-        inside = np.arange(block.shape[1]) < self.lengths[rows, None]
-        out[_places(self.offsets[rows], self.lengths[rows])] = block[inside]
 
 
 def join(parts: Sequence[Panel]) -> Panel:

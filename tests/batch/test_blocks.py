@@ -1,0 +1,43 @@
+"""Padding series into blocks, and lining results up again."""
+
+import numpy as np
+import pytest
+
+from etsjax._batch import panel as panels
+from etsjax._batch.blocks import ByRow, PerBlock, map_blocks
+from etsjax._batch.panel import Panel
+
+
+def panel_of(lengths):
+    return Panel(np.arange(sum(lengths), dtype=float), np.array(lengths), 1)
+
+
+@pytest.mark.parametrize("lengths", [[4] * 20, [6] * 20, [9] * 20, [0] * 20, [0, 9, 3, 6, 1] * 4])
+@pytest.mark.parametrize("rows", [slice(1, 20), np.arange(20)[::-2], np.arange(0)])
+def test_series_are_padded_from_either_end(monkeypatch, lengths, rows):
+    monkeypatch.setattr(panels, "_TILE", 1)
+    panel = panel_of(lengths)
+    series = np.split(panel.values, panel.offsets[1:])
+    first, last = np.full((2, 6, 24), np.nan)
+    for column, row in enumerate(np.r_[rows]):
+        kept = min(lengths[row], 6)
+        first[:kept, column] = series[row][:kept]
+        last[6 - kept :, column] = series[row][lengths[row] - kept :]
+    np.testing.assert_array_equal(panel.padded(rows, 6), first.T[: len(np.r_[rows])])
+    np.testing.assert_array_equal(panel.ending(rows, 6, 24), last)
+
+
+def test_an_argument_is_made_for_each_block_and_results_line_up_at_the_end():
+    panel = panel_of([2, 6, 0, 4, 3])
+
+    def make(rows, size, width):
+        return {"y": panel.ending(rows, size, width).astype(np.float32), "by": np.ones(1, np.int8)}
+
+    def shifted(_, block):
+        assert (block["y"].dtype, block["by"].dtype) == (np.float32, np.int8)
+        return block["y"][-1], ByRow(block["y"] + block["by"], at_end=True)
+
+    args = (PerBlock(make, panel),)
+    last, points = map_blocks(shifted, (), args, sizes=np.full(5, 4), width=lambda _: 2)
+    np.testing.assert_array_equal(last, [1, 7, np.nan, 11, 14])
+    np.testing.assert_array_equal(points, [1, 2, np.nan, np.nan, *range(5, 16)])

@@ -45,9 +45,10 @@ class Fit:
     _dataset: Dataset
     _models: dict[str, FittedMethod]
     _side_by_side: bool
+    _reading: dict[str, Any] | None = None  # how the command line reads its files, as plain data
 
     def __getitem__(self, name: str) -> "Fit":
-        return Fit(self._dataset, pick(self._models, name), False)
+        return replace(self, _models=pick(self._models, name), _side_by_side=False)
 
     def forecast(self, h: int | str, *, future: Any = None) -> Forecast:
         """Forecast `h` steps, or a span such as "3 years", from each series' last row.
@@ -218,7 +219,7 @@ class Fit:
             for name, m in self._models.items()
         }
         content = {"dataset": self._dataset, "models": models, "side_by_side": self._side_by_side}
-        files.write(content, path)
+        files.write({**content, "reading": self._reading}, path)
 
     def to_core(self, series: Any = None) -> tuple[core.Model, core.Params | core.Mixture]:
         """One series' model and parameters, for the functions of `etsjax.core`.
@@ -363,4 +364,4 @@ def _from_content(content: Any) -> Fit:
     }
     if {len(model.fitted.status) for model in models.values()} != {len(dataset)}:
         raise ValueError("its arrays do not agree in size")
-    return Fit(dataset, models, content["side_by_side"])
+    return Fit(dataset, models, content["side_by_side"], content.get("reading"))

@@ -32,6 +32,7 @@ def point_accuracy(actual: Panel, predicted: np.ndarray, history: Panel) -> Colu
         "MPE": percentage(errors, y),
         "MAPE": percentage(np.abs(errors), np.abs(y)),
         "sMAPE": percentage(2 * np.abs(errors), np.abs(y) + np.abs(predicted)),
+        "WAPE": 100 * _ratio(mae, actual.mean(np.where(np.isnan(errors), np.nan, np.abs(y)))),
         "MASE": _ratio(mae, history.mean(np.abs(naive))),
         "RMSSE": _ratio(rmse, _root_mean_square(history, naive)),
         "ACF1": autocorrelations(actual, errors, 1)[:, 1],

@@ -62,6 +62,7 @@ def test_accuracy_in_the_data():
         "MPE": np.mean(100 * errors / y),
         "MAPE": np.mean(100 * abs(errors) / y),
         "sMAPE": np.mean(200 * abs(errors) / (2 * y - errors)),
+        "WAPE": 100 * 9 / 19,
         "MASE": 2.25 / 2,
         "RMSSE": 2.5 / np.sqrt(np.mean(naive**2)),
         "ACF1": centred[1:] @ centred[:-1] / (centred @ centred),
@@ -75,6 +76,7 @@ def test_undefined_measures_are_nan_and_scale_is_no_obstacle():
     data = [[1, 0, 2, 3], [4, 4, 4, 4], [1], series, series * 1e-200, series * 1e200]
     accuracy = etsjax.fit(data, Walk()).accuracy()
     assert accuracy["MAPE"].isna().tolist()[:3] == [True, False, True]
+    np.testing.assert_allclose(accuracy["WAPE"], [80, 0, np.nan, 60, 60, 60])
     assert accuracy["MASE"].isna().tolist()[:3] == [False, True, True]
     np.testing.assert_allclose(accuracy["RMSSE"][3:], 1)
 

@@ -58,7 +58,7 @@ def summed(bottom: Dataset, formula: str, method: str, nonnegative: bool) -> Dat
     closed = _closed(bottom, reference, starts, size)
     filled = np.nan_to_num(_carried(y))
     if closed is not None:
-        filled[closed] = 0
+        filled[closed & np.isnan(y)] = 0
     gaps, total = np.isnan(y), add_up(filled)
     total[
         (add_up(np.abs(filled) * gaps) > MOST_FILLED * add_up(np.abs(filled)))

@@ -14,7 +14,6 @@ from etsjax._tables.grid import NEARLY_A_YEAR, far_date, on_grid
 from etsjax._tables.matching import Matched
 
 _YEAR = 366 * DAY
-_YOUNG_WEEKS = 26  # an older series has shown its closed times already
 
 
 class Revision(NamedTuple):
@@ -80,8 +79,7 @@ def _with_new_levels(dataset: Dataset, data: Any) -> Dataset:
 
 
 def _closures(dataset: Dataset, new: Panel, present: np.ndarray) -> np.ndarray | None:
-    """Of a dataset that ends with the `new` rows. A time with a row is open after all, and a young
-    series may by now show that one without is closed."""
+    """Of a dataset that ends with the `new` rows. The times they contradict are judged again."""
     almanac, closures = dataset.almanac, dataset.closures
     if almanac is None or almanac.week is None or dataset.absent is not None:
         return closures
@@ -90,14 +88,14 @@ def _closures(dataset: Dataset, new: Panel, present: np.ndarray) -> np.ndarray |
     shape = len(dataset), almanac.week
     closures = np.zeros(shape, bool) if closures is None else closures.copy()
     steps = (dataset.lengths - new.lengths)[new.rows] + new.positions
-    cells, absent = almanac.cells(new.rows, steps, almanac.week), np.zeros(shape, bool)
-    closures.ravel()[cells[present]], absent.ravel()[cells[~present]] = False, True
-    young = dataset.lengths - new.lengths < _YOUNG_WEEKS * almanac.week
-    if len(rows := np.flatnonzero(young & (absent & ~closures).any(axis=1))):
+    cells = almanac.cells(new.rows, steps, almanac.week)
+    contradicted = np.zeros(shape, bool)
+    contradicted.ravel()[cells[closures.ravel()[cells] == present]] = True
+    if len(rows := np.flatnonzero(contradicted.any(axis=1))):
         own = dataset.take(rows)
         assert own.almanac is not None
         found = own.almanac.closures_in(own.history, ~np.isnan(own.history.values))
-        closures[rows] |= absent[rows] & (False if found is None else found)
+        closures[contradicted] = False if found is None else found[contradicted[rows]]
     return closures if closures.any() else None
 
 

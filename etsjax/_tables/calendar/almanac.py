@@ -5,6 +5,7 @@ from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
+import scipy
 
 from etsjax._batch.panel import Panel
 from etsjax._tables.calendar import days as daily
@@ -13,8 +14,9 @@ from etsjax._tables.calendar.holidays import Holidays
 from etsjax._tables.calendar.steps import TimeGrid
 from etsjax.core._model.names import MAX_PERIOD
 
-_FEWEST_WEEKS = 3
-_BY_CHANCE = 1e-3  # a time that is always absent is closed if stray gaps are less likely than this
+_RARE = 1 / 8  # of the rows that the series' fullest time of the week has
+_OPENING_ROWS = 3  # in twice as many weeks, which open a closed time
+_BY_CHANCE = 1e-3  # a time with few rows is closed if stray gaps are less likely than this
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,18 +99,20 @@ class TableAlmanac:
         )
 
     def closures_in(self, panel: Panel, present: np.ndarray) -> np.ndarray | None:
-        """The times of the week that never have a row, if other gaps are too few to explain it."""
+        """The times of the week with hardly a row, if other gaps are too few to explain it."""
         week = self.week
         if week is None or len(panel) * week > len(present):  # too short to tell
             return None
         cells = self.cells(panel.rows, panel.positions, week)
-        spanned, rows = (
-            np.bincount(cells, each, len(panel) * week).reshape(len(panel), -1)
-            for each in (None, present)
+        lately = panel.lengths[panel.rows] - panel.positions <= 2 * _OPENING_ROWS * week
+        spanned, rows, recent = (
+            np.bincount(each, minlength=len(panel) * week).reshape(-1, week)
+            for each in (cells, cells[present], cells[present & lately])
         )
-        open_steps = (spanned * (rows > 0)).sum(axis=1, keepdims=True)
-        stray = (open_steps - rows.sum(axis=1, keepdims=True) + 1) / (open_steps + 2)
-        closed = (rows == 0) & (spanned >= _FEWEST_WEEKS - 1) & (stray**spanned < _BY_CHANCE)
+        rare = (rows <= _RARE * rows.max(axis=1, keepdims=True)) & (recent < _OPENING_ROWS)
+        open_steps, open_rows = (n.sum(axis=1, where=~rare, keepdims=True) for n in (spanned, rows))
+        chance = scipy.special.bdtr(rows, spanned, (open_rows + 1) / (open_steps + 2))
+        closed = rare & (spanned > 1) & (chance < _BY_CHANCE)
         return closed if closed.any() else None
 
     def cells(self, series: np.ndarray, steps: np.ndarray, week: int) -> np.ndarray:

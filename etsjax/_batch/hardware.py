@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from etsjax._batch.runtime import Runtime
-from etsjax.core._solve.xla import check_process
+from etsjax.core._api.forks import check_process
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

@@ -15,6 +15,8 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -97,15 +99,17 @@ def _checksum(entry: Path, content: bytes) -> bytes:
     return hashlib.sha256(entry.name.encode() + content).digest()
 
 
-def _hash_of_code() -> str:
-    code = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py*")):
-        if path.parent.name != "__pycache__":
-            code.update(path.read_bytes())
-    return code.hexdigest()
+def _hash_of(item: Traversable) -> str:
+    """Of every name and byte in a package, its data too, whether it is a folder or in a zip."""
+    if not item.is_dir():
+        return hashlib.sha256(item.read_bytes()).hexdigest()
+    parts = [part for part in item.iterdir() if not part.name.startswith((".", "__pycache__"))]
+    hashes = sorted(part.name + _hash_of(part) for part in parts)
+    return hashlib.sha256(repr(hashes).encode()).hexdigest()
 
 
-_CODE = _hash_of_code()  # now, since an upgrade may change the files under a running process
+# Now, since an upgrade may change the files under a running process.
+_CODE = _hash_of(resources.files("etsjax"))
 
 
 @cache

@@ -2,7 +2,10 @@
 
 import os
 import stat
+import subprocess
 import sys
+import zipfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -98,6 +101,28 @@ def test_the_key_has_hidden_fields_and_our_code_but_never_a_users(settings, monk
     monkeypatch.setattr(store, "_environment", lambda: ("other code",))
     assert len({*entries, store.entry_for(model)}) == 4
     assert store.entry_for(lambda y: y) is None
+
+
+def test_the_key_follows_code_and_data_in_a_zip(tmp_path):
+    package = Path(etsjax.__file__).parent
+
+    def zipped(name, more):
+        with zipfile.ZipFile(tmp_path / name, "w") as archive:
+            for path in package.rglob("*"):
+                if path.is_file() and path.parent.name != "__pycache__":
+                    archive.write(path, path.relative_to(package.parent))
+            for path, content in more.items():
+                archive.writestr(f"etsjax/core/{path}", content)
+        return tmp_path / name
+
+    changes = [{"a.py": "1"}, {"a.py": "2"}, {"a.npz": "1"}, {"a.npz": "2"}]
+    archives = [zipped(f"{i}.zip", more) for i, more in enumerate(changes)]
+    hashes = [store._hash_of(zipfile.Path(each, "etsjax/")) for each in archives]
+    assert len({*hashes, store._CODE}) == 5
+    code = "from etsjax._batch import store; print(store._CODE)"
+    environment = os.environ | {"PYTHONPATH": str(archives[0])}
+    found = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
+    assert found.decode().strip() == hashes[0]
 
 
 def test_few_programs_stay_in_memory(run, monkeypatch):

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from etsjax.core._api.forks import check_process
 from etsjax.core._combine.ensemble import Ensemble
 from etsjax.core._model.arrays import BlockColumns, Flag, Index, OneMask, OneSeries, Scalar, Values
 from etsjax.core._model.bounds import Limit
@@ -16,7 +17,6 @@ from etsjax.core._model.cycles import slots
 from etsjax.core._model.errors import parameter_count
 from etsjax.core._model.names import Model, form_of, parameters_of
 from etsjax.core._model.types import COUNTS, STUDENT, Params, Smoothing, State
-from etsjax.core._solve.xla import check_process
 
 MAX_HORIZON = 1_000_000
 

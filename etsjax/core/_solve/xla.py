@@ -1,6 +1,5 @@
 """What it takes to make XLA run loops over lanes quickly."""
 
-import os
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -12,19 +11,6 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, Float, Int, Num, Shaped
 
 from etsjax.core._model.arrays import Index, MaybeArray, Scalar, Tree
-
-_used_by: list[int] = []  # the process that first ran a program
-
-
-def check_process() -> None:
-    """XLA's threads do not survive a fork, so a child would wait for them for ever."""
-    if not _used_by:
-        _used_by.append(os.getpid())
-    elif _used_by[0] != os.getpid():
-        raise RuntimeError(
-            "this process is a fork of one that had used JAX, which cannot run here. Start workers "
-            "with spawn, as in multiprocessing.get_context('spawn') or joblib's default backend"
-        )
 
 
 def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -42,7 +28,7 @@ def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         @jax.jit
         def fused(constants: list[Array], inputs: list[Array]) -> tuple[Scalar, list[Array]]:
             # XLA aborts on a kernel with an input that it has found no use for, so use each.
-            firsts = [a[(0,) * a.ndim].astype(jnp.float32) for a in constants + inputs]
+            firsts = [a[(0,) * a.ndim].astype(jnp.float32) for a in constants + inputs if a.size]
             return cast(Array, sum(firsts)), jax.core.eval_jaxpr(traced.jaxpr, constants, *inputs)
 
         # It also aborts on an input that it has found to be constant, so hide what they are.

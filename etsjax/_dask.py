@@ -60,7 +60,7 @@ def forecast_lazily(data: Any, future: Any, job: Job) -> dd.DataFrame:
         plans = _whole_series(_as_dask(future), names, list(names.regressors), partitions)
     surveyed = None
     if job.options.freq is None or job.options.absent == "zero":
-        surveyed = parts.reduction(partial(_survey, names), _merge, meta=_boxed(Survey())[:0])
+        surveyed = parts.reduction(partial(_survey, job.options), _merge, meta=_boxed(Survey())[:0])
     # Dask already runs a partition on each core.
     workers = job.options.workers or (1 if partitions > 1 else None)
     job = replace(job, options=replace(job.options, workers=workers, progress=False))
@@ -163,10 +163,11 @@ def _boxed(found: Survey) -> pd.DataFrame:
     return pd.DataFrame({"survey": [found]})
 
 
-def _survey(names: Names, part: pd.DataFrame) -> pd.DataFrame:
+def _survey(options: Options, part: pd.DataFrame) -> pd.DataFrame:
     if part.empty:
         return _boxed(Survey())
-    return _boxed(survey(read_rows(part, replace(names, regressors=()), target=False)))
+    rows = read_rows(part, replace(options.names(), regressors=()), target=False)
+    return _boxed(survey(rows, dates=options.absent == "zero"))
 
 
 def _merge(surveys: pd.DataFrame) -> pd.DataFrame:
@@ -177,7 +178,7 @@ def _read(job: Job, part: pd.DataFrame, surveyed: pd.DataFrame | None) -> Datase
     options, found = job.options, Survey() if surveyed is None else surveyed["survey"].item()
     if options.freq is None:
         options = replace(options, freq=found.settle())
-    return options.read(part, job.methods.values(), found.last)
+    return options.read(part, job.methods.values(), found.dates)
 
 
 def _steps(job: Job, part: pd.DataFrame, surveyed: pd.DataFrame | None) -> pd.Series:

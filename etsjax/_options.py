@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -99,7 +100,9 @@ class Options:
             )
         return names
 
-    def read(self, data: Any, methods: Iterable[Method] = (), until: int | None = None) -> Dataset:
+    def read(
+        self, data: Any, methods: Iterable[Method] = (), dates: Counter[int] | None = None
+    ) -> Dataset:
         """For these methods, of which the default refuses gaps that are ambiguous."""
         if self.hierarchy is not None and is_dask(data):
             raise ValueError(DASK_HIERARCHY)
@@ -110,7 +113,7 @@ class Options:
             freq=self.freq,
             holidays=self.holidays,
             absent=self.absent,
-            until=until,
+            dates=dates,
             strict=any(map(_is_default, methods)),
         )
         if self.hierarchy is None:

@@ -60,7 +60,7 @@ def forecast_table(
                 if header not in columns[name]:
                     columns[name][header] = np.empty(len(dataset) * steps)
                 columns[name][header][chunk.start * steps : chunk.stop * steps] = values
-    return dataset.table(*dataset.future(steps), *columns.values()), statuses
+    return dataset.future_table(steps, *columns.values()), statuses
 
 
 def _chunks(series: int, most: int, runtime: Runtime) -> Iterator[tuple[slice, Runtime]]:

@@ -130,7 +130,7 @@ class Forecast:
         """A row for each series and step, with an interval for each `level`, such as [80, 95]."""
         levels = limits.percentages(level)
         columns = [forecast_columns(name, d, levels) for name, d in self._distributions.items()]
-        return self._dataset.table(*self._dataset.future(self._steps), *columns)
+        return self._dataset.future_table(self._steps, *columns)
 
     def plot(
         self,

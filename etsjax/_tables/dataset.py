@@ -155,10 +155,16 @@ class Dataset:
         used, codes = np.unique(codes[known], return_inverse=True)
         return np.array([*map(read, values[used].tolist())])[codes][np.argsort(rows[known])]
 
-    def future(self, steps: int) -> tuple[np.ndarray, np.ndarray]:
-        """The series and the step of each forecast, series by series."""
-        rows = np.repeat(np.arange(len(self)), steps)
-        return rows, (self.lengths[:, None] + np.arange(steps)).ravel()
+    def future_table(self, steps: int, *columns: Mapping[str, Column]) -> Frame:
+        """As `table`, for the steps after each series' last row."""
+        rows = np.arange(len(self))
+        if not self.calendar.ends_together(self.lengths):
+            ahead = self.lengths[:, None] + np.arange(steps)
+            return self.table(rows.repeat(steps), ahead.ravel(), *columns)
+        ticks = self.calendar.ticks(np.zeros(steps, np.int64), self.lengths[0] + np.arange(steps))
+        times = self.calendar.clock.column(np.tile(ticks, len(self)), self.ids.library)
+        keys = [frames.repeat(column, steps) for column in self.ids.columns(rows)]
+        return self._frame(keys, {self.names.time: times}, *columns)
 
     def times(self, rows: np.ndarray, steps: np.ndarray) -> Column:
         ticks = np.empty(len(rows), dtype=np.int64)
@@ -171,11 +177,14 @@ class Dataset:
         self, rows: np.ndarray, steps: np.ndarray | None, *columns: Mapping[str, Column]
     ) -> Frame:
         """A table in the user's library: the ids, the times if `steps` are given, the columns."""
-        keys = list(zip(self.names.keys, self.ids.columns(rows), strict=True))
-        if steps is not None:
-            keys.append((self.names.time, self.times(rows, steps)))
+        times = {} if steps is None else {self.names.time: self.times(rows, steps)}
+        return self._frame(self.ids.columns(rows), times, *columns)
+
+    def _frame(self, keys: list[Column], *columns: Mapping[str, Column]) -> Frame:
         rest = [item for group in columns for item in group.items()]
-        return frames.make_frame(self.ids.library, keys + rest)
+        return frames.make_frame(
+            self.ids.library, [*zip(self.names.keys, keys, strict=True), *rest]
+        )
 
     def detached(self) -> "Dataset":
         """The same, sharing no memory with the user's table, which may change later."""

@@ -26,6 +26,12 @@ def take(column: Column, rows: np.ndarray) -> Column:
     return column.gather(rows)
 
 
+def repeat(column: Column, times: int) -> Column:
+    if isinstance(column, pd.Series):
+        return pd.Series(column.array.repeat(times), dtype=column.dtype, copy=False)
+    return column.gather(np.arange(len(column)).repeat(times))
+
+
 def decoded(column: Column) -> Column:
     """Arrow's categories as their values, since pandas cannot compare or sort them."""
     arrow = getattr(column.dtype, "pyarrow_dtype", None)
@@ -39,13 +45,13 @@ def first_null(column: Column) -> int | None:
     return int(nulls.to_numpy().argmax()) if nulls.any() else None
 
 
-def run_starts(column: Column) -> np.ndarray:
-    """The rows that differ from the one before. Far quicker than hashing every row."""
+def changes(column: Column) -> np.ndarray:
+    """Whether each row differs from the next. Far quicker than hashing every row."""
     values = column.array if isinstance(column, pd.Series) else column
     if isinstance(values, pd.arrays.NumpyExtensionArray):
         values = np.asarray(values)
-    changes = np.asarray(values[1:] != values[:-1], dtype=bool)
-    return np.concatenate([[0], np.flatnonzero(changes) + 1])
+    values = values.codes if isinstance(values, pd.Categorical) else values
+    return np.asarray(values[1:] != values[:-1], dtype=bool)
 
 
 def factorize(column: Column) -> tuple[np.ndarray, Column]:

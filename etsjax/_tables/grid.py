@@ -1,6 +1,6 @@
 """Puts a table's rows on their calendar's grid, where an absent date is a missing value."""
 
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +8,6 @@ import numpy as np
 
 from etsjax._batch.panel import Panel, SeriesError, ranges
 from etsjax._tables import limits
-from etsjax._tables.calendar.clock import DAY
 from etsjax._tables.calendar.frequency import Frequency, parse_frequency
 from etsjax._tables.calendar.holidays import Holidays
 from etsjax._tables.calendar.steps import TimeGrid
@@ -16,11 +15,8 @@ from etsjax._tables.calendar.survey import survey
 from etsjax._tables.dataset import Dataset, naming
 from etsjax._tables.rows import Names, Rows
 from etsjax._tables.shapes import read_rows
-from etsjax._tables.zeros import with_zeros
-
-_MOST_ABSENT, _FEWEST_GAPS = 1 / 3, 6
-NEARLY_A_YEAR = 300 * DAY  # a mistyped year in a row that came a little late
-_STRAY = 10  # times the longest earlier gap in the whole table
+from etsjax._tables.strays import count_dates, refuse_far_dates, stray_dates
+from etsjax._tables.zeros import refuse_till, with_zeros
 
 
 def read(
@@ -31,18 +27,23 @@ def read(
     freq: object = None,
     holidays: Any = None,
     absent: str | None = None,
-    until: int | None = None,
+    dates: Counter[int] | None = None,
     strict: bool = False,
 ) -> Dataset:
-    """`until` is the last tick, if this is a part of a table. `strict` refuses ambiguous gaps."""
+    """`dates` are the whole table's, if this is a part of it. `strict` refuses ambiguous gaps."""
     seasons = limits.period(period)
     if absent not in (None, "zero", "missing"):
         raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}")
     frequency = None if freq is None else parse_frequency(freq)
     rows = read_rows(data, names)
     check_regressors(rows)
-    if absent == "zero":
-        _refuse_stray_end(rows)
+    until = None
+    if absent == "zero" and rows.ticks is not None:
+        several = dates is not None or len(rows.counts) > 1
+        dates = dates or count_dates(rows.ticks)
+        until = max(dates)
+        if several and rows.clock.dated:
+            refuse_far_dates(rows, dates, stray_dates(dates, rows.clock))
     frequency = frequency or survey(rows).settle()
     period = frequency.period if seasons is None else round(min(np.atleast_1d(seasons).tolist()))
     dataset, present = on_grid(
@@ -50,7 +51,7 @@ def read(
     )
     dataset = replace(dataset, seasons=seasons)
     if strict and absent is None and present is not None:
-        _refuse_ambiguous(dataset, present)
+        refuse_till(dataset, present)
     if (almanac := dataset.almanac) is None:
         if holidays is not None:
             raise ValueError("holidays need data with dates")
@@ -69,11 +70,13 @@ def on_grid(
     absent: str | None,
     until: int | None,
 ) -> tuple[Dataset, np.ndarray | None]:
-    """Also says which of the dataset's rows were given, unless all were."""
+    """Also says which rows were given, unless all were. Absent zeros run to the tick `until`."""
     if rows.shape == "wide":
         rows = _without_padding(rows)
     with naming(rows.ids):
-        calendar, panel, present = _on_grid(rows, frequency, period, absent == "zero", until)
+        calendar, panel, present = _on_grid(rows, frequency, period, until)
+    if absent == "zero":
+        panel = with_zeros(panel, present)
     single, timed = rows.shape == "single", rows.ticks is not None
     dataset = Dataset(
         names, rows.ids, single, timed, calendar, (panel,), panel.lengths, absent=absent
@@ -81,57 +84,6 @@ def on_grid(
     if present is not None and absent is None and dataset.almanac is not None:
         dataset = replace(dataset, closures=dataset.almanac.closures_in(panel, present))
     return dataset, present
-
-
-def _refuse_stray_end(rows: Rows) -> None:
-    """One mistyped year would give every other series zeros up to it."""
-    if rows.ticks is None or not rows.clock.dated or len(rows.counts) < 2:
-        return
-    ends = rows.offsets + rows.counts - 1
-    last = rows.ticks[ends].max()
-    before = rows.ticks.max(where=rows.ticks < last, initial=rows.ticks.min())
-    if last - before > NEARLY_A_YEAR // rows.clock.tick:
-        gaps = np.diff(np.unique(rows.ticks))
-        if len(gaps) > 1 and gaps[-1] > _STRAY * gaps[:-1].max():
-            series = rows.ids.label(int(rows.ticks[ends].argmax()))
-            raise far_date(series, rows.clock.text(last), rows.clock.text(before))
-
-
-def far_date(series: str, date: str, latest: str) -> ValueError:
-    return ValueError(
-        f"{series}: {date} is far past the latest date before it, {latest}. Mend it if it is "
-        "mistyped, or else add rows of NaN across the gap"
-    )
-
-
-def _refuse_ambiguous(dataset: Dataset, present: np.ndarray) -> None:
-    """A till has no row where nothing was sold, and to skip those would inflate every forecast."""
-    panel, absent = dataset.stretches[0], ~present
-    if (
-        absent.sum() <= _MOST_ABSENT * len(absent)
-        or (panel.values == 0).any()
-        or (panel.values % 1 > 0).any()
-    ):
-        return
-    if dataset.almanac is not None and dataset.closures is not None:
-        absent &= ~dataset.closures.ravel()[
-            dataset.almanac.cells(panel.rows, panel.positions, dataset.closures.shape[1])
-        ]
-    # A place in the season that never has a row is regular, and so is one long gap.
-    places = panel.rows * panel.period + panel.positions % panel.period
-    spanned, given = (np.bincount(places, weights) for weights in (None, present))
-    absent &= ((given > 0) | (spanned < 3) | (given.sum() < 0.5 * spanned[given > 0].sum()))[places]
-    gaps = np.count_nonzero(absent[1:] & ~absent[:-1])
-    share = absent.sum() / (absent.sum() + present.sum())
-    if (
-        share > _MOST_ABSENT
-        and gaps >= _FEWEST_GAPS
-        and gaps > 1.5 * np.count_nonzero(panel.reduce(np.logical_or, absent, False))
-    ):
-        raise ValueError(
-            f"{share:.0%} of the table's dates have no row, and no value is 0. Pass absent='zero' "
-            "if nothing was sold then, or absent='missing' if those values are not known"
-        )
 
 
 def check_regressors(rows: Rows) -> None:
@@ -166,67 +118,46 @@ def check_span(lengths: np.ndarray, counts: np.ndarray) -> None:
 
 def _without_padding(rows: Rows) -> Rows:
     """In a wide table, the blanks above a series that starts late are its neighbours' rows."""
-    assert rows.ticks is not None
     late = np.isnan(rows.values).reshape(len(rows.counts), -1).argmin(axis=1)
     if not late.any():
         return rows
-    kept = ranges(rows.offsets + late, rows.counts - late)
-    return replace(
-        rows, counts=rows.counts - late, values=rows.values[kept], ticks=rows.ticks[kept]
-    )
+    counts = rows.counts - late
+    return replace(rows.at(ranges(rows.offsets + late, counts), counts), aligned=False)
 
 
 def _on_grid(
-    rows: Rows, frequency: Frequency, period: int, zeros: bool, until: int | None
+    rows: Rows, frequency: Frequency, period: int, until: int | None
 ) -> tuple[TimeGrid, Panel, np.ndarray | None]:
-    """Give every absent date a row, with NaN or `zeros`, and say which rows were given."""
-    series = np.arange(len(rows.counts))
+    """Give every absent date a row of NaN, and say which rows were given."""
     if rows.ticks is None:
-        calendar = TimeGrid.starting(np.zeros_like(series), rows.clock, frequency)
+        calendar = TimeGrid.starting(np.zeros_like(rows.counts), rows.clock, frequency)
         return calendar, Panel(rows.values, rows.counts, period), None
-    calendar = TimeGrid.starting(rows.ticks[rows.offsets], rows.clock, frequency)
-    ends = rows.ticks[rows.offsets + rows.counts - 1]
-    last, _ = calendar.locate(
-        series, np.full_like(ends, ends.max() if until is None else until) if zeros else ends
-    )
+    own, ticks = rows.distinct, rows.ticks
+    series, copies = np.arange(len(own.counts)), len(rows.counts) // len(own.counts)
+    calendar = TimeGrid.starting(ticks[own.offsets], rows.clock, frequency)
+    ends = ticks[own.offsets + own.counts - 1]
+    last, _ = calendar.locate(series, ends if until is None else np.full_like(ends, until))
     # A span too long for int64 wraps round to a negative one.
-    lengths = np.maximum(np.where(last < 0, 2**62, np.minimum(last, 2**62) + 1), rows.counts)
+    lengths = np.maximum(np.where(last < 0, 2**62, np.minimum(last, 2**62) + 1), own.counts)
+    offsets, lengths = np.cumsum(lengths) - lengths, np.tile(lengths, copies)
     check_span(lengths, rows.counts)
-    columns = [rows.values, *rows.regressors.values()]
     complete = np.array_equal(lengths, rows.counts)
-    filled = columns if complete else [np.full(lengths.sum(), np.nan) for _ in columns]
     present = None if complete else np.zeros(lengths.sum(), bool)
-    offsets, anchors = np.cumsum(lengths) - lengths, np.empty_like(calendar.anchors)
-    for block, span, steps, suited in _located(rows, rows.ticks, calendar):
-        anchors[block] = suited
-        if present is not None:
-            counts = rows.counts[block]
-            places = np.repeat(offsets[block], counts) + np.resize(steps, counts.sum())
-            present[places] = True
-            for source, target in zip(columns, filled, strict=True):
-                target[places] = source[span]
-    regressors = dict(zip(rows.regressors, filled[1:], strict=True))
-    panel = Panel(filled[0], lengths, period, regressors)
-    return (
-        replace(calendar, anchors=anchors),
-        with_zeros(panel, present) if zeros else panel,
-        present,
-    )
-
-
-def _located(
-    rows: Rows, ticks: np.ndarray, calendar: TimeGrid
-) -> Iterator[tuple[slice, slice, np.ndarray, np.ndarray]]:
-    """Each of `rows.blocks()`, with its rows' steps and its series' anchors.
-
-    Of aligned series these are the first one's, which repeat.
-    """
-
-    def locate(block: slice, span: slice) -> tuple[np.ndarray, np.ndarray]:
-        owners = np.repeat(np.arange(block.start, block.stop), rows.counts[block])
+    anchors = np.empty_like(calendar.anchors)
+    for block, span in own.blocks():
+        owners = np.repeat(series[block], own.counts[block])
         steps, suited = calendar.locate(owners, ticks[span])
-        return steps, calendar.check(owners, ticks[span], steps, suited)
+        anchors[block] = calendar.check(owners, ticks[span], steps, suited)
+        if present is not None:
+            present.reshape(copies, -1)[:, offsets[owners] + steps] = True
 
-    shared = locate(slice(0, 1), slice(0, rows.counts[0])) if rows.aligned else None
-    for block, span in rows.blocks():
-        yield block, span, *(shared or locate(block, span))
+    def filled(column: np.ndarray) -> np.ndarray:
+        if present is None:
+            return column
+        result = np.full(len(present), np.nan)
+        result[present] = column
+        return result
+
+    regressors = {name: filled(column) for name, column in rows.regressors.items()}
+    calendar = replace(calendar, anchors=anchors).take(np.tile(series, copies))
+    return calendar, Panel(filled(rows.values), lengths, period, regressors), present

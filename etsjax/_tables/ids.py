@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import narwhals as nw
@@ -218,8 +218,9 @@ def grouped(columns: dict[str, Column]) -> tuple[AnyIds, tuple[np.ndarray, np.nd
     for name, column in plain.items():
         if (row := frames.first_null(column)) is not None:
             raise ValueError(f"row {row} has no id in the column {name!r}")
-    first, *others = map(frames.run_starts, plain.values())
-    starts, parts, codes = np.unique(np.concatenate([first, *others])) if others else first, [], []
+    ends = np.flatnonzero(reduce(np.logical_or, map(frames.changes, plain.values())))
+    starts = np.append(0, ends + 1)
+    parts, codes = [], []
     for name, column in plain.items():
         try:
             own, distinct = frames.factorize(frames.take(column, starts))
@@ -227,7 +228,7 @@ def grouped(columns: dict[str, Column]) -> tuple[AnyIds, tuple[np.ndarray, np.nd
             raise ValueError(f"the ids in {name!r} must be text or numbers ({error})") from None
         parts.append(Ids.of(distinct, columns[name].dtype))
         codes.append(own)
-    if not others:
+    if len(parts) == 1:
         return parts[0], (starts, codes[0])
     series, distinct = distinct_rows(codes)
     return Keys(tuple(parts), distinct), (starts, series)

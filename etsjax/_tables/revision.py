@@ -10,8 +10,9 @@ from etsjax._batch.panel import Panel
 from etsjax._tables import categories, frames, hierarchy, matching
 from etsjax._tables.calendar.clock import DAY
 from etsjax._tables.dataset import Dataset
-from etsjax._tables.grid import NEARLY_A_YEAR, far_date, on_grid
+from etsjax._tables.grid import on_grid
 from etsjax._tables.matching import Matched
+from etsjax._tables.strays import NEARLY_A_MONTH, count_dates, refuse_far_dates, stray_dates
 
 _YEAR = 366 * DAY
 
@@ -135,26 +136,19 @@ def _refuse_far_dates(dataset: Dataset, matched: Matched) -> None:
     clock = dataset.calendar.clock
     if not clock.dated:
         return
-    latest = dataset.last_ticks.max()
-    ticks = np.unique(np.append(matched.ticks[matched.ticks > latest], latest))
-    longest = int(dataset.lengths.max()) * dataset.calendar.frequency.duration
-    gaps, most = np.diff(ticks), max(_YEAR, longest) // clock.tick
-    if dataset.absent == "zero" and (gaps > NEARLY_A_YEAR // clock.tick).any():
-        # Here it would also give every other series a year of zeros.
-        most = min(most, max(NEARLY_A_YEAR // clock.tick, 2 * _longest_silence(dataset)))
-    for place in np.flatnonzero(gaps > most)[:1]:
-        row = int((matched.ticks == ticks[place + 1]).argmax())
-        series = matched.table.ids.label(matched.table.series_of(row))
-        raise far_date(series, clock.text(ticks[place + 1]), clock.text(ticks[place]))
-
-
-def _longest_silence(dataset: Dataset) -> int:
-    """The most ticks between one sale in the whole table and the next."""
-    history = dataset.history
-    sold = (history.values != 0) | (history.positions == history.lengths[history.rows] - 1)
-    ticks = np.unique(dataset.calendar.ticks(history.rows[sold], history.positions[sold]))
-    step = dataset.calendar.frequency.duration // dataset.calendar.clock.tick
-    return int(np.diff(ticks).max(initial=step))
+    latest, step = dataset.last_ticks.max(), dataset.calendar.frequency.duration
+    later = matched.ticks[matched.ticks > latest]
+    ticks = np.unique(np.append(later, latest))
+    gaps = np.diff(ticks) * float(clock.tick)
+    far = ticks[1:][gaps > max(_YEAR, int(dataset.lengths.max()) * step)]
+    if dataset.absent == "zero" and (gaps > max(NEARLY_A_MONTH, 2 * step)).any():
+        history = dataset.history
+        sold = history.values != 0
+        sales = dataset.calendar.ticks(history.rows[sold], history.positions[sold])
+        dates = count_dates(np.concatenate([sales, [latest], later]))
+        strays = stray_dates(dates, clock, latest=latest, lone=len(dataset) == 1)
+        far = np.append(far, strays[strays > latest])
+    refuse_far_dates(replace(matched.table, ticks=matched.ticks, clock=clock), ticks, far)
 
 
 def _restated(dataset: Dataset, matched: Matched, restate: bool) -> tuple[Dataset, np.ndarray]:
@@ -215,7 +209,7 @@ def _with_new_series(dataset: Dataset, matched: Matched) -> tuple[Dataset, np.nd
     rows = replace(table, ticks=matched.ticks, clock=dataset.calendar.clock)
     rows = rows.take(np.flatnonzero(matched.series[table.offsets] < 0))
     ids = dataset.ids.followed_by(rows.ids)  # type: ignore[arg-type]
-    until = max(matched.ticks.max(), dataset.last_ticks.max())
+    until = max(matched.ticks.max(), dataset.last_ticks.max()) if dataset.absent == "zero" else None
     more = on_grid(
         rows, dataset.names, dataset.calendar.frequency, dataset.period, dataset.absent, until
     )[0]

@@ -52,26 +52,35 @@ class Rows:
     regressors: dict[str, np.ndarray] = field(default_factory=dict)
     declared: Frequency | None = None  # what a pandas index or Period type says of itself
     levels: dict[str, tuple[str, ...]] = field(default_factory=dict)  # as in `Names`
+    aligned: bool = False  # whether all series are known to have the same times
 
     @cached_property
     def offsets(self) -> np.ndarray:
         return np.cumsum(self.counts) - self.counts
 
-    @cached_property
-    def aligned(self) -> bool:
-        """Whether all series have the same times, so that the first can stand for the rest."""
-        if self.ticks is None or (self.counts != self.counts[0]).any():
-            return False
-        return bool(
-            (self.ticks.reshape(len(self.counts), -1) == self.ticks[: self.counts[0]]).all()
-        )
+    @property
+    def distinct(self) -> "Rows":
+        """The series whose times stand for them all."""
+        return self.at(slice(self.counts[0]), self.counts[:1]) if self.aligned else self
 
     def take(self, series: np.ndarray) -> "Rows":
-        points = ranges(self.offsets[series], self.counts[series])
+        counts, ids = self.counts[series], self.ids.take(series)
+        if not self.aligned:
+            return replace(self.at(ranges(self.offsets[series], counts), counts), ids=ids)
+        # Whole series are quicker to move than rows, and their times need not move at all.
+        values, *columns = (
+            column.reshape(len(self.counts), -1)[series].ravel()
+            for column in (self.values, *self.regressors.values())
+        )
+        regressors = dict(zip(self.regressors, columns, strict=True))
+        rows = self.at(slice(len(values)), counts)
+        return replace(rows, ids=ids, values=values, regressors=regressors)
+
+    def at(self, points: np.ndarray | slice, counts: np.ndarray) -> "Rows":
+        """These rows, of which each series has `counts`."""
         return replace(
             self,
-            ids=self.ids.take(series),
-            counts=self.counts[series],
+            counts=counts,
             values=self.values[points],
             ticks=None if self.ticks is None else self.ticks[points],
             regressors={name: column[points] for name, column in self.regressors.items()},

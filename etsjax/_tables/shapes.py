@@ -9,9 +9,9 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from etsjax._batch.panel import SeriesError, ranges
+from etsjax._batch.panel import SeriesError
 from etsjax._tables import frames
-from etsjax._tables.calendar.clock import DAY, Clock
+from etsjax._tables.calendar.clock import DAY
 from etsjax._tables.calendar.frequency import Frequency, from_pandas
 from etsjax._tables.categories import indicators, levels_of
 from etsjax._tables.frames import Column, Frame
@@ -222,56 +222,53 @@ def _read_long(
             )
         else:
             columns[name] = numbers(frames.numbers, x, f", column {name!r}")
-    counts, order = _sort(starts, codes, ticks, len(ids))
-    regressors = {name: column[order] for name, column in columns.items()}
-    declared = _period_frequency(clock)
-    rows = Rows(
-        shape, ids, counts, values[order], ticks[order], clock, regressors, declared, levels
-    )
-    _refuse_repeats(rows)
+    declared = from_pandas(pd.PeriodDtype(clock.periods).freq) if clock.periods else None
+    sizes = np.diff(starts, append=len(ticks))
+    return _sorted(Rows(shape, ids, sizes, values, ticks, clock, columns, declared, levels), codes)
+
+
+def _sorted(runs: Rows, codes: np.ndarray) -> Rows:
+    """From runs of rows, each of the series in `codes`, to whole series in order of time."""
+    if len(codes) == len(runs.ids) and not _stalls(rows := _aligned(runs)).any():
+        in_order = (codes[1:] > codes[:-1]).all()
+        return rows if in_order else replace(rows.take(np.argsort(codes)), ids=runs.ids)
+    keys, distinct = pd.factorize(runs.ticks, sort=True)
+    keys += np.repeat(codes * len(distinct), runs.counts)
+    rows = _aligned(runs.at(np.argsort(keys), np.bincount(codes, runs.counts).astype(np.int64)))
+    for row in np.flatnonzero(_stalls(rows))[:1]:
+        raise _repeated(rows, row)
     return rows
 
 
-def _period_frequency(clock: Clock) -> Frequency | None:
-    return None if clock.periods is None else from_pandas(pd.PeriodDtype(clock.periods).freq)
-
-
-def _sort(
-    starts: np.ndarray, codes: np.ndarray, ticks: np.ndarray, series: int
-) -> tuple[np.ndarray, np.ndarray | slice]:
-    """The rows in each series, and the order that sorts the table by series and time."""
-    sizes = np.diff(starts, append=len(ticks))
-    counts = np.bincount(codes, sizes, series).astype(np.int64)
-    if len(starts) == series:  # each series is in one piece
-        rising = ticks[1:] > ticks[:-1]
-        rising[starts[1:] - 1] = True
-        if rising.all():
-            if (codes[1:] > codes[:-1]).all():
-                return counts, slice(None)
-            runs = np.argsort(codes)
-            return counts, ranges(starts[runs], sizes[runs])
-    keys, distinct = pd.factorize(ticks, sort=True)
-    keys += np.repeat(codes * len(distinct), sizes)
-    return counts, np.argsort(keys)
-
-
-def _refuse_repeats(rows: Rows) -> None:
+def _aligned(rows: Rows) -> Rows:
     assert rows.ticks is not None
-    repeated = rows.ticks[1:] == rows.ticks[:-1]
-    repeated[rows.offsets[1:] - 1] = False
-    if repeated.any():
-        row = int(repeated.argmax())
-        hint = "" if rows.shape == "long" else ". If a column names the series, pass id_col="
-        clock = rows.clock
-        if clock.dated and clock.zone is None and rows.ticks[row] % (DAY // clock.tick):
-            hint += (
-                ". If the clocks went back then, give the times their zone: --time-zone for a "
-                "file, or tz_localize(zone, ambiguous='infer') in pandas"
-            )
-        raise ValueError(
-            f"{rows.ids.label(rows.series_of(row))}: the timestamp "
-            f"{rows.clock.text(rows.ticks[row])} is repeated (duplicate rows){hint}"
+    count = rows.counts[0]
+    same = (rows.counts == count).all() and np.array_equal(rows.ticks[count:], rows.ticks[:-count])
+    return replace(rows, aligned=bool(same))
+
+
+def _stalls(rows: Rows) -> np.ndarray:
+    """Where the next row of the same series is no later."""
+    rows = rows.distinct
+    assert rows.ticks is not None
+    stalls = rows.ticks[1:] <= rows.ticks[:-1]
+    stalls[rows.offsets[1:] - 1] = False
+    return stalls
+
+
+def _repeated(rows: Rows, row: int) -> ValueError:
+    assert rows.ticks is not None
+    hint = "" if rows.shape == "long" else ". If a column names the series, pass id_col="
+    clock = rows.clock
+    if clock.dated and clock.zone is None and rows.ticks[row] % (DAY // clock.tick):
+        hint += (
+            ". If the clocks went back then, give the times their zone: --time-zone for a "
+            "file, or tz_localize(zone, ambiguous='infer') in pandas"
         )
+    return ValueError(
+        f"{rows.ids.label(rows.series_of(row))}: the timestamp "
+        f"{clock.text(rows.ticks[row])} is repeated (duplicate rows){hint}"
+    )
 
 
 def _read_wide(frame: nw.DataFrame[Any], names: Names) -> Rows:
@@ -304,7 +301,7 @@ def _read_wide(frame: nw.DataFrame[Any], names: Names) -> Rows:
         ) from None
     declared = (_declared(native.index) if time is None else None) or index.declared
     counts, ticks = np.full(len(ids), len(order)), np.tile(index.ticks, len(ids))
-    return Rows("wide", ids, counts, values, ticks, index.clock, declared=declared)
+    return Rows("wide", ids, counts, values, ticks, index.clock, declared=declared, aligned=True)
 
 
 def _wide_values(native: Frame) -> np.ndarray:

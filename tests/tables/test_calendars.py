@@ -349,7 +349,7 @@ def test_series_on_the_same_dates_are_read_as_any_others(monkeypatch):
     aligned, ragged = (read(t, Names()) for t in (same, pd.concat([same, long(z=dates[1:])])))
     assert aligned.lengths.tolist() == [12] * 5
     np.testing.assert_array_equal(aligned.history.values, ragged.history.values[:60])
-    assert set(aligned.times(*aligned.future(1))) == {pd.Timestamp("2022-01-31")}
+    assert set(aligned.future_table(1)["ds"]) == {pd.Timestamp("2022-01-31")}
 
 
 @pytest.mark.parametrize(
@@ -381,3 +381,11 @@ def test_a_repeated_hour_suggests_a_zone():
     hours = pd.date_range("2023-10-29", periods=6, freq="h", tz="Europe/Paris").tz_localize(None)
     with pytest.raises(ValueError, match="clocks went back"):
         etsjax.forecast(long(a=hours), 1, Walk())
+
+
+def test_series_that_end_together_share_their_future_times():
+    ends, mondays = dates("2020-01-31", "ME"), dates("2020-01-06", "W-MON")
+    for a, b in ((ends, ends[9:]), (ends, monthly_on(15)), (mondays, mondays + pd.Timedelta("6h"))):
+        out = etsjax.forecast(long(b=b[:-3], a=a[:-3]), 3, Walk())
+        assert out["ds"].tolist() == [*a[-3:], *b[-3:]]
+        assert out["unique_id"].tolist() == [*"aaabbb"]

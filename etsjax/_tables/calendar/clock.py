@@ -86,8 +86,8 @@ class Clock:
 
     def column(self, ticks: np.ndarray, library: str) -> Column:
         if not self.dated:
-            narrow = ticks.astype(self.dtype)
-            return narrow if np.array_equal(narrow, ticks) else ticks
+            narrow = ticks.astype(self.dtype, copy=False)
+            return narrow if narrow is ticks or np.array_equal(narrow, ticks) else ticks
         if library == "polars":
             import polars as pl
 

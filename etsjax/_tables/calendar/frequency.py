@@ -90,6 +90,15 @@ class Frequency:
         return int(steps)
 
 
+def nearest_step(nanoseconds: float) -> Frequency:
+    """A whole number of the largest unit that comes within 2% of this span."""
+    units = (Frequency(*unit) for word, unit in _WORDS.items() if word != "business day")
+    steps = (Frequency(u.unit, u.count * round(nanoseconds / u.duration)) for u in units)
+    return next(
+        (s for s in steps if abs(s.duration / nanoseconds - 1) < 0.02), Frequency("time", 1)
+    )
+
+
 def parse_span(text: str, name: str) -> Frequency:
     span = _from_words(text)
     if span is None or span.count == 0:

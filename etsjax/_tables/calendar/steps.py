@@ -77,7 +77,8 @@ class TimeGrid:
             raise SeriesError(
                 int(rows[start]),
                 f"{self.clock.text(ticks[stray])} is off the regular frequency of the other dates "
-                f"(steps of {self.frequency}). Mend it, or name another frequency with freq=",
+                f"(steps of {self.frequency}). Mend it, or round it if it is early or late. If the "
+                "periods differ in length, number them and pass period=; freq= names another step",
             )
         return shared
 
@@ -111,6 +112,11 @@ class TimeGrid:
         elif self.frequency.unit == "business":
             points = daily.from_business_days(points)
         return self.clock.join_days(points, self.time_of_day[rows])
+
+    def ends_together(self, lengths: np.ndarray) -> bool:
+        """Whether series of these lengths are sure to go on at the same times."""
+        parts = self.origins + lengths * self._stride, self.time_of_day, self.anchors
+        return not self._may_keep_wall_time and all((part == part[0]).all() for part in parts)
 
     def months_from(self, steps: np.ndarray, months: int) -> np.ndarray:
         """The step that lies some months from each series' own, or the nearest on this side."""

@@ -5,18 +5,22 @@ must agree, so that none is forecast on a neighbour's calendar; short ones follo
 """
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from etsjax._tables.calendar import days as daily
-from etsjax._tables.calendar.clock import Clock
-from etsjax._tables.calendar.frequency import UNITS, Frequency
+from etsjax._tables.calendar.clock import DAY, Clock
+from etsjax._tables.calendar.frequency import UNITS, Frequency, nearest_step
 from etsjax._tables.rows import Rows
+from etsjax._tables.strays import count_dates
 
 _INDEX, _TIME, _DAY, _BUSINESS, _MONTH = range(len(UNITS))
 _SURE_ROWS = 6
 _IN_TURN = 0.75  # of the steps of a monthly series whose day varies
+_EVEN = 1 / 3  # how far a step may be from the usual one: five weeks among fours
 _SURE_BUSINESS_ROWS = 12  # two weekends off, since one may be a gap in a daily series
 _LEAST_SINGLE_STEPS = 0.25  # of all steps; any dates lie on some grid, but few are neighbours on it
 
@@ -27,6 +31,7 @@ class Votes:
     single_steps: int  # those that skip no date
     sure: bool
     example: str  # the label of one series, a sure one if any is
+    mend: str  # what to do, if its rows are nearly even but skip most of this grid
 
     def merge(self, other: "Votes") -> "Votes":
         return Votes(
@@ -34,6 +39,7 @@ class Votes:
             self.single_steps + other.single_steps,
             self.sure or other.sure,
             other.example if other.sure and not self.sure else self.example,
+            self.mend or other.mend,
         )
 
 
@@ -46,9 +52,9 @@ class Survey:
     declared: Frequency | None = None
     dated: bool = False
     example: str = ""
+    dates: Counter[int] = field(default_factory=Counter)  # the rows at each tick, if asked for
     packed: str = ""  # a series and its time, if its integers jump as dates written as numbers do
     plain: bool = False  # whether some integer cannot be such a date
-    last: int | None = None  # the latest tick
 
     def merge(self, other: "Survey") -> "Survey":
         votes = dict(self.votes)
@@ -60,9 +66,9 @@ class Survey:
             self.declared or other.declared,
             self.dated or other.dated,
             self.example or other.example,
+            self.dates + other.dates,
             self.packed or other.packed,
             self.plain or other.plain,
-            max((each.last for each in (self, other) if each.last is not None), default=None),
         )
 
     def settle(self) -> Frequency:
@@ -97,11 +103,12 @@ class Survey:
             for frequency, votes in self.votes.items()
             if frequency.unit == "month" or votes.single_steps >= _LEAST_SINGLE_STEPS * votes.steps
         ]
-        if not regular:
+        most = max(self.votes.values(), key=lambda votes: votes.steps)
+        if most.mend or not regular:
             grid = min(self.votes, key=_fineness)
+            sparse = f"Mend or resample them, or pass {_keyword(grid)} if most are missing values"
             raise ValueError(
-                f"{self.votes[grid].example}: the dates have no regular frequency. Mend or "
-                f"resample them, or pass {_keyword(grid)} if most are missing values"
+                f"{most.example}: the dates have no regular frequency. {most.mend or sparse}"
             )
         if Frequency("business", 1) in regular:
             regular.append(Frequency("day", 1))
@@ -120,40 +127,59 @@ def _keyword(frequency: Frequency) -> str:
     return f"freq={frequency}" if frequency.unit == "index" else f"freq='{frequency}'"
 
 
-def survey(rows: Rows) -> Survey:
+def survey(rows: Rows, *, dates: bool = False) -> Survey:
     if rows.ticks is None:
         return Survey()
-    unit, count, singles, weekends, loose = _all_grids(rows, rows.ticks)
+    counted = count_dates(rows.ticks) if dates else Counter[int]()
+    copies = len(rows.counts) // len(rows.distinct.counts)
+    rows = rows.distinct
+    assert rows.ticks is not None
+    grids = [
+        _own_grids(rows.ticks[span], rows.counts[own], rows.clock) for own, span in rows.blocks()
+    ]
+    unit, count, singles, weekends, loose = map(np.concatenate, zip(*grids, strict=True))
     steps = rows.counts - 1
     enough = np.where(unit == _BUSINESS, _SURE_BUSINESS_ROWS, _SURE_ROWS)
     sure = (rows.counts >= enough) & (2 * singles >= steps) & ~loose
-    order = np.lexsort((~sure, count, unit))
+    order = np.lexsort((np.where(sure, 0, -steps), ~sure, count, unit))
     changes = np.flatnonzero(np.diff(unit[order]) | np.diff(count[order])) + 1
     votes = {}
     for group in np.split(order, changes):
         first = group[0]
         if count[first] > 0:
             size = int(count[first]) * (rows.clock.tick if unit[first] == _TIME else 1)
-            totals = int(steps[group].sum()), int(singles[group].sum())
+            totals = copies * int(steps[group].sum()), copies * int(singles[group].sum())
             frequency = Frequency(UNITS[unit[first]], size)
-            votes[frequency] = Votes(*totals, bool(sure[first]), rows.ids.label(first))
-    found = Survey(
-        votes,
-        bool(weekends.any()),
-        rows.declared,
-        rows.clock.dated,
-        rows.ids.label(0),
-        last=int(rows.ticks[rows.offsets + rows.counts - 1].max()),
+            skips = totals[1] < _LEAST_SINGLE_STEPS * totals[0] and unit[first] in (_TIME, _DAY)
+            mend = _mend(rows, first, frequency) if skips else ""
+            votes[frequency] = Votes(*totals, bool(sure[first]), rows.ids.label(first), mend)
+    dated = rows.clock.dated
+    found = Survey(votes, bool(weekends.any()), rows.declared, dated, rows.ids.label(0), counted)
+    return found if dated else found.merge(_packed_dates(rows, rows.ticks))
+
+
+def _mend(rows: Rows, series: int, grid: Frequency) -> str:
+    """To read nearly even rows on the fine grid that holds them all would invent missing values."""
+    assert rows.ticks is not None
+    steps = np.diff(rows.ticks[rows.offsets[series] :][: rows.counts[series]])
+    even = steps[np.abs(steps / np.median(steps) - 1) <= _EVEN]
+    if len(even) < max(_SURE_ROWS - 1, _IN_TURN * len(steps)):
+        return ""
+    usual = even.mean() * rows.clock.tick
+    step = nearest_step(usual)
+    if grid.unit == "day":
+        period = max(1, round(365.25 * DAY / usual))
+        return (
+            f"They are about {usual / DAY:.0f} days apart, but unevenly, as fiscal or half months "
+            "are. Unless one is mistyped, number the periods 1, 2, 3, … in place of their dates, "
+            f"and pass the periods in a season: period={period} for a year"
+        )
+    code = pd.tseries.frequencies.to_offset(pd.Timedelta(step.duration)).freqstr
+    code = code if step.duration < DAY else "D"
+    return (
+        f"They are about {step} apart, but some are early or late. Put them on time first, as "
+        f"pandas' .dt.round('{code}') or .dt.floor('{code}') does"
     )
-    return found if rows.clock.dated else found.merge(_packed_dates(rows, rows.ticks))
-
-
-def _all_grids(rows: Rows, ticks: np.ndarray) -> list[np.ndarray]:
-    if rows.aligned:
-        first = _own_grids(ticks[: rows.counts[0]], rows.counts[:1], rows.clock)
-        return [np.repeat(part, len(rows.counts)) for part in first]
-    blocks = [_own_grids(ticks[span], rows.counts[own], rows.clock) for own, span in rows.blocks()]
-    return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
 
 def _own_grids(ticks: np.ndarray, counts: np.ndarray, clock: Clock) -> tuple[np.ndarray, ...]:

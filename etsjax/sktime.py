@@ -1,5 +1,6 @@
 """An sktime forecaster. It needs the extra `sktime`."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,7 +24,8 @@ class Forecaster(BaseForecaster):
     period : float or tuple, optional
         The steps in a season. By default it follows from the index.
     options : dict, optional
-        Other keywords of `etsjax.fit`, such as `holidays` or `nonnegative`.
+        Other keywords of `etsjax.fit`, such as `holidays` or `nonnegative`. They know the ids by
+        the names of the index's levels, and the times as `ds`.
 
     Examples
     --------
@@ -58,75 +60,106 @@ class Forecaster(BaseForecaster):
         return [{"period": 1}, {"model": etsjax.Drift()}]
 
     def _fit(self, y: pd.DataFrame, X: pd.DataFrame | None, fh: Any) -> "Forecaster":
-        self.series_, self.target_ = _instances(y).unique(), y.columns
         uses = isinstance(self.model, str) or getattr(self.model, "takes_regressors", False)
+        self.target_ = y.columns
+        self.levels_ = y.index.names
+        self.keys_ = _keys(y.index, (self.options or {}).get("holidays"))
         self.columns_ = list(X.columns) if uses and X is not None else []
-        options: dict[str, Any] = {"absent": "missing", "progress": False} | (self.options or {})
-        if not pd.api.types.is_integer_dtype(self.cutoff):
-            options.setdefault("freq", getattr(self.cutoff, "freq", None))
-        regressors = [f"x{i}" for i in range(len(self.columns_))]
-        self.fit_ = etsjax.fit(
-            self._table(y, X), self.model, self.period, regressors=regressors, **options
-        )
+        self.rows_ = self._table(y, X)
+        self.fit_ = self._fit_to_cutoff()
+        self.end_ = self.cutoff[-1]
         return self
 
     def _update(
         self, y: pd.DataFrame, X: pd.DataFrame | None = None, update_params: bool = True
     ) -> "Forecaster":
-        self.series_ = self.series_.append(_instances(y)).unique()
-        self.fit_ = self.fit_.update(self._table(y, X), restate=update_params, refit=update_params)
+        new = self._table(y, X)
+        rows = pd.concat([self.rows_, new]).groupby([*self.keys_, "ds"], observed=True)
+        self.rows_ = rows.last().reset_index()
+        if self.cutoff[-1] < self.end_:
+            self.fit_ = self._fit_to_cutoff()
+        else:  # a revised row needs its series to be fitted again
+            refit = update_params or new["ds"].min() <= self.end_
+            self.fit_ = self.fit_.update(self._known(), restate=True, refit=refit)
+        self.end_ = self.cutoff[-1]
         return self
 
     def _predict(self, fh: ForecastingHorizon, X: pd.DataFrame | None) -> pd.DataFrame:
-        return self._frame(fh, self._ahead(fh, X).mean[None], self.target_)
+        return self._ahead(fh, X, lambda forecast: forecast.mean[None], self.target_)
 
     def _predict_quantiles(
         self, fh: ForecastingHorizon, X: pd.DataFrame | None, alpha: list[float]
     ) -> pd.DataFrame:
         columns = pd.MultiIndex.from_product([self._get_varnames(), alpha])
-        return self._frame(fh, self._ahead(fh, X).quantile(alpha), columns)
+        return self._ahead(fh, X, lambda forecast: forecast.quantile(alpha), columns)
+
+    def _known(self) -> pd.DataFrame:
+        """sktime moves the cutoff back to that of earlier rows, and later ones must not be seen."""
+        return self.rows_[self.rows_["ds"] <= self.cutoff[-1]]
+
+    def _fit_to_cutoff(self) -> etsjax.Fit:
+        options: dict[str, Any] = {"progress": False} | (self.options or {})
+        if not pd.api.types.is_integer_dtype(self.cutoff):
+            options.setdefault("freq", getattr(self.cutoff, "freq", None))
+        options |= {"id_col": self.keys_, "regressors": list(map(_regressor, self.columns_))}
+        return etsjax.fit(self._known(), self.model, self.period, **options)
 
     def _table(self, y: pd.DataFrame, X: pd.DataFrame | None) -> pd.DataFrame:
-        """A long table in which every series runs to the cutoff, as sktime takes it to."""
-        ids, times = self.series_.get_indexer(_instances(y)), y.index.get_level_values(-1)
-        table = pd.DataFrame({"unique_id": ids, "ds": times, "y": y.iloc[:, 0].to_numpy()})
-        for i, name in enumerate(self.columns_):
-            table[f"x{i}"] = (
-                pd.Series(np.nan, y.index) if X is None else X[name].reindex(y.index)
-            ).array
-        ends = pd.DataFrame({"unique_id": np.arange(len(self.series_)), "ds": times.max()})
-        return table.merge(ends, how="outer")
+        index = y.index if y.index.nlevels > 1 else pd.MultiIndex.from_product([["y"], y.index])
+        table = index.to_frame(index=False, name=[*self.keys_, "ds"])
+        for name in self.columns_:
+            table[_regressor(name)] = np.nan if X is None else X[name].reindex(y.index).array
+        return table.assign(y=y.iloc[:, 0].array)
 
-    def _ahead(self, fh: ForecastingHorizon, X: pd.DataFrame | None) -> etsjax.Forecast:
-        steps, future = int(fh.to_relative(self.cutoff).to_pandas().max()), None
-        if self.columns_ and X is not None:  # a step that was not asked for may lack its values
-            every = ForecastingHorizon(np.arange(1, steps + 1), freq=self.cutoff)
-            index = self._index(every.to_absolute_index(self.cutoff))
-            future = self._table(pd.DataFrame({"y": np.nan}, index), X).bfill()
-        return self.fit_.forecast(steps, future=future)
+    def _ahead(
+        self,
+        fh: ForecastingHorizon,
+        X: pd.DataFrame | None,
+        read: Callable[[etsjax.Forecast], np.ndarray],
+        columns: pd.Index,
+    ) -> pd.DataFrame:
+        fit = self._fit_to_cutoff() if self.cutoff[-1] < self.end_ else self.fit_
+        ends = self._known().groupby(self.keys_, observed=True, as_index=False)["ds"].max()
+        series, options = ends[self.keys_], self.options or {}
+        behind = series[ends["ds"] < self.cutoff[-1]]
+        if len(behind) and options.get("absent") != "zero" and not options.get("hierarchy"):
+            # sktime counts the steps of every series from the cutoff.
+            fit = fit.update(self._blank(self._index(behind, self.cutoff), None), refit=False)
+        steps = fh.to_relative(self.cutoff).to_numpy()
+        wanted = self._index(series, fh.to_absolute_index(self.cutoff))
+        future = None
+        if self.columns_ and X is not None:
+            every = ForecastingHorizon(np.arange(1, steps.max() + 1), freq=self.cutoff)
+            index = self._index(series, every.to_absolute_index(self.cutoff))
+            table, asked = self._blank(index, X), index.isin(wanted)
+            # A step that was not asked for may lack its values.
+            future = pd.concat([table[asked & index.isin(X.index)], table.bfill()[~asked]])
+        forecast = fit.forecast(int(steps.max()), future=future)
+        own = pd.MultiIndex.from_frame(forecast.to_frame()[self.keys_][:: steps.max()])
+        values = read(forecast)[:, own.get_indexer(pd.MultiIndex.from_frame(series))]
+        return pd.DataFrame(values[..., steps - 1].reshape(len(columns), -1).T, wanted, columns)
 
-    def _frame(self, fh: ForecastingHorizon, values: np.ndarray, columns: pd.Index) -> pd.DataFrame:
-        steps = fh.to_relative(self.cutoff).to_numpy() - 1
-        index = self._index(fh.to_absolute_index(self.cutoff))
-        return pd.DataFrame(values[..., steps].reshape(len(values), -1).T, index, columns)
+    def _blank(self, index: pd.Index, X: pd.DataFrame | None) -> pd.DataFrame:
+        return self._table(pd.DataFrame({"y": np.nan}, index), X)
 
-    def _index(self, times: pd.Index) -> pd.Index:
-        if self.series_.name == _LONE:
+    def _index(self, series: pd.DataFrame, times: pd.Index) -> pd.Index:
+        if len(self.levels_) == 1:
             return times
-        rows = self.series_.repeat(len(times)).to_frame(index=False)
-        levels = [
-            *(column for _, column in rows.items()),
-            times[np.tile(np.arange(len(times)), len(self.series_))],
-        ]
-        return pd.MultiIndex.from_arrays(levels, names=[*self.series_.names, times.name])
+        rows = series.merge(times.to_frame(name="ds"), how="cross")
+        return pd.MultiIndex.from_frame(rows, names=self.levels_)
 
 
-_LONE = "the only series"
+def _keys(index: pd.Index, holidays: Any) -> list[str]:
+    """The levels keep their names, by which options such as `holidays` and `pool` go."""
+    if index.nlevels == 1 or (
+        index.nlevels == 2 and "unique_id" in getattr(holidays, "columns", ())
+    ):
+        return ["unique_id"]
+    return [
+        name if isinstance(name, str) else f"level_{i}" for i, name in enumerate(index.names[:-1])
+    ]
 
 
-def _instances(y: pd.DataFrame) -> pd.Index:
-    return (
-        y.index.droplevel(-1)
-        if y.index.nlevels > 1
-        else pd.Index(np.zeros(len(y), int), name=_LONE)
-    )
+def _regressor(column: Any) -> str:
+    """The column's own name, by which `signs` goes, unless the table needs that."""
+    return f"{column} of X" if column in ("unique_id", "ds", "y") else str(column)

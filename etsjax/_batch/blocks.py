@@ -6,6 +6,7 @@ its series, and from whether they are only a few. It changes a result by roundin
 
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,6 +26,8 @@ FEW = 8  # series, which may have a narrow block, since a wide one would mostly 
 _WIDE, _PARTS = (128, 256), 8  # a stage that few series need runs on such parts of a wide block
 MANY = 256  # series, past which a program that fits their sizes closely repays its compiling
 _ACCELERATOR_FACTOR = 1 << 9  # how many times wider a block may be there
+_BLOCK_BYTES = 48 << 20  # allowed there for a CPU's block: twice the most that has been measured
+_IN_FLIGHT = 2  # blocks there: one is copied while the other runs
 
 
 @dataclass(frozen=True)
@@ -93,25 +96,32 @@ def map_blocks(
         staged: Whether the function is not one program, but takes `run_programs` in place of the
             target, to run several.
     """
-    hardware, (leaves, structure) = Hardware.of(runtime), jax.tree.flatten(args, is_common)
+    leaves, structure = jax.tree.flatten(args, is_common)
     panels = (leaf.panel for leaf in leaves if isinstance(leaf, Points | PerBlock))
     panel = next((panel for panel in panels if panel is not None), None)
     output = _Output(len(sizes), panel)
+    room = threading.Semaphore(_IN_FLIGHT)  # the other threads pad and unpad meanwhile
+
+    def results_of(task: _Block) -> Any:
+        block = jax.tree.unflatten(structure, [_padded(leaf, task) for leaf in leaves])
+        programs = partial(run_programs, task.hardware, size=task.size)
+        with task.hardware.active(), nullcontext() if task.hardware.on_cpu else room:
+            if staged:
+                return jax.device_get(function(programs, *static, *block))
+            return jax.device_get(programs([(function, static, block)])[0])
 
     def run(task: _Block) -> int:
-        block = jax.tree.unflatten(structure, [_padded(a, task, hardware.dtype) for a in leaves])
-        programs = partial(run_programs, hardware, size=task.size)
-        results = (
-            function(programs, *static, *block)
-            if staged
-            else programs([(function, static, block)])[0]
-        )
-        output.put(task.rows, jax.device_get(results))
-        return task.series
+        try:
+            output.put(task.rows, results_of(task))
+            return task.series
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            if "RESOURCE_EXHAUSTED" not in str(error) or task.series <= len(task.hardware.devices):
+                raise
+        return sum(map(run, task.halves()))
 
-    tasks = list(_blocks(sizes, width, panel, hardware))
+    tasks = list(_blocks(sizes, width, panel, runtime))
     with progress_bar(runtime, len(sizes)) as advance:
-        for done in hardware.map(run, tasks):
+        for done in Hardware.of(runtime).map(run, tasks):
             advance(done)
     return output.tree()
 
@@ -136,14 +146,22 @@ def where_needed(
 
 
 class _Block(NamedTuple):
+    hardware: Hardware
     size: int
     width: int
     rows: np.ndarray | slice
     series: int  # how many of its `width` are not padding
 
+    def halves(self) -> list["_Block"]:
+        """For a block that the device has no memory for."""
+        devices = len(self.hardware.devices)
+        width = -(-self.width // (2 * devices)) * devices
+        parts = np.array_split(np.r_[self.rows], 2)
+        return [self._replace(width=width, rows=rows, series=len(rows)) for rows in parts]
+
 
 def _blocks(
-    sizes: np.ndarray, width: Callable[[int], int], panel: Panel | None, hardware: Hardware
+    sizes: np.ndarray, width: Callable[[int], int], panel: Panel | None, runtime: Runtime
 ) -> Iterator[_Block]:
     """The largest first. Series of similar length go together, since a search may stop early."""
     one_class = not len(sizes) or sizes.min() == sizes.max()
@@ -151,16 +169,27 @@ def _blocks(
         rows = np.flatnonzero(sizes == size)
         if panel is not None:
             rows = rows[np.argsort(-panel.lengths[rows], kind="stable")]
-        devices, each = len(hardware.devices), width(size)
+        hardware = Hardware.of(runtime, len(rows))
+        devices = len(hardware.devices)
+        each = width(size)
         if not hardware.on_cpu:
-            each = min(each * _ACCELERATOR_FACTOR, rounded_up(-(-len(rows) // devices), each, 2))
+            each = min(each * _widening(hardware), rounded_up(-(-len(rows) // devices), each, 2))
         for part in np.array_split(rows, max(1, -(-len(rows) // (each * devices)))):
             in_order = len(part) and (np.diff(part) == 1).all()  # then no copy is needed
             places = slice(int(part[0]), int(part[-1]) + 1) if in_order else part
-            yield _Block(size, each * devices, places, len(part))
+            yield _Block(hardware, size, each * devices, places, len(part))
 
 
-def _padded(leaf: Any, block: _Block, dtype: np.dtype) -> Any:
+def _widening(hardware: Hardware) -> int:
+    """How many of a CPU's blocks make one of an accelerator's. It is a power of two."""
+    if hardware.memory is None:
+        return _ACCELERATOR_FACTOR
+    fitting = hardware.memory // (_IN_FLIGHT * _BLOCK_BYTES)
+    return min(rounded_up(fitting // 2 + 1, 1, 2), _ACCELERATOR_FACTOR)
+
+
+def _padded(leaf: Any, block: _Block) -> Any:
+    dtype = block.hardware.dtype
     if is_common(leaf):
         return leaf
     if isinstance(leaf, Points):

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import jax
@@ -17,6 +17,9 @@ from etsjax.core._api.forks import check_process
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+# Fewer series leave an accelerator idle. An H100 only matched two cores on 1,428 of them.
+ACCELERATED = 2048
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -25,8 +28,9 @@ class Hardware:
     workers: int
 
     @classmethod
-    def of(cls, runtime: Runtime) -> "Hardware":
-        """JAX's default device if one is set, else every local device of its default backend."""
+    def of(cls, runtime: Runtime, series: int = ACCELERATED) -> "Hardware":
+        """JAX's default device if one is set. Else every local device of its default backend, or
+        the CPU for so few series."""
         check_process()
         chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
         if chosen is None or isinstance(chosen, str):
@@ -34,13 +38,21 @@ class Hardware:
         else:
             devices = (chosen,)
         dtype = runtime.dtype or ("float32" if devices[0].platform == "tpu" else "float64")
-        # One thread feeds an accelerator while another prepares its next block.
-        workers = runtime.workers or (_cores() if devices[0].platform == "cpu" else 2)
-        return cls(devices, np.dtype(dtype), workers)
+        hardware = cls(devices, np.dtype(dtype), runtime.workers or _cores())
+        small = series < ACCELERATED and chosen is None and devices[0].platform != "cpu"
+        return hardware.cpu() if small and has_cpu() else hardware
 
     @property
     def on_cpu(self) -> bool:
         return self.devices[0].platform == "cpu"
+
+    @property
+    def memory(self) -> int | None:
+        """The bytes that JAX may use on each device, if it says."""
+        return (self.devices[0].memory_stats() or {}).get("bytes_limit")
+
+    def cpu(self) -> "Hardware":
+        return replace(self, devices=tuple(jax.local_devices(backend="cpu")[:1]))
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -63,6 +75,11 @@ class Hardware:
             yield from pool.map(run, tasks)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+def has_cpu() -> bool:
+    """`JAX_PLATFORMS` may leave it out."""
+    return "cpu" in (jax.config.jax_platforms or "cpu")  # type: ignore[attr-defined]
 
 
 def _cores() -> int:

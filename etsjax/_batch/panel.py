@@ -63,7 +63,8 @@ class Panel:
     @cached_property
     def counts(self) -> np.ndarray:
         """The number of observed values in each series."""
-        return self.reduce(np.add, (~np.isnan(self.values)).astype(np.int64), 0)
+        missing = np.flatnonzero(np.isnan(self.values))
+        return self.lengths - np.diff(np.searchsorted(missing, self.offsets), append=len(missing))
 
     @cached_property
     def extremes(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,11 +1,13 @@
 """Padding series into blocks, and lining results up again."""
 
+import jax
 import numpy as np
 import pytest
 
 from etsjax._batch import panel as panels
 from etsjax._batch.blocks import ByRow, PerBlock, map_blocks
 from etsjax._batch.panel import Panel
+from etsjax._batch.programs import Program
 
 
 def panel_of(lengths):
@@ -41,3 +43,27 @@ def test_an_argument_is_made_for_each_block_and_results_line_up_at_the_end():
     last, points = map_blocks(shifted, (), args, sizes=np.full(5, 4), width=lambda _: 2)
     np.testing.assert_array_equal(last, [1, 7, np.nan, 11, 14])
     np.testing.assert_array_equal(points, [1, 2, np.nan, np.nan, *range(5, 16)])
+
+
+@pytest.mark.parametrize("most", [4, 0])
+def test_a_block_that_does_not_fit_is_halved(monkeypatch, most):
+    def within_memory(_, values):
+        if len(values) > most:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return 2 * values
+
+    def doubled():
+        return map_blocks(np.copy, (), (np.arange(21),), sizes=np.ones(21, int), width=lambda _: 16)
+
+    monkeypatch.setattr(Program, "ready", True)
+    monkeypatch.setattr(Program, "__call__", within_memory)
+    if most:
+        np.testing.assert_array_equal(doubled(), 2 * np.arange(21))
+    else:
+        with pytest.raises(jax.errors.JaxRuntimeError, match="Out of memory"):
+            doubled()
+
+
+def test_values_are_counted_between_gaps_and_empty_series():
+    panel = panel_of([0, 3, 0, 2, 1, 0]).without(np.array([0, 2, 5]))
+    np.testing.assert_array_equal(panel.counts, [0, 1, 0, 2, 0, 0])

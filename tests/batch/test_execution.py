@@ -191,8 +191,8 @@ def test_the_accelerator_path_gives_the_same_forecast_and_lowers_for_cuda_and_tp
 )
 def test_an_accelerators_blocks_are_sized_to_the_work(monkeypatch, series, size, widths):
     monkeypatch.setattr(Hardware, "on_cpu", False)
-    width, hardware = functools.partial(search_width, 9, 1000), Hardware.of(Runtime())
-    found = list(blocks._blocks(np.full(series, size), width, None, hardware))
+    width = functools.partial(search_width, 9, 1000)
+    found = list(blocks._blocks(np.full(series, size), width, None, Runtime()))
     assert [block.width for block in found] == widths
     assert sum(block.series for block in found) == series
 
@@ -208,7 +208,8 @@ def test_a_compiler_that_refuses_our_options_gives_the_same_results(monkeypatch,
     monkeypatch.setattr(programs, "CPU_OPTIONS", {"xla_cpu_an_option_that_was_dropped": True})
     monkeypatch.setattr(programs, "_programs", {})
     monkeypatch.setattr(Program, "__call__", spy)
-    np.testing.assert_allclose(means(PANEL[:5], model=model), expected, rtol=1e-6)
+    with pytest.warns(RuntimeWarning, match="slower program.*an_option_that_was_dropped"):
+        np.testing.assert_allclose(means(PANEL[:5], model=model), expected, rtol=1e-6)
     assert len(texts) >= 2
     assert not any('inlineable="false"' in text for text in texts)
 

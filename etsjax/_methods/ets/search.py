@@ -97,7 +97,7 @@ class Search(NamedTuple):
         sizes, width = rounded_up(panel.lengths, 64, 2), _grid_width
         if self._searched:
             lanes = max(map(len, groups)) * len(self.choice.plan.starts)
-            sizes = capacities(panel.lengths, Hardware.of(self.runtime).on_cpu)
+            sizes = capacities(panel.lengths, Hardware.of(self.runtime, len(panel)).on_cpu)
             width = partial(search_width, lanes, len(panel))
         series = 1 + max(each for each in (0, FEW, MANY) if each < max(len(panel), 1))
         spare = partial(

@@ -105,7 +105,7 @@ class HoltWinters:
             _fit_block,
             (model, plan, way),
             (bounds, start.state, data, ok, 1.0 * start.unknowns, sizes),
-            sizes=capacities(scored.lengths, Hardware.of(runtime).on_cpu)
+            sizes=capacities(scored.lengths, Hardware.of(runtime, len(panel)).on_cpu)
             if searching
             else rounded_up(scored.lengths, 64, 2),
             width=partial(search_width, len(plan.starts), len(panel)) if searching else width_for,

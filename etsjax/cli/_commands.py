@@ -1,6 +1,7 @@
 """The commands: arguments and files in, tables out."""
 
 import io
+from dataclasses import replace
 from enum import StrEnum
 from importlib.metadata import version
 from typing import Annotated, BinaryIO
@@ -13,7 +14,7 @@ import etsjax
 from etsjax._options import Options
 from etsjax._tables import limits
 from etsjax._tables.frames import Frame
-from etsjax.cli import _outputs, _saved
+from etsjax.cli import _outputs, _pictures, _saved
 from etsjax.cli._files import writing
 from etsjax.cli._files.reading import read_table
 from etsjax.cli._shared import Shared, levels, number_or_text, output_option, with_shared
@@ -59,43 +60,53 @@ def forecast(
     future: Annotated[
         str | None, Option(metavar="FILE", help="The regressors' values over the horizon.")
     ] = None,
+    total: Annotated[
+        float | None, Option(metavar="Q", help="Write this quantile of each series' total: 0.95.")
+    ] = None,
     plot: Annotated[str | None, output_option("FILE", "Draw fan charts: .png, .svg, .pdf.")] = None,
 ) -> None:
     """Forecast every series of a file or of a saved fit, with a row for each future step."""
     form, percents = _prepare(shared, [plot], future), limits.percentages(levels(level))
     steps, ahead = number_or_text(horizon), None
+    if total is not None:
+        limits.probabilities(total)
+        if percents and plot is None:
+            raise ValueError("a table of totals has no intervals: drop --level or --total")
     if _saved.is_saved(shared.file):
         fitted = _saved.load(shared, shared.file)
-        ahead = None if future is None else _saved.read_for(fitted, future, shared, future=True)
+        if future is not None:
+            ahead = _saved.read_for(fitted, future, shared, future=True).data
     else:
         if bool(shared.regressors) != (future is not None):
             raise ValueError(
                 "--regressors and --future, the file of their future values, go together"
             )
         table, options = shared.load()
-        ahead = None if future is None else read_table(future, table.reading, table).data
-        if plot is None:  # which holds only a part of the fits at a time
+        if future is not None:
+            ahead = read_table(future, table.reading, replace(table.history(), future=True)).data
+        if plot is None and total is None:  # which holds only a part of the fits at a time
             result = etsjax.forecast(table.data, steps, level=percents, future=ahead, **options)
             return _deliver(shared, form, result, {})
         fitted = etsjax.fit(table.data, **options)
     forecasts, pictures = fitted.forecast(steps, future=ahead), {}
     if plot is not None:
-        from etsjax.cli import _pictures
-
         drawing = forecasts.plot(percents or (80, 95), series=shared.chosen(fitted._dataset))
         pictures[plot] = _pictures.encoded(drawing, plot)
-    _deliver(shared, form, forecasts.to_frame(percents), pictures)
+    result = forecasts.to_frame(percents) if total is None else forecasts.totals(total)
+    _deliver(shared, form, result, pictures)
 
 
 @app.command()
 @with_shared
 def fit(shared: Shared, *, save: Saved) -> None:
     """Fit every series and save the fit. Writes its summary."""
-    _saved.check_name(save)
+    if not _saved.is_saved(save):
+        raise ValueError(f"a saved fit is known by its name, so end {save!r} with {_saved.SUFFIX}")
     form = _prepare(shared, [], saved=save)
     table, options = shared.load()
     fitted = etsjax.fit(table.data, **options)
-    fitted.save(save)
+    with _saved.locked(save):
+        _saved.save(fitted, table.reading, save)
     _deliver(shared, form, fitted.summary(), {})
 
 
@@ -109,12 +120,8 @@ def update(
     refit: Annotated[bool, Option(help="Refit the series that the new rows contradict.")] = True,
 ) -> None:
     """Add a file's rows to a saved fit. Writes its summary."""
-    form, fitted = _prepare(shared, [], saved=save), _saved.load(shared, save)
-    fitted = fitted.update(
-        _saved.read_for(fitted, shared.file, shared), restate=restate, refit=refit
-    )
-    fitted.save(save)
-    _deliver(shared, form, fitted.summary(), {})
+    form = _prepare(shared, [], saved=save)
+    _deliver(shared, form, _saved.updated(shared, save, restate, refit).summary(), {})
 
 
 @app.command()
@@ -150,7 +157,6 @@ def backtest(
     if plot is None:
         return _deliver(shared, form, result, {})
     from etsjax._plots.forecasts import backtest_figure
-    from etsjax.cli import _pictures
 
     model, settings = options.pop("model"), Options(**options)
     dataset, names = settings.read(table.data), list(settings.methods(model))
@@ -184,8 +190,6 @@ def report(
     pictures = {}
     for path, draw in ((plot, fit.plot_components), (plot_residuals, fit.plot_residuals)):
         if path is not None:
-            from etsjax.cli import _pictures
-
             pictures[path] = _pictures.encoded(draw(series), path)
     if part is not None:
         return _deliver(shared, form, getattr(fit, part)(), pictures)
@@ -199,10 +203,8 @@ def _prepare(
     """Refuse outputs that cannot be written before any work is done. Returns the table's form."""
     for plot in plots:
         if plot is not None:
-            from etsjax.cli import _pictures
-
             _pictures.prepare(plot)
-    _outputs.check([shared.output, *plots, saved], [shared.file, future])
+    _outputs.check([shared.output, *plots, saved], [shared.file, future, shared.holidays])
     return _outputs.table_format(shared.output, shared.format)
 
 

@@ -15,7 +15,9 @@ from typer import Argument, Option
 from etsjax._options import Options
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.hierarchy import chains_of
-from etsjax.cli._files.reading import Reading, Table, read_table
+from etsjax.cli._files.history import Reading
+from etsjax.cli._files.holidays import read_holidays
+from etsjax.cli._files.reading import Table, read_table
 from etsjax.cli._files.sheet import PIPE
 from etsjax.cli._models import methods, parse_models
 
@@ -97,7 +99,7 @@ class Shared:
         list[str] | None, _text("TEXT", "A cell that means no value. May be repeated.")
     ] = None
     separator: Annotated[str | None, _text("CHAR", "What is between fields, or 'tab'.")] = None
-    encoding: Annotated[str, _text("NAME", "The encoding of text: cp1252, utf-16.")] = "utf-8"
+    encoding: Annotated[str | None, _text("NAME", "If it is not UTF-8: cp1252, utf-16.")] = None
     output: Annotated[
         str, output_option("FILE", "Where to write, or - for standard output.", "--output", "-o")
     ] = PIPE
@@ -113,7 +115,7 @@ class Shared:
         model = parse_models(self.model or ["combined"])
         options: dict[str, Any] = {
             "period": levels(self.period),
-            "holidays": self._holidays(),
+            "holidays": self.holidays,
             "absent": self.absent,
             "hierarchy": self.hierarchy,
             "reconcile": self.reconcile,
@@ -125,7 +127,9 @@ class Shared:
             "regressors": self.regressors,
         }
         Options(**options).methods(model)
-        table = read_table(self.file, self.reading())
+        table = read_table(self.file, self.reading(Reading()))
+        if self.holidays and Path(self.holidays).is_file():
+            options["holidays"] = read_holidays(self.holidays, table.reading, table.history())
         names = table.names
         columns = {"id_col": names.id, "time_col": names.time, "target_col": names.target}
         if isinstance(table.data, pd.DataFrame) and names.time not in table.data.columns:
@@ -146,30 +150,23 @@ class Shared:
             if panel == "Model" and getattr(self, field.name) is not None:
                 raise ValueError(f"a saved fit keeps its own options, so drop --{field.name}")
 
-    def _holidays(self) -> Any:
-        if self.holidays is None or not Path(self.holidays).is_file():
-            return self.holidays
-        return pd.read_csv(self.holidays, dtype=str, encoding="utf-8-sig")
-
-    def reading(self) -> Reading:
-        nested = (
-            [name for chain in chains_of(self.hierarchy) for name in chain]
-            if self.hierarchy
-            else ()
-        )
-        return Reading(
-            id_cols=self.id_col or nested,
-            time_cols=self.time_col or (),
-            target_cols=self.target_col or (),
-            regressors=self.regressors or (),
-            date_format=self.date_format,
-            time_zone=self.time_zone,
-            decimal=self.decimal and {"point": ".", "comma": ","}[self.decimal],
-            missing=self.missing or (),
-            separator="\t" if self.separator in ("tab", "\\t") else self.separator,
-            encoding=self.encoding,
-            workers=self.workers,
-        )
+    def reading(self, earlier: Reading) -> Reading:
+        """The options that were given, over those of an `earlier` file."""
+        chains = chains_of(self.hierarchy) if self.hierarchy else ()
+        given: dict[str, Any] = {
+            "id_cols": tuple(self.id_col or (name for chain in chains for name in chain)),
+            "time_cols": tuple(self.time_col or ()),
+            "target_cols": tuple(self.target_col or ()),
+            "regressors": tuple(self.regressors or ()),
+            "date_format": self.date_format,
+            "time_zone": self.time_zone,
+            "decimal": self.decimal and {"point": ".", "comma": ","}[self.decimal],
+            "missing": (*earlier.missing, *(self.missing or ())),
+            "separator": "\t" if self.separator in ("tab", "\\t") else self.separator,
+            "encoding": self.encoding,
+            "workers": self.workers,
+        }
+        return dataclasses.replace(earlier, **{name: v for name, v in given.items() if v})
 
 
 def with_shared(command: Callable[..., None]) -> Callable[..., None]:

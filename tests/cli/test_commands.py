@@ -1,7 +1,6 @@
 import io
 import os
 import re
-import shlex
 import shutil
 import threading
 from pathlib import Path
@@ -28,18 +27,8 @@ QUICK = "forecast sales.csv -h 2 -m mean"
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsysbinary):
-    """Runs a command line beside sales.csv, and gives its output and its messages."""
-    monkeypatch.chdir(tmp_path)
+def cli(cli):
     SALES.to_csv("sales.csv", index=False)
-
-    def cli(line, status=0, piped=b""):
-        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(piped)))
-        found = run(shlex.split(line))
-        out, err = capsysbinary.readouterr()
-        assert found == status, err
-        return out, err.decode()
-
     return cli
 
 
@@ -80,6 +69,45 @@ def test_future_regressors_are_read_as_the_history_was(cli, lone):
     out, _ = cli("forecast past.csv -h 3 -m regression --regressors price --future plan.csv")
     expected = etsjax.forecast(past, 3, etsjax.Regression(), regressors="price", future=plan)
     assert_table(out, expected)
+
+
+def test_totals_and_regressors_of_text_give_what_the_library_does(cli):
+    data = SALES.assign(offer=np.tile(["", "", "leaflet", "10% off", ""], 12))
+    past, plan = data[data["ds"] < "2024-05"], data[data["ds"] >= "2024-05"].drop(columns="y")
+    past.to_csv("past.csv", index=False)
+    plan.to_csv("plan.csv", index=False)  # whose one level would pass for a number
+    model = "-m 'regression(season=false)' --regressors offer --regressors price"
+    fit = etsjax.fit(past, etsjax.Regression(season=False), regressors=["offer", "price"])
+    forecasts, ahead = fit.forecast(2, future=plan), "-h 2 --future plan.csv"
+    assert_table(cli(f"forecast past.csv {model} {ahead}")[0], forecasts.to_frame())
+    assert_table(cli(f"forecast past.csv {model} {ahead} --total 0.9")[0], forecasts.totals(0.9))
+    cli(f"fit past.csv {model} --fit f.etsjax")
+    assert_table(cli(f"forecast f.etsjax {ahead} --total 0.9")[0], forecasts.totals(0.9))
+
+
+@pytest.mark.parametrize("prices", [["1.5", "oops"], ["1.5 USD", "2 USD"]])
+def test_a_mistyped_regressor_is_not_taken_for_text(cli, prices):
+    SALES.assign(price=prices * 30).to_csv("past.csv", index=False)
+    assert "not a finite number" in cli("report past.csv -m regression --regressors price", 1)[1]
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+@pytest.mark.parametrize(
+    ("times", "following"),
+    [
+        (pd.date_range("2024-01-01", periods=60, tz="Asia/Tokyo"), "2024-03-01 00:00:00+09:00"),
+        (pd.date_range("2024-01", periods=6, freq="MS", tz="+05:30"), "2024-07-01 00:00:00+05:30"),
+        (pd.period_range("2024-01", periods=6, freq="M"), "2024-07-01"),
+        (pd.period_range("2024Q1", periods=3, freq="Q-MAR"), "2024-01-01"),
+        (pd.period_range("2024-01-01", periods=3, freq="W"), "2024-01-22"),
+    ],
+)
+def test_parquet_keeps_the_zones_and_periods_of_pandas(cli, times, following, indexed):
+    data = pd.DataFrame({"y": 1.0}, times)
+    (data if indexed else data.reset_index(names="when")).to_parquet("y.parquet")
+    assert cli("forecast y.parquet -h 1 -m mean")[0].decode().endswith(f"y,{following},1.0\n")
+    cli("forecast y.parquet -h 1 -m mean -o out.parquet")
+    assert str(pd.read_parquet("out.parquet")["ds"].item()) == following
 
 
 def test_named_columns_head_the_output(cli):
@@ -152,6 +180,8 @@ FAILURES = {
     f"{QUICK} --date-format german": (1, "--date-format must be"),
     f"{QUICK} --time-zone Mars": (1, "unknown --time-zone"),
     f"{QUICK} --regressors price": (1, "--future"),
+    f"{QUICK} --total 95": (1, "between 0 and 1"),
+    f"{QUICK} --total 0.9 -l 80": (1, "drop --level or --total"),
     f"{QUICK} --plot no/p.png": (1, "no folder"),
     f"{QUICK} --plot p.txt": (1, ".png"),
     f"{QUICK} --plot p.png --series west": (1, "no series 'west'"),

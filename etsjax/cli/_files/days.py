@@ -82,8 +82,11 @@ def _day(parts: dict[str, str]) -> Day:
     return Day(year, month, int(parts.get("day") or 1))
 
 
-def read_days(texts: list[str], order: str | None) -> tuple[np.ndarray, str | None]:
-    """Distinct texts as `datetime64[D]`, and the order of their parts if it had to be chosen."""
+def read_days(texts: list[str], order: str | None, steady: bool) -> tuple[np.ndarray, str | None]:
+    """Distinct texts as `datetime64[D]`, and the order of their parts if it had to be chosen.
+
+    The days of a history are `steady`: their spacing tells the order, as that of holidays cannot.
+    """
     found = [readings(text) for text in texts]
     if not all(found):
         raise SeriesError([*map(bool, found)].index(False), "is not a date: pass --date-format")
@@ -100,7 +103,7 @@ def read_days(texts: list[str], order: str | None) -> tuple[np.ndarray, str | No
     first, *others = valid
     if all(np.array_equal(valid[first], valid[other]) for other in others):
         return valid[first], None if others else first
-    regular = [o for o, dates in valid.items() if _filled(dates) >= _LEAST_FILLED]
+    regular = [o for o, dates in valid.items() if steady and _filled(dates) >= _LEAST_FILLED]
     if len(regular) == 1:
         return valid[regular[0]], regular[0]
     raise _ambiguity({o: valid[o] for o in regular or valid}, bool(regular))

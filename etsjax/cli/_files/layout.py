@@ -3,12 +3,12 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from etsjax.cli._files.numbers import MISSING, looks_like_number
-from etsjax.cli._files.sheet import Sheet
+from etsjax.cli._files.sheet import NoRows, Sheet
 from etsjax.cli._files.times import TIME_OF_DAY, looks_like_count, looks_like_date
 
 _PREVIEW_ROWS = 200
@@ -17,6 +17,7 @@ TIME_NAMES = {"date", "time", "timestamp", "datetime", "year", "period", "t", "s
 TIME_NAMES |= {"quarter", "month", "week", "day", "hour", "yearweek", "yearmonth"}
 ID_NAMES = {"uniqueid", "id", "series", "seriesid", "item", "itemid", "sku", "store", "storeid"}
 ID_NAMES |= {"product"}
+_YEAR = re.compile(r"(1[89]|20)\d\d")
 _VALUES = ("date", "number")
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")
 
@@ -41,10 +42,18 @@ class Layout:
             raise ValueError(f"it has {len(found)} columns named {name!r}")
         return found[0] if found else None
 
+    def has(self, names: Collection[str]) -> bool:
+        return bool(names) and all(self.find(name) is not None for name in names)
+
     def require(self, name: str) -> int:
         if (column := self.find(name)) is None:
             raise ValueError(f"it has no column {name!r}, only {self.listed()}")
         return column
+
+    def headed_by_times(self) -> list[int]:
+        return [
+            n for n, name in enumerate(self.names) if looks_like_date(name) or _YEAR.fullmatch(name)
+        ]
 
     def listed(self, columns: Sequence[int] | None = None) -> str:
         columns = range(len(self.names)) if columns is None else columns
@@ -88,17 +97,21 @@ class Layout:
         return years or (rising and counts[-1] - counts[0] == len(counts) - 1)
 
 
-def find_layout(sheet: Sheet, wanted: Sequence[str], missing: Sequence[str]) -> Layout:
-    """`wanted` are names that the header is expected to have."""
+def find_layout(
+    sheet: Sheet, wanted: Sequence[str], missing: Sequence[str], known: Sequence[str] = ()
+) -> Layout:
+    """`wanted` are names that the header may have, and `known` those of an earlier file's."""
     rows = sheet.rows(range(max(20, min(_PREVIEW_ROWS, _PREVIEW_CELLS // len(sheet.types)))))
     if not any(map(any, rows)):
-        raise ValueError("it is empty")
+        raise NoRows("it is empty")
     absent = {*MISSING, *(text.lower() for text in missing)}
     cells = [[_kind(cell, absent) for cell in row] for row in rows]
-    header = None if sheet.names else _header_row(rows, cells, {key(name) for name in wanted})
+    header = None if sheet.names else _header_row(rows, cells, wanted, known)
     start = 0 if header is None else header + 1
     if not any(map(any, rows[start:])):
-        raise ValueError("it has no rows of data")
+        # A failed export may leave one line too, but that is no header.
+        foreign = known and {*map(key, wanted)}.isdisjoint(map(key, rows[start - 1]))
+        raise (ValueError if foreign else NoRows)("it has no rows of data")
     kinds = [_commonest(column) for column in zip(*cells[start:], strict=True)]
     kinds = ["number" if sheet.is_numeric(n) else kind for n, kind in enumerate(kinds)]
     if sheet.names:
@@ -126,8 +139,13 @@ def _commonest(kinds: Sequence[str]) -> str:
     return max(("date", "number", "text"), key=counts.__getitem__) if counts else "blank"
 
 
-def _header_row(rows: list[list[str]], cells: list[list[str]], wanted: set[str]) -> int | None:
+def _header_row(
+    rows: list[list[str]], cells: list[list[str]], wanted: Sequence[str], known: Sequence[str]
+) -> int | None:
     """The best of the rows above the data, which may also hold titles, notes and units."""
+    named = [row for row, texts in enumerate(rows) if {*map(key, known)} <= {*map(key, texts)}]
+    if known and named:  # a night has too few rows to judge by
+        return max(named, key=lambda row: sum(map(bool, rows[row])))
     valued = [row for row, kinds in enumerate(cells) if sum(map(_VALUES.count, kinds)) > 1]
     if len(valued) > 1 and _times_across(rows[valued[0]]) and "date" not in cells[valued[1]]:
         return valued[0]
@@ -145,7 +163,7 @@ def _header_row(rows: list[list[str]], cells: list[list[str]], wanted: set[str])
     def merit(row: int) -> tuple[int, ...]:
         words = {key(c) for c, kind in zip(rows[row], cells[row], strict=True) if kind == "text"}
         return (
-            len(words & wanted),
+            len(words & {*map(key, wanted)}),
             len(words) + bool(words & TIME_NAMES),
             len(set(rows[row]) - {""}),
             row,
@@ -163,7 +181,7 @@ def _is_dated(kinds: list[str], dated: list[int]) -> bool:
 def _times_across(names: list[str]) -> list[int]:
     """The columns headed by dates or by consecutive years, if there are three or more."""
     dates = [n for n, name in enumerate(names) if looks_like_date(name)]
-    years = [n for n, name in enumerate(names) if re.fullmatch(r"(1[89]|20)\d\d", name)]
+    years = [n for n, name in enumerate(names) if _YEAR.fullmatch(name)]
     steps = {int(names[b]) - int(names[a]) for a, b in pairwise(years)}
     columns = dates if len(dates) >= 3 else years if steps in ({1}, {-1}) else []
     if not dates and key(names[0]) in ("month", "quarter"):  # a grid, which may have two years

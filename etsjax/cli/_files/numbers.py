@@ -108,6 +108,15 @@ def read_numbers(
     return readings["."], None
 
 
+def holds_words(cells: Cells, missing: Sequence[str]) -> bool:
+    """Not if any cell is a number, since the rest may be mistyped, nor if all are like `12 kg`."""
+    readings = _read_both_ways(cells, missing)
+    if np.isfinite([*readings.values()]).any():
+        return False
+    unread = cells.rows[np.isinf(readings["."][:, 0])]
+    return not all(map(looks_like_number, cells.sheet.texts(cells.columns[0], unread)[1]))
+
+
 def _advice(text: str) -> str:
     if text.endswith("%"):
         return "Write all of a series' values as percentages, or none"

@@ -2,7 +2,6 @@
 
 import re
 import warnings
-import zoneinfo
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,112 +11,94 @@ import pandas as pd
 from etsjax._batch.panel import SeriesError
 from etsjax._tables.ids import distinct_rows
 from etsjax._tables.rows import Names
-from etsjax.cli._files import parts, roles, times
+from etsjax.cli._files import parts, roles, spelling, times
+from etsjax.cli._files.history import History, Reading
 from etsjax.cli._files.layout import ID_NAMES, Layout, find_layout, key
-from etsjax.cli._files.numbers import Cells, looks_like_number, read_numbers
-from etsjax.cli._files.sheet import PIPE, Sheet, open_sheet
+from etsjax.cli._files.numbers import MISSING, Cells, holds_words, looks_like_number, read_numbers
+from etsjax.cli._files.sheet import NoRows, Sheet, open_sheet
+
+Labels = Sequence[pd.Categorical | np.ndarray]  # each key column
+Words = dict[str, pd.Categorical]  # each regressor of text
 
 _DEFAULT = Names()
 _TOTAL = re.compile(r"(grand |sub-?)?totals?\b.*|.* total|summe?|gesamt|average|mean", re.I)
 _BATCH_ROWS = 1000
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reading:
-    """What the user says of a file. Whatever is None or empty is worked out."""
-
-    id_cols: Sequence[str] = ()
-    time_cols: Sequence[str] = ()
-    target_cols: Sequence[str] = ()
-    regressors: Sequence[str] = ()
-    date_format: str | None = None
-    time_zone: str | None = None
-    decimal: str | None = None
-    missing: Sequence[str] = ()
-    separator: str | None = None
-    encoding: str = "utf-8"
-    workers: int | None = None
-
-    def __post_init__(self) -> None:
-        form = self.date_format
-        if form is not None and form not in times.FORMATS and "%" not in form:
-            raise ValueError(
-                f"--date-format must be {', '.join(times.FORMATS)} or a pattern such as "
-                f"'%d.%m.%Y', not {form!r}"
-            )
-        try:
-            "".encode(self.encoding)
-        except LookupError:
-            raise ValueError(
-                f"unknown --encoding {self.encoding!r}: give one like cp1252"
-            ) from None
-        if self.time_zone is not None and self.time_zone not in zoneinfo.available_timezones():
-            raise ValueError(f"unknown --time-zone {self.time_zone!r}: give one like Europe/Paris")
-
-
 @dataclass(frozen=True)
 class Table:
     data: pd.DataFrame | pd.Series
     names: Names  # of the columns of `data`
-    reading: Reading  # with the columns and the date format that were found
-    decimal: str | None  # the mark, if the numbers showed it
+    reading: Reading  # with all that was found, so that a later file can be read by it
 
-    @property
-    def daily(self) -> bool:
-        """Whether no time has a time of day."""
-        data = self.data
-        stamps = pd.Index(data.get(self.names.time, data.index) if data.ndim == 2 else data.index)
-        return not isinstance(stamps, pd.DatetimeIndex) or stamps.is_normalized
-
-
-def read_table(path: str, reading: Reading, history: Table | None = None) -> Table:
-    """With `history`, the file holds the future values of that table's regressors."""
-    try:
-        with open_sheet(path, reading.separator, reading.encoding, reading.workers) as sheet:
-            named = [*reading.id_cols, *reading.time_cols, *reading.target_cols]
-            wanted = [*named, *reading.regressors, *_DEFAULT.keys, _DEFAULT.time, _DEFAULT.target]
-            layout = find_layout(sheet, wanted, reading.missing)
-            if layout.across and not (reading.time_cols or reading.regressors):
-                return _read_across(sheet, layout, reading)
-            return _read_down(sheet, layout, reading, history)
-    except ValueError as error:
-        raise ValueError(f"{'standard input' if path == PIPE else path}: {error}") from error
+    def history(self) -> History:
+        """For a file that goes with this one."""
+        data = pd.DataFrame(self.data)
+        if self.names.time not in data:
+            return History(self.names, [data.columns], single=self.data.ndim == 1)
+        ids = [pd.Index(np.asarray(data[key].unique())) for key in self.names.keys if key in data]
+        return History(self.names, ids or [pd.Index([self.names.target])], single=not ids)
 
 
-def _read_down(sheet: Sheet, layout: Layout, reading: Reading, history: Table | None) -> Table:
+def read_table(path: str, reading: Reading, history: History | None = None) -> Table:
+    """With a `history`, the file holds later rows of its series."""
+    with open_sheet(path, reading.separator, reading.encoding, reading.workers) as sheet:
+        timed = reading.time_cols or reading.parts.values()
+        named = [*reading.id_cols, *timed, *reading.target_cols, *reading.regressors]
+        wanted = [*named, *_DEFAULT.keys, _DEFAULT.time, _DEFAULT.target]
+        layout = find_layout(sheet, wanted, reading.missing, named if reading.shape else ())
+        if reading.shape == "across":  # where a night may be a single column
+            layout = replace(layout, across=layout.headed_by_times())
+        if layout.across and not (timed or reading.regressors):
+            table = _read_across(sheet, layout, reading, history)
+        else:
+            table = _read_down(sheet, layout, reading, history)
+        return replace(table, data=history.with_own_ids(table.data)) if history else table
+
+
+def _read_down(sheet: Sheet, layout: Layout, reading: Reading, history: History | None) -> Table:
     """A long or wide table, whose times run down a column."""
     regressors = [layout.require(name) for name in reading.regressors]
-    values = [] if history else [layout.require(name) for name in reading.target_cols]
-    ids = _named(layout, reading.id_cols, history)
+    if history:
+        ids, timing, values = history.columns(layout, reading)
+    else:
+        ids = [layout.require(name) for name in reading.id_cols]
+        values = [layout.require(name) for name in reading.target_cols]
+        timing = {}
     taken = [*regressors, *values, *ids]
-    named = _named(layout, reading.time_cols, history)
-    timing = parts.find_parts(layout, named, taken)
+    if not timing:
+        timing = parts.find_parts(layout, [*map(layout.require, reading.time_cols)], taken)
     rows, stamps, form = _timed_rows(sheet, layout, timing, reading)
-    stamps = _with_clock(sheet, layout, timing, rows, stamps, ids, history)
+    stamps = _with_clock(sheet, layout, timing, rows, stamps, ids, reading.daily)
+    zone = reading.time_zone or sheet.zones.get(timing.get("time", -1))
     _refuse_unnamed(sheet, layout, rows, timing.get("time"))
 
     free = [n for n in range(len(layout.names)) if n not in (*timing.values(), *taken)]
     grid = []
-    if "time" in timing and not (values or history or regressors):
+    if "time" in timing and not (values or regressors):
         grid = parts.month_columns(layout, free, timing["time"], stamps)
-    if not ids and (history is None or history.reading.id_cols):
-        repeated = bool(history) or times.has_repeats(stamps, reading.time_zone)
+    if not ids and (history is None or history.seeks_ids(layout, reading)):
+        repeated = bool(history) or times.has_repeats(stamps, zone)
         if (guess := roles.id_column(sheet, layout, free, rows, repeated)) is not None:
             roles.refuse_times_as_ids(sheet, layout, guess, rows)
             ids, free = [guess], [n for n in free if n != guess]
-    if not (values or history):
+    if not (values or (history and history.future)):
         values = grid or roles.value_columns(layout, free, one=bool(ids or regressors))
+        if history and not grid:
+            values = history.checked(layout, reading, values, long=bool(ids))
         if not ids:
             roles.pass_over_text(sheet, layout, sorted({*free} - {*values}), rows)
     if len(values) > 1 and (ids or regressors) and not grid:
         raise ValueError("with ids or regressors, --target-col can name only one column")
-    columns = [*values, *regressors]
-    if len({*(used := [*timing.values(), *ids, *columns])}) < len(used):
+    if len({*(used := [*timing.values(), *ids, *values, *regressors])}) < len(used):
         raise ValueError("one column is named for two purposes")
 
+    words = _read_words(sheet, layout, rows, reading, history)
+    columns = values + [
+        n for n, name in zip(regressors, reading.regressors, strict=True) if name not in words
+    ]
     cells = Cells(sheet, rows, columns, [layout.names[n] for n in columns], bool(grid))
-    usual = history.decimal if history else None
-    numbers, decimal = read_numbers(cells, reading.decimal, reading.missing, usual)
+    numbers, reading = _read_numbers(cells, reading)
     labels = [_read_ids(sheet, column, rows) for column in ids]
     series = ["y" if key(name) == "y" else name for name in cells.names[: len(values)]]
     if grid:
@@ -126,27 +107,55 @@ def _read_down(sheet: Sheet, layout: Layout, reading: Reading, history: Table | 
         months = parts.months_named(series) or []
         kept, stamps, numbers = parts.unfold(stamps, months, numbers, _owners(labels, len(rows)))
         labels, series = [each[kept] for each in labels], ["y"]
-    stamps = _in_zone(stamps, reading.time_zone, labels)
+    stamps = _in_zone(stamps, zone, labels)
     if grid or len(timing) > 1:  # no one column has the name of these times
         reading = replace(reading, time_cols=())
-    names = history.names if history else _names(reading, series, not labels)
+    names = history.names if history else _names(reading, series, not labels, words)
+    lone = history.single if history else len(values) == 1
+    fixed = not grid and (ids or lone or reading.target_cols)  # or else a series may be added
+    daily = not isinstance(stamps, pd.DatetimeIndex) or stamps.is_normalized
     found = replace(
         reading,
-        id_cols=[layout.names[n] for n in ids],
-        time_cols=[layout.names[n] for n in named or [*timing.values()][:1]],
+        id_cols=tuple(layout.names[n] for n in ids),
+        time_cols=(),
+        target_cols=tuple(layout.names[n] for n in values if fixed),
         date_format=form,
+        time_zone=zone,
+        shape="down" if timing else "bare",
+        parts={part: layout.names[n] for part, n in timing.items() if layout.names[n]},
+        daily=daily if reading.daily is None else reading.daily,
     )
-    return Table(_assemble(names, labels, stamps, series, numbers), names, found, decimal)
+    return Table(_assemble(names, labels, stamps, series, numbers, words), names, found)
 
 
-def _named(layout: Layout, names: Sequence[str], history: Table | None) -> list[int]:
-    """A file of future values may head its id and its time in its own way."""
-    if history and len(names) == 1 and layout.find(names[0]) is None:
-        return []
-    return [layout.require(name) for name in names]
+def _read_words(
+    sheet: Sheet, layout: Layout, rows: np.ndarray, reading: Reading, history: History | None
+) -> Words:
+    """The regressors of text. A cell with no value is blank, but `none` is a level like any."""
+    blanks = {*MISSING} - {"none"} | {text.strip().lower() for text in reading.missing}
+    words = {}
+    levels = (history.names.levels or {}) if history else dict.fromkeys(reading.regressors, ())
+    for name in levels:
+        column = layout.require(name)
+        if history or holds_words(Cells(sheet, rows, [column], [name]), reading.missing):
+            codes, texts = sheet.texts(column, rows)
+            known = pd.Index(levels[name], dtype=str)
+            spelling.warn_of_twins(texts, f"levels of {name!r}")
+            spelling.refuse_respelt(texts, known)
+            blank = texts.str.lower().isin(blanks) & ~texts.isin(known)
+            words[name] = pd.Categorical(texts.where(~blank, ""))[codes]
+    return words
 
 
-Labels = Sequence[pd.Categorical | np.ndarray]  # each key column
+def _read_numbers(cells: Cells, reading: Reading) -> tuple[np.ndarray, Reading]:
+    """An earlier file's decimal mark settles a doubt, unless this one was saved in another way."""
+    if not cells.columns:
+        return np.empty((len(cells.rows), 0)), reading
+    separator = cells.sheet.separator() or ""
+    numbers, mark = read_numbers(
+        cells, reading.decimal, reading.missing, reading.marks.get(separator)
+    )
+    return numbers, replace(reading, marks={separator: mark})
 
 
 def _owners(labels: Labels, rows: int) -> np.ndarray:
@@ -166,7 +175,7 @@ def _in_zone(stamps: pd.Index, zone: str | None, labels: Labels) -> pd.Index:
         raise ValueError(f"the time {stamps[error.row]} {error.cause}") from None
 
 
-def _names(reading: Reading, series: list[str], lone: bool) -> Names:
+def _names(reading: Reading, series: list[str], lone: bool, words: Words) -> Names:
     """Results are headed `unique_id`, `ds` and `y`, except where the user named a column."""
     target = _DEFAULT.target
     if len(reading.target_cols) == 1:
@@ -178,6 +187,7 @@ def _names(reading: Reading, series: list[str], lone: bool) -> Names:
         reading.time_cols[0] if reading.time_cols else _DEFAULT.time,
         target,
         tuple(reading.regressors),
+        {name: tuple(column.categories) for name, column in words.items()},
     )
 
 
@@ -185,27 +195,29 @@ def _assemble(
     names: Names,
     ids: Labels,
     stamps: pd.Index,
-    series: list[str],
+    series: list[str] | pd.Index,
     numbers: np.ndarray,
+    words: Words | None = None,
 ) -> pd.DataFrame | pd.Series:
     if not ids and not names.regressors:
-        stamps = stamps.rename(names.time)
-        if len(series) == 1:
-            return pd.Series(numbers[:, 0], stamps, name=series[0])
-        _refuse_repeated(series, "columns")
-        return pd.DataFrame(numbers, stamps, series, copy=False)
-    headers = [names.target] * len(series) + list(names.regressors)
-    keys = dict(zip(names.keys, ids, strict=False)) | {names.time: stamps}
-    return pd.DataFrame(keys | dict(zip(headers, numbers.T, strict=True)), copy=False)
+        headers = pd.Index(series)
+        if twice := headers[headers.duplicated()].tolist():
+            raise ValueError(f"it has two rows or two columns named {twice[0]!r}")
+        wide = pd.DataFrame(numbers, stamps.rename(names.time), headers, copy=False)
+        return wide.iloc[:, 0] if len(series) == 1 else wide
+    keys = dict(zip(names.keys, ids, strict=False)) | {names.time: stamps} | (words or {})
+    numeric = [names.target] * len(series) + [name for name in names.regressors if name not in keys]
+    return pd.DataFrame(keys | dict(zip(numeric, numbers.T, strict=True)), copy=False)
 
 
-def _read_across(sheet: Sheet, layout: Layout, reading: Reading) -> Table:
+def _read_across(sheet: Sheet, layout: Layout, reading: Reading, history: History | None) -> Table:
     """A wide table with a row for each series, under a header of times."""
     headers = [layout.names[n] for n in layout.across]
     try:
-        stamps, _ = times.read_times(pd.Index(headers), reading.date_format, reading.time_zone)
+        stamps, form = times.read_times(pd.Index(headers), reading.date_format)
     except SeriesError as error:
         raise ValueError(f"{headers[error.row]!r} in the header {error.cause}") from None
+    stamps = _in_zone(stamps, reading.time_zone, [])
     labels = [n for n in range(layout.across[0]) if layout.kinds[n] != "blank"]
     if reading.id_cols:
         labels = [layout.require(name) for name in reading.id_cols]
@@ -216,31 +228,23 @@ def _read_across(sheet: Sheet, layout: Layout, reading: Reading) -> Table:
             raise ValueError(f"{layout.names[column]!r} in the header is not a date")
     rows = layout.start + np.flatnonzero(sheet.filled(layout.across)[layout.start :])
     if len(rows) == 0:
-        raise ValueError("it has no rows of data")
+        raise NoRows("it has no rows of data")
     _refuse_unnamed(sheet, layout, rows, labels[0])
-    cells = Cells(sheet, rows, layout.across, headers, across=True)
-    numbers, decimal = read_numbers(cells, reading.decimal, reading.missing)
+    numbers, reading = _read_numbers(Cells(sheet, rows, layout.across, headers, True), reading)
+    reading = replace(reading, date_format=form, shape="across")
     ids, *more = keys = [_read_ids(sheet, column, rows) for column in labels]
-    if more:
-        names, owners = Names(tuple(reading.id_cols)), np.repeat(np.arange(len(rows)), len(stamps))
-        stamps = stamps[np.tile(np.arange(len(stamps)), len(rows))]
+    names = history.names if history else Names(tuple(reading.id_cols)) if more else _DEFAULT
+    if names.id != _DEFAULT.id:
         begun = np.maximum.accumulate(~np.isnan(numbers), axis=1)  # as in any wide table
-        kept = (begun | ~begun[:, -1:]).ravel()
-        data = _assemble(
-            names,
-            [each[owners[kept]] for each in keys],
-            stamps[kept],
-            ["y"],
-            numbers.reshape(-1, 1)[kept],
-        )
-        return Table(data, names, reading, decimal)
-    series = pd.Index(np.asarray(ids))
-    _refuse_repeated(series, "rows")
-    if not reading.id_cols and (months := _month_rows(layout.names[labels[0]], series)):
+        owners, steps = np.nonzero(begun | ~begun[:, -1:])
+        keys, values = [each[owners] for each in keys], numbers[owners, steps, None]
+        return Table(_assemble(names, keys, stamps[steps], ["y"], values), names, reading)
+    series, header = pd.Index(np.asarray(ids)), layout.names[labels[0]]
+    if not reading.id_cols and (months := _month_rows(header, series)):
         _, stamps, values = parts.unfold(stamps, months, numbers.T, _owners([], len(stamps)))
-        return Table(_assemble(_DEFAULT, [], stamps, ["y"], values), _DEFAULT, reading, decimal)
-    data = pd.DataFrame(numbers.T, stamps.rename(_DEFAULT.time), series, copy=False)
-    return Table(data, _DEFAULT, reading, decimal)
+        return Table(_assemble(names, [], stamps, ["y"], values), names, reading)
+    data = pd.DataFrame(_assemble(names, [], stamps, series, numbers.T))
+    return Table(data, names, replace(reading, id_cols=(header,) if header else ()))
 
 
 def _month_rows(header: str, labels: pd.Index) -> list[int] | None:
@@ -281,14 +285,14 @@ def _timed_rows(
         )
     rows = layout.start + np.flatnonzero(~untimed[layout.start :])
     if len(rows) == 0:
-        raise ValueError(f"the column {layout.names[column]!r} has no times")
+        raise NoRows(f"the column {layout.names[column]!r} has no times")
     codes, used = pd.factorize(codes[rows])
     form = reading.date_format if "time" in timing else None
     weeks = re.fullmatch(r"(?:19|20)\d\d([-/]?)[0-5]\d", texts[used[0]])
     if weeks and "week" in key(layout.names[column]):  # the first twelve would pass for months
         form = form or f"%G{weeks[1]}%V"
     try:
-        stamps, form = times.read_times(texts[used], form, None)
+        stamps, form = times.read_times(texts[used], form)
     except SeriesError as error:
         place = f"{texts[used[error.row]][:60]!r} in the column {layout.names[column]!r}"
         raise ValueError(f"{place} {error.cause}") from None
@@ -304,7 +308,7 @@ def _with_clock(
     rows: np.ndarray,
     stamps: pd.Index,
     ids: Sequence[int],
-    history: Table | None,
+    daily: bool | None,
 ) -> pd.Index:
     """The days at their times of day. One time a day, as of a daily reading, is left out."""
     if (clock := parts.clock_texts(sheet, timing)) is None:
@@ -316,11 +320,11 @@ def _with_clock(
     owners = [(codes[rows], texts) for codes, texts in map(sheet.distinct, ids)]
     clock = clock[0][rows], clock[1]
     count, finer = (parts.combinations([*owners, dates, *c])[0].max() for c in ([], [clock]))
-    if history.daily if history else count == finer:
+    if count == finer if daily is None else daily:
         return stamps
     codes, (day, time) = parts.combinations([(dates[0], dates[1].strftime("%Y-%m-%d ")), clock])
     try:
-        return times.read_times(day + time, None, None)[0][codes]
+        return times.read_times(day + time, None)[0][codes]
     except SeriesError as error:
         name = layout.names[timing.get("clock", timing.get("hour", 0))]
         raise ValueError(f"{time[error.row]!r} in the column {name!r} is no time of day") from None
@@ -354,23 +358,12 @@ def _refuse_unnamed(sheet: Sheet, layout: Layout, rows: np.ndarray, used: int | 
         )
 
 
-def _refuse_repeated(series: Sequence[str] | pd.Index, what: str) -> None:
-    if (index := pd.Index(series)).has_duplicates:
-        raise ValueError(f"it has two {what} named {index[index.duplicated()].tolist()[0]!r}")
-
-
 def _read_ids(sheet: Sheet, column: int, rows: np.ndarray) -> pd.Categorical | np.ndarray:
     """Text stays as it is, `007` and `NA` too, apart from its padding and how accents are coded."""
-    codes, texts = sheet.distinct(column)
-    codes, used = pd.factorize(codes[rows])
-    merged, texts = pd.factorize(texts[used].str.normalize("NFC"), sort=True)
-    codes = merged[codes]
+    codes, texts = sheet.texts(column, rows)
     if texts[0] == "":
         raise ValueError(f"{sheet.quote(rows[(codes == 0).argmax()])} has no id")
     if sheet.is_numeric(column) and "INT" in sheet.types[column]:
         return np.asarray(pd.to_numeric(texts))[codes]
-    folded = texts.str.normalize("NFKC").str.casefold().str.rstrip(".")
-    if folded.has_duplicates:
-        first, second = texts[folded == folded[folded.duplicated()][0]][:2]
-        warnings.warn(f"the ids {first!r} and {second!r} are read as two series", stacklevel=2)
+    spelling.warn_of_twins(texts, "series")
     return pd.Categorical.from_codes(codes, texts)

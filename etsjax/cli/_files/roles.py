@@ -58,8 +58,7 @@ def _recurs(layout: Layout, column: int) -> bool:
 
 
 def _labels(sheet: Sheet, column: int, rows: np.ndarray) -> list[str]:
-    codes, texts = sheet.distinct(column)
-    return texts[np.unique(codes[rows])].tolist()
+    return sheet.texts(column, rows)[1].tolist()
 
 
 def _are_words(labels: list[str]) -> bool:
@@ -87,11 +86,9 @@ def pass_over_text(sheet: Sheet, layout: Layout, columns: Sequence[int], rows: n
     """Leave a wide table's columns of text out, unless one names series that follow each other."""
     texts = [n for n in columns if layout.kinds[n] == "text"]
     for column in texts:
-        codes, labels = sheet.distinct(column)
-        codes = codes[rows]
+        codes, labels = sheet.texts(column, rows)
         runs = 1 + np.count_nonzero(np.diff(codes))
-        named = (labels[np.unique(codes)] != "").all()
-        if named and 1 < runs == len(np.unique(codes)) <= len(rows) / _LEAST_RUN:
+        if "" not in labels and 1 < runs == len(labels) <= len(rows) / _LEAST_RUN:
             raise ValueError(
                 f"the column {layout.names[column]!r} may name series: pass it as --id-col if so, "
                 "or else name the values with --target-col"

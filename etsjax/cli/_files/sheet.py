@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import json
 import re
 import sys
 import zlib
@@ -39,6 +40,10 @@ _SWALLOWED_ROW = re.compile(r"[\r\n].*[,;|\t] *-?\d")
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|BOOLEAN|DECIMAL\(.*\)")
 
 
+class NoRows(ValueError):
+    """A fault in a history, but not in a night's file."""
+
+
 @dataclass(frozen=True)
 class Sheet:
     """The table `cells`, whose rows are numbered from 0 in the order of the file."""
@@ -47,6 +52,7 @@ class Sheet:
     types: list[str]
     names: list[str] | None  # a Parquet file's; those of a text file are among its cells
     options: dict[str, object]  # of the reader
+    zones: dict[int, str]  # of the columns that pandas wrote with one
 
     def __len__(self) -> int:
         return self.connection.execute("SELECT count(*) FROM cells").fetchall()[0][0]
@@ -77,6 +83,13 @@ class Sheet:
         merged, texts = pd.factorize(padded.str.strip(BLANKS))
         return merged[codes], texts
 
+    def texts(self, column: int, rows: np.ndarray) -> tuple[np.ndarray, pd.Index]:
+        """The same for some rows. The texts are sorted, and their accents coded in one way."""
+        codes, texts = self.distinct(column)
+        codes, used = pd.factorize(codes[rows])
+        merged, texts = pd.factorize(texts[used].str.normalize("NFC"), sort=True)
+        return merged[codes], texts
+
     def filled(self, columns: Sequence[int]) -> np.ndarray:
         """Whether each row has anything in these columns."""
         cells = ", ".join(f"c{column}" for column in columns)
@@ -94,23 +107,61 @@ class Sheet:
 def open_sheet(
     path: str, separator: str | None, encoding: str, workers: int | None
 ) -> Iterator[Sheet]:
-    with scratch_database(workers) as (connection, folder):
-        copy = folder / "input"
-        parquet = _copy(path, copy, encoding)
-        options: dict[str, object] = {"file": str(copy)}
-        if not parquet:
-            options |= _CSV_OPTIONS
-            options |= {} if separator is None else {"delim": separator}
-        try:
-            names = _load(connection, options, parquet)
-        except duckdb.Error as error:
-            raise ValueError(_unreadable(str(error).replace(str(copy), path), parquet)) from error
-        types = [row[1] for row in connection.execute("DESCRIBE cells").fetchall()]
-        sheet = Sheet(connection, types, names if parquet else None, options)
-        last = [] if parquet else sheet.rows([len(sheet) - 1])
-        if any(_SWALLOWED_ROW.search(cell) for row in last for cell in row):
-            raise ValueError(f"{sheet.quote(len(sheet) - 1)} has a quotation mark left open")
-        yield sheet
+    """Any fault that is found while the file is open is given the file's name."""
+    try:
+        with scratch_database(workers) as (connection, folder):
+            yield _sheet(connection, path, folder / "input", separator, encoding)
+    except ValueError as error:
+        kind = NoRows if isinstance(error, NoRows) else ValueError
+        raise kind(f"{'standard input' if path == PIPE else path}: {error}") from error
+
+
+def _sheet(
+    connection: Connection, path: str, copy: Path, separator: str | None, encoding: str
+) -> Sheet:
+    parquet = _copy(path, copy, encoding)
+    options: dict[str, object] = {"file": str(copy)}
+    if not parquet:
+        options |= _CSV_OPTIONS
+        options |= {} if separator is None else {"delim": separator}
+    try:
+        names = _load(connection, options, parquet)
+    except duckdb.Error as error:
+        raise ValueError(_unreadable(str(error).replace(str(copy), path), parquet)) from error
+    zones = _restore_times(connection, copy, names) if parquet else {}
+    types = [row[1] for row in connection.execute("DESCRIBE cells").fetchall()]
+    sheet = Sheet(connection, types, names if parquet else None, options, zones)
+    last = [] if parquet else sheet.rows([len(sheet) - 1])
+    if any(_SWALLOWED_ROW.search(cell) for row in last for cell in row):
+        raise ValueError(f"{sheet.quote(len(sheet) - 1)} has a quotation mark left open")
+    return sheet
+
+
+def _restore_times(connection: Connection, file: Path, names: list[str]) -> dict[int, str]:
+    """Parquet has no periods and no zones, so pandas describes them in a note of its own.
+
+    Periods become their starts. Returns the zone of each column that has one.
+    """
+    query = "SELECT value FROM parquet_kv_metadata(?) WHERE key = 'pandas'"
+    note = connection.execute(query, [str(file)]).fetchone()
+    described = (
+        {each["field_name"]: each for each in json.loads(note[0])["columns"]} if note else {}
+    )
+    zones = {}
+    for n, column in enumerate(described.get(name, {}) for name in names):
+        if column.get("pandas_type") == "datetimetz":
+            zones[n] = column["metadata"]["timezone"]
+        if period := re.fullmatch(r"period\[(.+)\]", column.get("numpy_type", "")):
+            counts = connection.execute(f"SELECT c{n} FROM cells").fetchnumpy()[f"c{n}"]
+            periods = pd.PeriodIndex.from_ordinals(
+                np.ma.filled(counts, pd.NaT.value), freq=period[1]
+            )
+            connection.register("starts", pd.DataFrame({"start": periods.to_timestamp()}))
+            connection.execute(
+                f"CREATE OR REPLACE TABLE cells AS SELECT cells.* REPLACE (start AS c{n}) "
+                "FROM cells POSITIONAL JOIN starts"
+            )
+    return zones
 
 
 def _load(connection: Connection, options: dict[str, object], parquet: bool) -> list[str]:
@@ -157,8 +208,8 @@ def _copy(path: str, copy: Path, encoding: str) -> bool:
         raise ValueError(f"it is not a whole gzip file ({error})") from error
     except UnicodeError as error:
         raise ValueError(
-            f"it is not text in the encoding {encoding}. Save it as CSV in UTF-8, or name its own, "
-            "as in --encoding cp1252 or --encoding utf-16"
+            f"it is not text in the encoding {encoding}. Save it as CSV in UTF-8. Any file but "
+            "that of holidays may name its own, as in --encoding cp1252 or --encoding utf-16"
         ) from error
     return head == b"PAR1"
 

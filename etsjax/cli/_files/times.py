@@ -41,21 +41,21 @@ def looks_like_count(text: str) -> bool:
     return bool(re.fullmatch(_NUMBER, text))
 
 
-def read_times(texts: pd.Index, form: str | None, zone: str | None) -> tuple[pd.Index, str | None]:
+def read_times(
+    texts: pd.Index, form: str | None, steady: bool = True
+) -> tuple[pd.Index, str | None]:
     """Distinct texts as timestamps or integers, and the format to read a sister file with.
 
     A `SeriesError` gives the place of a text that is at fault.
     """
     if form is not None and "%" in form:
-        times = _by_pattern(texts, form)
-    elif looks_like_count(texts[0]) or form not in (None, *days.ORDERS):
-        times = _from_counts(texts, form)
-    elif _are_split_years(texts):
-        times = pd.Index(texts.str[:4].astype(np.int64))
-    else:
-        times, order = _from_stamps(texts, form)
-        form = form or order
-    return times if zone is None else in_zone(times, zone), form
+        return _by_pattern(texts, form), form
+    if _are_split_years(texts) and (form == "integer" or len(texts) > 1):
+        return pd.Index(texts.str[:4].astype(np.int64)), form
+    if looks_like_count(texts[0]) or form not in (None, *days.ORDERS):
+        return _from_counts(texts, form), form
+    times, order = _from_stamps(texts, form, steady)
+    return times, form or order
 
 
 def _by_pattern(texts: pd.Index, pattern: str) -> pd.Index:
@@ -104,12 +104,14 @@ def _from_counts(texts: pd.Index, form: str | None) -> pd.Index:
 def _are_split_years(texts: pd.Index) -> bool:
     """Financial years such as 2010-11 and 2011-12, which are not months."""
     matches = (re.fullmatch(r"(\d{4})[-/](\d\d|\d{4})", text) for text in texts)
-    return len(texts) > 1 and all(m and (int(m[2]) - int(m[1])) % 100 == 1 for m in matches)
+    return all(m and (int(m[2]) - int(m[1])) % 100 == 1 for m in matches)
 
 
-def _from_stamps(texts: pd.Index, order: str | None) -> tuple[pd.Index, str | None]:
+def _from_stamps(texts: pd.Index, order: str | None, steady: bool) -> tuple[pd.Index, str | None]:
     parts = pd.Series(texts).str.extract(_STAMP).fillna("")
-    day_codes, (dates, order) = _once_each(parts[0], lambda each: days.read_days(each, order))
+    day_codes, (dates, order) = _once_each(
+        parts[0], lambda each: days.read_days(each, order, steady)
+    )
     clock_codes, (clocks, offsets) = _once_each(parts[1], _read_clocks)
     local = dates[day_codes] + clocks[clock_codes].astype("timedelta64[us]")
     zoned = ~np.isnan(offsets)
@@ -155,7 +157,7 @@ def has_repeats(times: pd.Index, zone: str | None) -> bool:
     return times.has_duplicates
 
 
-def in_zone(times: pd.Index, zone: str, owners: np.ndarray | None = None) -> pd.Index:
+def in_zone(times: pd.Index, zone: str, owners: np.ndarray) -> pd.Index:
     """`owners` gives each row's series, whose order tells the two passes of a repeated hour."""
     if not isinstance(times, pd.DatetimeIndex):
         raise SeriesError(0, "is not a date, so --time-zone does not apply")
@@ -171,7 +173,6 @@ def in_zone(times: pd.Index, zone: str, owners: np.ndarray | None = None) -> pd.
     twice = first != second
     if not twice.any():
         return first
-    owners = np.zeros(len(times), dtype=np.int64) if owners is None else owners
     for order in (slice(None), slice(None, None, -1)):  # the oldest row first, or the newest
         wall, series = pd.Series(times.asi8[order]), owners[order]
         latest = wall.groupby(series).cummax().groupby(series).shift(fill_value=wall.min() - 1)

@@ -1,5 +1,6 @@
 """Tables as CSV or Parquet."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,11 +36,29 @@ def encoded(table: pd.DataFrame, form: str, workers: int | None = None) -> Itera
     with scratch_database(workers) as (connection, folder):
         relation, path = connection.from_df(frame).select(*selected), folder / "output"
         if parquet:
-            relation.write_parquet(str(path))
+            relation.create_view("result")
+            query = "COPY result TO $file (FORMAT parquet, KV_METADATA {pandas: $note})"
+            connection.execute(query, {"file": str(path), "note": _zones_for_pandas(table)})
         else:
             relation.write_csv(str(path), sep="\t" if form == "tsv" else ",", header=True)
         with path.open("rb") as file:
             yield file
+
+
+def _zones_for_pandas(table: pd.DataFrame) -> str:
+    """Parquet holds instants in UTC, where Tokyo's days begin on the day before."""
+    kind = {"pandas_type": "datetimetz", "numpy_type": "datetime64[us]"}
+    columns = [
+        {
+            "name": name,
+            "field_name": name,
+            **kind,
+            "metadata": {"timezone": str(dtype.tz).removeprefix("UTC") or "UTC"},
+        }
+        for name, dtype in table.dtypes.items()
+        if isinstance(dtype, pd.DatetimeTZDtype)
+    ]
+    return json.dumps({"index_columns": [], "columns": columns})
 
 
 def _column(column: pd.Series, parquet: bool) -> tuple[pd.Series | pd.Categorical, str]:

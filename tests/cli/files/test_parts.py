@@ -1,10 +1,13 @@
 """Times and ids that are spread over several columns."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from etsjax.cli._files.reading import Reading, read_table
+from etsjax.cli._files.history import Reading
+from etsjax.cli._files.reading import read_table
 
 MONTHS = pd.date_range("2021-03", "2023-10", freq="MS")
 QUARTERS = pd.date_range("2021-04", "2023-07", freq="QS")
@@ -17,7 +20,9 @@ NAMES = [f"{month:%b}" for month in pd.date_range("2021", periods=12, freq="MS")
 def read(tmp_path):
     def read(content, history=None, **options):
         (path := tmp_path / "data.csv").write_text(content)
-        return read_table(str(path), history.reading if history else Reading(**options), history)
+        if history:
+            return read_table(str(path), history.reading, replace(history.history(), future=True))
+        return read_table(str(path), Reading(**options))
 
     return read
 

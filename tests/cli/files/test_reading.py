@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from etsjax.cli._files.database import scratch_database
-from etsjax.cli._files.reading import Reading, read_table
+from etsjax.cli._files.history import Reading
+from etsjax.cli._files.reading import read_table
 
 CLEAN = """unique_id,ds,y
 007,2024-01-31,1200.5

@@ -3,11 +3,12 @@ import pandas as pd
 import pytest
 
 from etsjax._batch.panel import SeriesError
-from etsjax.cli._files.times import read_times
+from etsjax.cli._files.times import in_zone, read_times
 
 
 def read(texts, form=None, zone=None):
-    return list(read_times(pd.Index(texts, dtype=object), form, zone)[0])
+    times = read_times(pd.Index(texts, dtype=object), form)[0]
+    return list(times if zone is None else in_zone(times, zone, np.zeros(len(times), int)))
 
 
 def stamps(*texts):

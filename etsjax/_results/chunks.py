@@ -56,7 +56,7 @@ def forecast_table(
                     reconciled(dataset.hierarchy, model, panel, distribution),
                 )
             statuses[name][chunk], distribution = found
-            for header, values in forecast_columns(name, distribution, levels).items():
+            for header, values in forecast_columns(name, distribution, levels, copy=None).items():
                 if header not in columns[name]:
                     columns[name][header] = np.empty(len(dataset) * steps)
                 columns[name][header][chunk.start * steps : chunk.stop * steps] = values

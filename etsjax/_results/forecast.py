@@ -188,10 +188,12 @@ class Forecast:
         return Sampler(model.fitted, horizon, errors, self._dataset.ids, seed, joint)
 
 
-def forecast_columns(name: str, distribution: Distribution, levels: list[float]) -> Columns:
+def forecast_columns(
+    name: str, distribution: Distribution, levels: list[float], *, copy: bool | None = True
+) -> Columns:
     """The mean and intervals, series by series, under the names that Nixtla's libraries use."""
     columns = {name: distribution.mean}
     for level in levels:
         lower, upper = map(distribution.quantile, limits.tails(level))
         columns |= {f"{name}-lo-{level:.15g}": lower, f"{name}-hi-{level:.15g}": upper}
-    return {header: np.array(column, np.float64).ravel() for header, column in columns.items()}
+    return {header: np.array(x, np.float64, copy=copy).ravel() for header, x in columns.items()}

@@ -142,10 +142,8 @@ class Dataset:
             return np.full(len(self), read(given))
         if given.index.nlevels > 1 and {*given.index.names} == {*self.names.keys}:
             given = given.reorder_levels(self.names.keys)
-        rows, (codes, values) = (
-            self.ids.find(self.ids.listed(given.index.tolist())),
-            given.factorize(),
-        )
+        rows = self.ids.find(self.ids.listed(given.index.tolist()))
+        codes, values = given.factorize()
         known = (rows >= 0) & (codes >= 0)
         if ((counts := np.bincount(rows[known], minlength=len(self))) != 1).any():
             row = int((counts != 1).argmax())

@@ -62,12 +62,10 @@ class Ids:
 
     def listed(self, given: Any) -> np.ndarray:
         """One id or several, as a user gives them."""
+        if isinstance(given, np.ndarray):
+            return given.ravel()
         several = np.iterable(given) and not isinstance(given, str | bytes)
-        return (
-            objects(given if several else [given])
-            if not isinstance(given, np.ndarray)
-            else given.ravel()
-        )
+        return objects(given if several else [given])
 
     def columns(self, rows: np.ndarray) -> list[Column]:
         return [frames.take(self._column, rows)]
@@ -100,10 +98,8 @@ class Ids:
         )
         if in_numpy and (values.astype(self.values.dtype) != values).any():
             return Ids(values, self.library, str(values.dtype))
-        categories, dtype = (
-            self.categories,
-            re.sub(r"indices=u?int(8|16)", "indices=int32", self.dtype),
-        )
+        categories = self.categories
+        dtype = re.sub(r"indices=u?int(8|16)", "indices=int32", self.dtype)
         if categories is not None:
             unknown = np.flatnonzero(categories.find(other.values) < 0)
             categories = categories.followed_by(other.take(unknown))

@@ -153,10 +153,8 @@ def _refuse_far_dates(dataset: Dataset, matched: Matched) -> None:
 
 def _restated(dataset: Dataset, matched: Matched, restate: bool) -> tuple[Dataset, np.ndarray]:
     """Compare the rows that the dataset has already. Gives the series in which any differs."""
-    rows, changed = (
-        np.flatnonzero((matched.series >= 0) & (matched.ahead < 0)),
-        np.zeros(len(dataset), bool),
-    )
+    rows = np.flatnonzero((matched.series >= 0) & (matched.ahead < 0))
+    changed = np.zeros(len(dataset), bool)
     table, series = matched.table, matched.series[rows]
     steps = dataset.lengths[series] + matched.ahead[rows]
 
@@ -258,15 +256,8 @@ def _summed_again(before: Dataset, bottom: Dataset) -> Revision:
     differs = np.nan_to_num(old.values) != np.nan_to_num(now.values)  # a stop turns NaN into 0
     restated[rows] = old.reduce(np.logical_or, differs, False) & (rows >= len(after) - len(bottom))
     places, starts, stops = np.zeros((3, len(before)), np.int64)
-    places[source[rows]], starts[source[rows]], stops[source[rows]] = (
-        rows,
-        old.lengths,
-        after.lengths[rows],
-    )
-    return Revision(
-        after,
-        replace(after.history.windows(places, starts, stops), dates=before.later),
-        source,
-        changed,
-        restated,
-    )
+    places[source[rows]] = rows
+    starts[source[rows]] = old.lengths
+    stops[source[rows]] = after.lengths[rows]
+    new = replace(after.history.windows(places, starts, stops), dates=before.later)
+    return Revision(after, new, source, changed, restated)

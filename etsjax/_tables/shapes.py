@@ -72,14 +72,10 @@ def _series_as_frame(series: pd.Series, names: Names) -> Frame:
 
 def _read_arrays(data: Any, names: Names, panel: bool) -> Rows:
     library = "polars" if nw.dependencies.is_polars_series(data) else "pandas"
-    if isinstance(data, str | bytes) or not (
-        isinstance(data, Sequence) or hasattr(data, "__array__")
-    ):
+    if hasattr(data, "__array__") and not hasattr(data, "columns"):
+        data = data if isinstance(data, np.ndarray) else np.asarray(data)
+    if isinstance(data, str | bytes) or not isinstance(data, Sequence | np.ndarray):
         raise ValueError(f"data must be {_SHAPES}, not {type(data).__name__}")
-    if not isinstance(data, Sequence | np.ndarray):
-        if hasattr(data, "columns"):
-            raise ValueError(f"data must be {_SHAPES}, not {type(data).__name__}")
-        data = np.asarray(data)
     if isinstance(data, np.ndarray) and data.ndim not in (1, 2):
         raise ValueError(f"an array must have one or two dimensions, not {data.ndim}")
     if len(data) == 0:
@@ -154,14 +150,8 @@ def _read_frame(native: Frame, names: Names, target: bool) -> Rows:
     if not long:
         ids = _lone_id(names, "pandas" if is_pandas else "polars")
         return _read_long("single", ids, None, times, values, regressors, names.levels)
-    return _read_long(
-        "long",
-        *grouped({name: column(name) for name in names.keys}),
-        times,
-        values,
-        regressors,
-        names.levels,
-    )
+    keys, runs = grouped({name: column(name) for name in names.keys})
+    return _read_long("long", keys, runs, times, values, regressors, names.levels)
 
 
 def is_time_index(index: pd.Index, names: Names) -> bool:
@@ -216,12 +206,11 @@ def _read_long(
     values = numbers(frames.numbers, values)
     columns: dict[str, np.ndarray] = {}
     for name, x in regressors.items():
+        what = f", column {name!r}"
         if name in levels:
-            columns |= numbers(
-                partial(indicators, name, levels=levels[name]), x, f", column {name!r}"
-            )
+            columns |= numbers(partial(indicators, name, levels=levels[name]), x, what)
         else:
-            columns[name] = numbers(frames.numbers, x, f", column {name!r}")
+            columns[name] = numbers(frames.numbers, x, what)
     declared = from_pandas(pd.PeriodDtype(clock.periods).freq) if clock.periods else None
     sizes = np.diff(starts, append=len(ticks))
     return _sorted(Rows(shape, ids, sizes, values, ticks, clock, columns, declared, levels), codes)

@@ -23,7 +23,7 @@ from etsjax._tables.hierarchy import chains_of, summed
 from etsjax._tables.rows import Names
 from etsjax._tables.shapes import is_dask
 from etsjax.core._model.names import check_limits
-from etsjax.core._reconcile.means import check_method
+from etsjax.core._reconcile.weights import check_method
 
 Models = str | Method | Mapping[str, str | Method]
 

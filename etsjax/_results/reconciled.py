@@ -1,15 +1,16 @@
-"""A hierarchy's forecast, whose means and paths add up."""
+"""A hierarchy's forecast, whose means and paths add up. `core._reconcile` has the mathematics."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
+import jax
 import numpy as np
 import scipy
-from jaxtyping import Array, Bool, Float, Int
 
 from etsjax import core
+from etsjax._batch.blocks import rounded_up
 from etsjax._batch.dates import Dates
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel
@@ -20,11 +21,14 @@ from etsjax._methods.protocol import OK
 from etsjax._methods.streams import Streams
 from etsjax._results.models import FittedMethod
 from etsjax._tables.dataset import Hierarchy
-from etsjax.core._model.arrays import SeriesMask
-from etsjax.core._reconcile.means import coherent, covariance_of, deviations
+from etsjax.core._reconcile import distributions
+from etsjax.core._reconcile.base import REACH, Base, Errors, Groups, Steps
+from etsjax.core._reconcile.distributions import Margins
 
-_ERRORS = 60, 1000  # the fewest and the most past steps whose errors are used
+_ERRORS = 64, 1024  # the fewest and the most past steps whose errors are used
 _VALUES = 1 << 23  # in one array of errors or paths
+_MOST_PATHS = 256  # in one call of a program
+_SCORES = np.linspace(-REACH, REACH, 9)  # of the quantiles that give a standard deviation
 
 
 def reconciled(
@@ -34,162 +38,213 @@ def reconciled(
     base: Distribution,
     begun: Any = True,
 ) -> Distribution:
-    """A series that has no forecast of its own takes part with its last value."""
+    """A series that has no forecast of its own takes part as a random walk."""
     if tree is None:
         return base
     failed = (model.fitted.status != OK) | np.isnan(base.mean).any(axis=1)
     fitted = model.fitted.trace(model.view(history)).fitted
     if failed.any():
-        fitted = np.where(
-            failed[history.rows], np.nan_to_num(history.lagged(history.values, 1)), fitted
-        )
-    times = max(1, min(history.lengths.max(), np.clip(_VALUES // len(history), *_ERRORS)))
-    places = history.positions - history.lengths[history.rows] + times
-    errors = np.full((len(history), times), np.nan)
-    errors[history.rows[places >= 0], places[places >= 0]] = (history.values - fitted)[places >= 0]
+        fitted = np.where(failed[history.rows], history.lagged(history.values, 1), fitted)
+    errors = _recent(history, history.values - fitted)
     last = np.append(history.values, 0)[
         np.where(history.counts > 0, history.offsets + history.last_observed - 1, -1)
     ]
     waiting = ~np.broadcast_to(begun, len(history))  # in a backtest, a series that starts later
-    failed, errors[waiting] = failed | waiting, np.nan
-    means = np.where(failed[:, None], (last * ~waiting)[:, None], base.mean)
+    errors[waiting] = np.nan
+    last[waiting] = 0
+    failed |= waiting
+    mean = np.where(failed[:, None], last[:, None], base.mean)
+    known = np.sum(~np.isnan(errors), axis=1, keepdims=True).clip(1)
+    step = np.hypot.reduce(np.nan_to_num(errors), axis=1, keepdims=True) / np.sqrt(known)
+    own = _OrWalk(base, mean, step, failed)
     nonnegative = tree.nonnegative & ~(history.extremes[0] < 0)
-    return Reconciled(tree, base, means, errors, nonnegative, failed, _closed(history.later, means))
+    deviation, counts = _deviation(own)
+    arrays: Any = mean, deviation, errors, nonnegative, _closed(history.later, mean)
+    return Reconciled(tree, own, Base(*arrays), counts)
 
 
-def _closed(dates: Dates | None, means: np.ndarray) -> np.ndarray | None:
+def _recent(history: Panel, points: np.ndarray) -> np.ndarray:
+    """The last steps as (series, time), in one of a few widths."""
+    most = np.clip(rounded_up(_VALUES // len(history), 1, 2) // 2, *_ERRORS)
+    times = min(rounded_up(history.lengths.max(), _ERRORS[0], 2), most)
+    places = history.positions - history.lengths[history.rows] + times
+    table = np.full((len(history), times), np.nan)
+    table[history.rows[places >= 0], places[places >= 0]] = points[places >= 0]
+    return table
+
+
+def _deviation(own: Distribution) -> tuple[np.ndarray, np.ndarray]:
+    """The standard deviations, by quadrature; and which series' values are whole numbers."""
+    weights = scipy.special.softmax(-(_SCORES**2) / 2)
+    deviation = np.zeros_like(own.mean)
+    whole = np.ones(len(deviation), bool)
+    for score, weight in zip(_SCORES, weights, strict=True):
+        values = own.quantile(scipy.special.ndtr(score))
+        deviation = np.hypot(deviation, np.sqrt(weight) * (values - own.mean))
+        whole &= (values == values.round()).all(axis=1)
+    return deviation, whole & deviation.any(axis=1)
+
+
+def _closed(dates: Dates | None, means: np.ndarray) -> np.ndarray:
     """The closed times ahead, where the method has heeded them."""
     if dates is None or dates.almanac is None or not dates.almanac.closes:
-        return None
-    series, steps = dates.series[:, None], dates.starts[:, None] + np.arange(means.shape[1])
+        return np.zeros(means.shape, bool)
+    series = dates.series[:, None]
+    steps = dates.starts[:, None] + np.arange(means.shape[1])
     closed = dates.almanac.closed(series, dates.almanac.local_steps(series, steps))
     return np.where(means == 0, np.asarray(closed), False)
 
 
 @dataclass(frozen=True)
-class Reconciled:
-    tree: Hierarchy
-    base: Distribution
-    base_mean: np.ndarray
-    errors: np.ndarray  # (series, time) of the last steps
-    nonnegative: np.ndarray  # (series,)
+class _OrWalk:
+    """Each series' own distribution, or a random walk's where it has none."""
+
+    inner: Distribution
+    mean: np.ndarray
+    step: np.ndarray  # (series, 1) the walk's standard deviation
     failed: np.ndarray
-    closed: np.ndarray | None  # (series, steps)
+
+    def quantile(self, probability: float) -> np.ndarray:
+        spread = scipy.special.ndtri(probability) * np.sqrt(1 + np.arange(self.mean.shape[1]))
+        return self.filled(self.inner.quantile(probability), spread)
+
+    def filled(self, values: np.ndarray, spread: np.ndarray) -> np.ndarray:
+        lacking = self.failed[:, None] | ~np.isfinite(values)
+        return np.where(lacking, self.mean + self.step * spread, values)
+
+
+@dataclass(frozen=True)
+class Reconciled:
+    """The private properties have rows of padding, so that a table can grow and not compile."""
+
+    tree: Hierarchy
+    own: _OrWalk
+    base: Base
+    counts: np.ndarray  # (series,)
 
     @cached_property
     def mean(self) -> np.ndarray:
-        return self._run(_means, self.base_mean, self.nonnegative, self.closed)
+        return self._mean[self._rows]
 
     def quantile(self, probability: float) -> np.ndarray:
-        """Each series' own, about the reconciled mean."""
-        own = self.base.quantile(probability)
-        lacking = self.failed[:, None] | np.isnan(own)
-        spread = np.where(
-            lacking, scipy.special.ndtri(probability) * self._walk, own - self.base_mean
-        )
-        found, floor = self.mean + self._stretch * spread, self.nonnegative[:, None]
-        return np.where(floor, found.clip(0) * ((own != 0) | (probability > 0.5)), found)
+        own = self._padded(self.own.quantile(probability))
+        return _run(_quantile, (), self._margins, own, np.array(probability))[self._rows]
 
-    def shocks(self, streams: Streams, own: np.ndarray, bootstrap: bool) -> np.ndarray:
+    def normal(self, streams: Streams, own: np.ndarray) -> np.ndarray:
         """(paths, series, steps) that are correlated as the series' past errors were."""
-        steps, times = own.shape[-1], self.errors.shape[1]
-        scores = np.nan_to_num(self.errors)
-        norms = np.hypot.reduce(scores, axis=1, keepdims=True)
-        scores /= np.where(norms > 0, norms, 1)
-        common = streams.take(np.zeros(1, int))
-        if bootstrap:  # the same past step for every series
-            picks = (common.uniform(steps)[:, 0] * times).astype(int)
-            shocks = np.sqrt(times) * scores[:, picks].swapaxes(0, 1)
-        else:
-            if len(scores) < times:  # the same correlations, from fewer draws
-                scores = np.linalg.qr(scores.T).R.T
-            rank = scores.shape[1]
-            batches = common.batches(max(1, _VALUES // (8 * steps * rank)))
-            draws = (each.normal(steps * rank).reshape(-1, steps, rank) for each in batches)
-            shocks = np.concatenate([scores @ each.swapaxes(1, 2) for each in draws])
+        steps = own.shape[-1]
+        scores = self._scores[self._rows]
+        known = scores.any(axis=1, keepdims=True)
+        if len(scores) < scores.shape[1]:  # the same correlations, from fewer draws
+            scores = np.linalg.qr(scores.T).R.T
+        rank = scores.shape[1]
+        batches = streams.take(np.zeros(1, int)).batches(max(1, _VALUES // (8 * steps * rank)))
+        draws = (each.normal(steps * rank).reshape(-1, steps, rank) for each in batches)
+        shocks = np.concatenate([scores @ each.swapaxes(1, 2) for each in draws])
         streams.normal(1)  # so that no later draw is the same as these
-        return np.where(norms > 0, shocks, own)
+        return np.where(known, shocks, own)
 
-    def paths(self, base: np.ndarray, shocks: np.ndarray) -> np.ndarray:
-        lacking = self.failed[:, None] | np.isnan(base)
-        if lacking.any():
-            base = np.where(
-                lacking, self.base_mean + self._walk[:, :1] * shocks.cumsum(axis=-1), base
-            )
-        columns = np.moveaxis(base, 1, 0).reshape(base.shape[1], -1)
-        width = min(1024, max(8, 1 << (_VALUES // len(columns)).bit_length() - 1))
-        padded = np.pad(columns, ((0, 0), (0, -columns.shape[1] % width)))
-        parts = []
-        for places in np.arange(padded.shape[1]).reshape(-1, width):
-            closed = None if self.closed is None else self.closed[:, places % base.shape[-1]]
-            args = self.base_mean, self.nonnegative, padded[:, places], closed
-            parts.append(self._run(_paths, *args))
-        whole = np.hstack(parts)[:, : columns.shape[1]]
-        return np.moveaxis(whole.reshape(len(columns), len(base), -1), 0, 1)
+    def uniform(self, streams: Streams, own: np.ndarray) -> np.ndarray:
+        """The same for a bootstrap: the rank of every series' error at one past step."""
+        ranks, sizes = self._ranks
+        draws = streams.take(np.zeros(1, int)).uniform(own.shape[-1])[:, 0]
+        streams.normal(1)  # so that no later draw is the same as these
+        picked = ranks[:, (draws * ranks.shape[1]).astype(int)].swapaxes(0, 1)
+        return np.where(np.isnan(picked), own, (picked + own) / sizes)
 
-    @cached_property
-    def _stretch(self) -> np.ndarray:
-        """What reconciling does to the size of past errors, and then to the doubt in each step:
-        a forecast that it moves far is one on which the levels disagree."""
-        before, after = self._deviations
-        deviation = (self.base.quantile(0.975) - self.base.quantile(0.025)) / 3.92
-        ratio = np.divide(after, before, out=np.ones_like(after), where=before > 0)
-        moved = (self.mean - self.base_mean) / np.where(deviation > 0, deviation, np.inf)
-        return np.hypot(ratio, np.nan_to_num(moved))
+    def paths(self, own: np.ndarray, shocks: np.ndarray, streams: Streams) -> np.ndarray:
+        own = self.own.filled(own, shocks.cumsum(axis=-1))
+        uniform = streams.uniform(own.shape[-1])
+        each = np.clip(_VALUES // (4 * self._mean.size), 1, _MOST_PATHS)
+        for first in range(0, len(own), each):
+            draws = np.zeros((2, each, *self._mean.shape))
+            part = own[first : first + each]
+            draws[:, : len(part), self._rows] = part, uniform[first : first + each]
+            part[:] = _run(_paths, (), self._groups, self._margins, *draws)[: len(part), self._rows]
+        return own
 
     @cached_property
-    def _deviations(self) -> np.ndarray:
-        """(2, series, 1) of the past errors, before and after they are reconciled."""
-        return self._run(_deviations)[..., None]
+    def _ranks(self) -> tuple[np.ndarray, np.ndarray]:
+        """From 0, with NaN where a series has no error; and how many each has."""
+        scores = self._scores[self._rows]
+        known = ~np.isnan(self.base.errors) & scores.any(axis=1, keepdims=True)
+        # Ties are spread at random, or series that often have the same error would seem related.
+        order = np.lexsort([np.random.default_rng(0).random(scores.shape), scores, ~known])
+        ranks = np.where(known, order.argsort(axis=1), np.nan)
+        return ranks[:, known.any(axis=0) | ~known.any()], known.sum(axis=1, keepdims=True).clip(1)
 
-    @property
-    def _walk(self) -> np.ndarray:
-        return self._deviations[0] * np.sqrt(np.arange(1, self.base_mean.shape[1] + 1))
+    @cached_property
+    def _mean(self) -> np.ndarray:
+        return _run(_mean, (self.tree.method,), self._groups, self._base)
 
-    def _run(self, function: Callable[..., Any], *more: np.ndarray | None) -> np.ndarray:
-        hardware = Hardware.of(QUIET)
-        hardware = replace(hardware, devices=hardware.devices[:1])
-        args = self.tree.groups, self.errors, *more
-        with hardware.active():
-            return np.asarray(
-                run_programs(hardware, [(function, (self.tree.method,), args)])[0], float
-            )
+    @cached_property
+    def _scores(self) -> np.ndarray:
+        return _run(_scores, (self.tree.method,), self._groups, self._base)
+
+    @cached_property
+    def _margins(self) -> Margins:
+        counts = self._padded(self.counts)
+        return _run(_margins, (), self._groups, self._base, self._mean, self._scores, counts)
+
+    @cached_property
+    def _base(self) -> Base:
+        padded = jax.tree.map(self._padded, self.base)
+        return padded._replace(errors=self._padded(self.base.errors, np.nan))
+
+    @cached_property
+    def _groups(self) -> np.ndarray:
+        """The bottom series that are padding go in the last sum, which is padding too."""
+        groups = self.tree.groups
+        sums, bottom = self._sizes
+        return np.pad(groups, ((0, 0), (0, bottom - groups.shape[1])), constant_values=sums - 1)
+
+    @cached_property
+    def _sizes(self) -> tuple[int, int]:
+        groups = self.tree.groups
+        return rounded_up(groups.max() + 2, 16, 2), rounded_up(groups.shape[1], 16, 2)
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        """Each series' place among the padded rows."""
+        groups = self.tree.groups
+        return np.r_[: groups.max() + 1, self._sizes[0] + np.arange(groups.shape[1])]
+
+    def _padded(self, array: Any, fill: float = 0) -> np.ndarray:
+        padded = np.full((sum(self._sizes), *array.shape[1:]), fill, array.dtype)
+        padded[self._rows] = array
+        return padded
 
 
-_Means: TypeAlias = Float[Array, "series steps"]
-_Groups: TypeAlias = Int[Array, "levels bottom"]
-_Errors: TypeAlias = Float[Array, "series time"]
+def _run(function: Callable[..., Any], static: tuple[Any, ...], *args: Any) -> Any:
+    hardware = Hardware.of(QUIET)
+    hardware = replace(hardware, devices=hardware.devices[:1])
+    with hardware.active():
+        return jax.device_get(run_programs(hardware, [(function, static, args)])[0])
 
 
-def _means(
-    target: Target,
-    method: str,
-    groups: _Groups,
-    errors: _Errors,
-    means: _Means,
-    nonnegative: SeriesMask,
-    closed: Bool[Array, "series steps"] | None,
-) -> _Means:
+def _mean(target: Target, method: str, groups: Groups, base: Base) -> Steps:
     return core.reconcile(
-        means, groups, errors, method=method, nonnegative=nonnegative, closed=closed
+        base.mean,
+        groups,
+        base.errors,
+        method=method,
+        deviations=base.deviation,
+        nonnegative=base.nonnegative,
+        closed=base.closed,
     )
 
 
-def _paths(
-    target: Target,
-    method: str,
-    groups: _Groups,
-    errors: _Errors,
-    means: _Means,
-    nonnegative: SeriesMask,
-    paths: Float[Array, "series draws"],
-    closed: Bool[Array, "series draws"] | None,
-) -> Float[Array, "series draws"]:
-    weights = covariance_of(method, groups, errors, means, nonnegative)
-    return coherent(method, groups, weights, paths, nonnegative, closed)
+def _scores(target: Target, method: str, groups: Groups, base: Base) -> Errors:
+    return distributions.reconciled_scores(method, groups, base)
 
 
-def _deviations(
-    target: Target, method: str, groups: _Groups, errors: _Errors
-) -> Float[Array, "2 series"]:
-    return deviations(method, groups, errors)
+def _margins(target: Target, *args: Any) -> Margins:
+    return distributions.margins_of(*args)
+
+
+def _quantile(target: Target, *args: Any) -> Steps:
+    return distributions.quantile(*args)
+
+
+def _paths(target: Target, *args: Any) -> Any:
+    return jax.vmap(distributions.path, (None, None, 0, 0))(*args)

@@ -15,7 +15,10 @@ from etsjax._results.reconciled import Reconciled
 from etsjax._tables.ids import AnyIds
 
 _BATCH_VALUES = 1 << 22
-_SHARED_PATHS, _OWN_PATHS = 2048, 10_000  # for a total
+_SHARED_PATHS = 2048  # for a total
+_OWN_PATHS = 10_000
+_MOST_SHARED_STEPS = 8192  # since the shared paths are in memory all at once
+_SLOW_WAVES = 64  # the cosines over the horizon that matter to a total
 
 
 @dataclass(frozen=True)
@@ -30,40 +33,40 @@ class Sampler:
     def paths(self, numbers: range) -> np.ndarray:
         """`(paths, series, steps)`"""
         streams = Streams(self._keys, numbers)
-        shocks = streams.normal(self.horizon.steps)
-        if self.joint is not None:
-            shocks = self.joint.shocks(streams, shocks, self.errors is not None)
-        elif self.errors is not None:
-            rows = np.flatnonzero(self.errors.lengths)
-            sizes, offsets = self.errors.lengths[rows, None], self.errors.offsets[rows, None]
-            picks = (streams.uniform(self.horizon.steps)[:, rows] * sizes).astype(int)
-            shocks[:, rows] = self.errors.values[offsets + picks]
+        shocks = self._shocks(streams)
         paths = self.fitted.simulate(self.horizon, shocks, streams)
-        return paths if self.joint is None else self.joint.paths(paths, shocks)
+        return paths if self.joint is None else self.joint.paths(paths, shocks, streams)
 
     def totals(self, probabilities: np.ndarray, steps: np.ndarray, n: int | None) -> np.ndarray:
         """At `(quantiles, series)` probabilities, of the sums over each series' first steps."""
-        series, horizon = len(steps), self.horizon.steps
-        if (
-            n is None
-            and self.errors is None
-            and self.joint is None
-            and horizon <= _SHARED_PATHS // 4
-        ):
-            size, found = (
-                max(1, 4 * _BATCH_VALUES // (_SHARED_PATHS * horizon)),
-                np.empty(probabilities.shape),
-            )
+        series = len(steps)
+        horizon = self.horizon.steps
+        independent = self.errors is None and self.joint is None
+        if n is None and independent and horizon <= _MOST_SHARED_STEPS:
+            size = max(1, 4 * _BATCH_VALUES // (_SHARED_PATHS * horizon))
+            found = np.empty(probabilities.shape)
             for rows in np.array_split(np.arange(series), -(-series // size)):
-                found[:, rows] = _quantiles(
-                    _sums(self._shared_paths(rows), steps[rows]), probabilities[:, rows], True
-                )
+                sums = _sums(self._shared_paths(rows), steps[rows])
+                found[:, rows] = _quantiles(sums, probabilities[:, rows], True)
             return found
         n = n or (_OWN_PATHS if self.joint is None else _SHARED_PATHS)
         totals, size = np.empty((n, series)), max(1, _BATCH_VALUES // (series * horizon))
         for first in range(0, n, size):
             totals[first : first + size] = _sums(self.paths(range(n)[first : first + size]), steps)
         return _quantiles(totals, probabilities, False)
+
+    def _shocks(self, streams: Streams) -> np.ndarray:
+        if self.errors is None:
+            normal = streams.normal(self.horizon.steps)
+            return normal if self.joint is None else self.joint.normal(streams, normal)
+        uniform = streams.uniform(self.horizon.steps)
+        if self.joint is not None:
+            uniform = self.joint.uniform(streams, uniform)
+        sizes = self.errors.lengths[:, None]
+        picks = self.errors.offsets[:, None] + (uniform * sizes).astype(int)
+        # A series with no errors to resample has normal ones.
+        resampled = np.append(self.errors.values, np.nan).take(picks, mode="clip")
+        return np.where(sizes > 0, resampled, scipy.special.ndtri(uniform))
 
     @cached_property
     def _keys(self) -> np.ndarray:
@@ -73,13 +76,17 @@ class Sampler:
     def _balanced(self) -> np.ndarray:
         """(paths, steps) shocks in opposite pairs, with no correlation. Their sums are spread as
         evenly as can be, which is most of what a total depends on."""
-        steps, half = self.horizon.steps, _SHARED_PATHS // 2
-        draws = np.random.default_rng(self.seed).standard_normal((half, steps))
-        draws[:, 0] = scipy.special.ndtri((np.arange(half) + 0.5) / _SHARED_PATHS)
-        basis, sizes = np.linalg.qr(draws)
-        waves = np.cos(np.outer(np.arange(steps) + 0.5, np.arange(steps)) * np.pi / steps)
-        waves[:, 0] = 1 + np.arange(steps, 0, -1) / steps  # an early error lasts longer
-        shocks = basis * np.sign(np.diag(sizes)) * np.sqrt(half) @ np.linalg.qr(waves)[0].T
+        steps = self.horizon.steps
+        half = _SHARED_PATHS // 2
+        waves = np.random.default_rng(self.seed).standard_normal((half, steps))
+        waves[:, 0] = scipy.special.ndtri((np.arange(half) + 0.5) / _SHARED_PATHS)
+        basis, sizes = np.linalg.qr(waves[:, :_SLOW_WAVES])
+        waves[:, :_SLOW_WAVES] = basis * np.sign(np.diag(sizes)) * np.sqrt(half)
+        shocks = scipy.fft.idct(waves, norm="ortho")
+        # An early error lasts longer, so the first wave is reflected from level to falling.
+        falling = np.linspace(2, 1, steps)
+        mirror = falling / np.linalg.norm(falling) + steps**-0.5
+        shocks -= 2 * np.outer(shocks @ mirror, mirror) / (mirror @ mirror)
         return np.concatenate([shocks, -shocks])
 
     def _shared_paths(self, rows: np.ndarray) -> np.ndarray:
@@ -127,10 +134,11 @@ def keys_of(ids: np.ndarray, seed: int) -> np.ndarray:
 
 
 def standardised(history: Panel, innovations: np.ndarray) -> Panel:
-    """Each series' known innovations at mean 0 and variance 1; none where they do not vary."""
+    """Each series' known innovations in order, at mean 0 and variance 1, if they vary."""
     spread = history.reduce(np.fmax, innovations, np.nan)
     spread -= history.reduce(np.fmin, innovations, np.nan)
     centred = innovations - history.mean(innovations)[history.rows]
     centred /= np.where(spread > 0, spread, np.nan)[history.rows]
     scores = history.with_values(centred / np.sqrt(history.mean(centred**2))[history.rows])
-    return Panel(scores.values[~np.isnan(scores.values)], scores.counts, history.period)
+    ordered = scores.values[np.lexsort([scores.values, history.rows])]
+    return Panel(ordered[~np.isnan(ordered)], scores.counts, history.period)

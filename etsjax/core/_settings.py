@@ -88,10 +88,11 @@ ODD_RECURS = 3  # odd values in a series, or two at one place in the season, tha
 OUTGROWN = 2.0  # times the rows that were fitted
 
 # Hierarchies. Chosen on simulated series.
-DORMANT = 0.05  # of its errors' size: a forecast below this is of an item that has stopped
 NEWCOMER = 4.0, 4.0  # a sum is in doubt by this many of a new series, fading over these rows
 SHORTEST_STOP = 3  # absent rows at a series' end that may mean that it was discontinued
 MOST_FILLED = 0.1  # of a sum: if more of it is a guess at a missing value, it is missing too
+# Of the correlations, when the forecasts give the variances. Chosen on four real hierarchies.
+LEAST_SHRINKAGE = 0.7
 
 # Counts and zeros. Chosen by quantile loss on car parts, daily pasta sales and M5 items.
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from etsjax import core
+from etsjax.core._settings import LEAST_SHRINKAGE
 
 GROUPS = np.array([[0] * 6, [1, 1, 1, 2, 2, 2], [3, 4, 5, 3, 4, 5]])
 SUMMING = np.vstack([(np.arange(6)[:, None, None] == GROUPS).any(axis=1), np.eye(6)])
@@ -56,6 +57,17 @@ def test_each_method_agrees_with_hierarchicalforecast(method, bottom):
     np.testing.assert_allclose(found[6:, 0], bottom, rtol=1e-6)
 
 
+def test_deviations_weigh_each_step_and_the_errors_give_only_correlations():
+    deviations = RNG.uniform(1, 5, BASE.shape)
+    scores = ERRORS / np.linalg.norm(ERRORS, axis=1, keepdims=True)
+    correlation = LEAST_SHRINKAGE * np.eye(12) + (1 - LEAST_SHRINKAGE) * scores @ scores.T
+    found = core.reconcile(BASE, GROUPS, ERRORS, deviations=deviations)
+    for base, deviation, step in zip(BASE.T, deviations.T, found.T, strict=True):
+        weighted = SUMMING.T @ np.linalg.inv(correlation * np.outer(deviation, deviation))
+        expected = SUMMING @ np.linalg.solve(weighted @ SUMMING, weighted @ base)
+        np.testing.assert_allclose(step, expected, rtol=1e-8)
+
+
 def test_gradients_agree_with_differences_even_beside_a_series_with_no_error():
     errors = np.where(np.arange(12)[:, None] == 7, 0, ERRORS)
     errors[3, :5] = np.nan
@@ -79,6 +91,8 @@ def test_bad_arguments_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             core.reconcile(BASE, groups, errors)
+    with pytest.raises(ValueError, match="deviations must have shape"):
+        core.reconcile(BASE, GROUPS, ERRORS, deviations=BASE.T)
 
 
 def test_a_mismatch_among_stopped_items_leaves_the_others_alone():

@@ -10,6 +10,7 @@ import pytest
 from table_support import as_pandas, in_library, months
 
 import etsjax
+from etsjax._batch import programs
 
 FORMULA, KEYS = "region/store * item", ["region", "store", "item"]
 
@@ -195,3 +196,73 @@ def test_items_that_stopped_do_not_widen_the_totals_interval():
     table = TABLE.assign(y=TABLE["y"].where((TABLE["store"] != "d") | (TABLE.index % 60 < 25), 0))
     low, high = etsjax.fit(table, hierarchy=FORMULA).forecast(1).interval(95)
     assert 40 < high[0, 0] - low[0, 0] < 400
+
+
+def test_a_table_that_grows_by_a_row_and_a_series_compiles_nothing(monkeypatch):
+    def night(table):
+        forecast = etsjax.fit(table, etsjax.Naive(), hierarchy=FORMULA).forecast(3)
+        return forecast.interval(), forecast.sample(5)
+
+    night(TABLE[(TABLE["store"] != "c") & (TABLE.index % 60 < 59)])
+    monkeypatch.setattr(programs, "Program", None)
+    night(TABLE)
+
+
+@pytest.mark.parametrize("method", ["shrink", "variance", "structural", "bottom-up"])
+def test_every_levels_paths_agree_with_its_interval(method):
+    fit = etsjax.fit(TABLE, etsjax.Naive(), hierarchy=FORMULA, reconcile=method)
+    forecast = fit.forecast(3)
+    low, high = forecast.interval(80)
+    paths = forecast.sample(4000)
+    np.testing.assert_allclose(((low < paths) & (paths < high)).mean(axis=0), 0.8, atol=0.03)
+    paths = forecast.sample(4000, bootstrap=True)  # of 59 errors, so only right on average
+    assert ((low < paths) & (paths < high))[:, :-8].mean() == pytest.approx(0.8, abs=0.03)
+
+
+def test_shops_that_opened_late_do_not_blur_the_total():
+    """Fourteen shops opened a quarter apart, and each sells 100 ± 5."""
+    rng = np.random.default_rng(112)
+    table = pd.concat(
+        pd.DataFrame({"shop": k, "ds": months(48)[k:], "y": rng.normal(100, 5, 48 - k)})
+        for k in range(0, 42, 3)
+    )
+    low, high = etsjax.fit(table, hierarchy="shop").forecast(12).interval(95)
+    assert 0.85 * 1400 < low[0, -1] < 1400 < high[0, -1] < 1.15 * 1400
+
+
+def test_a_newcomer_keeps_its_level_and_leaves_another_store_alone():
+    table = TABLE[~of(TABLE, "a", 1) | (TABLE.index % 60 == 59)].copy()
+    table.loc[of(table, "a", 1), "y"] = 1000
+    out = etsjax.forecast(table, 1, hierarchy=FORMULA, level=95).dropna(subset=KEYS)
+    assert out[of(out, "a", 1)]["ETS"].item() == pytest.approx(1000, rel=0.3)
+    other = out[of(out, "d", 1)]
+    assert 30 < other["ETS-lo-95"].item() < 50 < other["ETS-hi-95"].item() < 70
+
+
+@pytest.mark.slow
+def test_items_own_promotions_do_not_blur_the_total():
+    """Six items double on promotion, with 8% of noise. The five small ones are promoted next."""
+    rng = np.random.default_rng(120)
+    weeks = pd.date_range("2021-01-03", periods=121, freq="W")
+    parts = []
+    for item, size in enumerate([1000, 100, 80, 50, 50, 30]):
+        on = np.r_[rng.random(120) < 0.15, item > 0] * 1.0
+        y = size * (1 + on) * rng.lognormal(0, 0.08, 121)
+        parts.append(pd.DataFrame({"item": item, "ds": weeks, "promotion": on, "y": y}))
+    table = pd.concat(parts)
+    fit = etsjax.fit(table[table["ds"] < weeks[-1]], hierarchy="item", regressors="promotion")
+    low, high = fit.forecast(1, future=table).interval(95)
+    assert 0.75 * 1620 < low[0, 0] < 1620 < high[0, 0] < 1.3 * 1620
+
+
+@pytest.mark.parametrize("bootstrap", [False])
+def test_slow_movers_paths_are_whole_and_agree_with_their_forecast(bootstrap):
+    rng = np.random.default_rng(1)
+    table = TABLE.assign(y=rng.poisson(np.where(TABLE["item"] == 1, 0.1, 20)))
+    forecast = etsjax.fit(table, hierarchy=FORMULA).forecast(3)
+    paths = forecast.sample(8000, bootstrap=bootstrap)
+    high = forecast.quantile(0.95)
+    assert (paths % 1 == 0).all()
+    assert (high % 1 == 0).all()
+    np.testing.assert_allclose(paths.mean(axis=(0, 2)), forecast.mean.mean(axis=1), rtol=0.12)
+    assert ((paths <= high).mean(axis=0) > 0.9).all()

@@ -55,3 +55,11 @@ def test_the_total_allows_for_errors_that_persist(monkeypatch):
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call(FIT.forecast(2))
+
+
+@pytest.mark.parametrize("steps", [1, 28, 1095])
+def test_a_total_needs_only_the_few_shared_paths_at_any_horizon(steps, monkeypatch):
+    monkeypatch.delattr("etsjax._results.sampling.Sampler.paths")
+    spread = 1.6448536 * np.linalg.norm(np.arange(1, steps + 1))
+    found = etsjax.fit(DATA[0], Walk()).forecast(steps).total_quantile(0.95)
+    assert found - 10 * steps == pytest.approx(spread, rel=0.02)

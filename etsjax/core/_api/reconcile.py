@@ -9,7 +9,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from etsjax.core._api import checks
 from etsjax.core._model.arrays import SeriesMask
-from etsjax.core._reconcile.means import check_method, coherent, covariance_of
+from etsjax.core._reconcile.base import Base, Errors, Groups, Steps
+from etsjax.core._reconcile.means import coherent_mean
+from etsjax.core._reconcile.weights import check_method, covariance_of, unit_rows
+from etsjax.core._settings import LEAST_SHRINKAGE
+
+_RIDGE = 1e-4  # the least shrinkage that keeps a sample covariance invertible
 
 
 def reconcile(
@@ -18,6 +23,7 @@ def reconcile(
     errors: Float[ArrayLike, "series time"] | None = None,
     *,
     method: str = "shrink",
+    deviations: Float[ArrayLike, "series *steps"] | None = None,
     nonnegative: Bool[ArrayLike, "*series"] = False,
     closed: Bool[ArrayLike, "series *steps"] | None = None,
 ) -> Float[Array, "series *steps"]:
@@ -30,6 +36,8 @@ def reconcile(
         method: "shrink" for MinT with a shrunk covariance, "variance" or "structural" for least
             squares weighted by the errors or by the series in each sum, or "bottom-up". The last
             two need no errors.
+        deviations: Like `forecasts`: their standard deviations, which weigh each series at each
+            step. The errors then give only the correlations. By default they give both.
         nonnegative: Whether to keep bottom series at or above zero: one flag, or `(series,)`.
         closed: Like `forecasts`: where a bottom series is closed, and so is 0.
 
@@ -58,21 +66,36 @@ def reconcile(
             raise ValueError(f"errors must have shape ({len(forecasts)}, time), not {errors.shape}")
     elif method in ("shrink", "variance"):
         raise ValueError(f"method={method!r} needs the past errors")
-    if closed is not None:
-        closed = jnp.broadcast_to(closed, forecasts.shape).reshape(len(forecasts), -1)
+    else:
+        errors = jnp.zeros((len(forecasts), 0), forecasts.dtype)
+    if deviations is not None:
+        deviations = jnp.asarray(deviations, forecasts.dtype)
+        if deviations.shape != forecasts.shape:
+            raise ValueError(
+                f"deviations must have shape {forecasts.shape}, not {deviations.shape}"
+            )
+    closed = jnp.broadcast_to(False if closed is None else closed, forecasts.shape)
     floored = jnp.broadcast_to(nonnegative, len(forecasts))
-    return _reconcile(method, forecasts, groups, errors, floored, closed)
+    return _reconcile(method, forecasts, groups, errors, deviations, floored, closed)
 
 
 @partial(jax.jit, static_argnums=0)
 def _reconcile(
     method: str,
     forecasts: Float[Array, "series *steps"],
-    groups: Int[Array, "levels bottom"],
-    errors: Float[Array, "series time"] | None,
+    groups: Groups,
+    errors: Errors,
+    deviations: Float[Array, "series *steps"] | None,
     nonnegative: SeriesMask,
-    closed: Bool[Array, "series columns"] | None,
+    closed: Bool[Array, "series *steps"],
 ) -> Float[Array, "series *steps"]:
-    weights = covariance_of(method, groups, errors, forecasts, nonnegative)
-    columns = forecasts.reshape(len(forecasts), -1)
-    return coherent(method, groups, weights, columns, nonnegative, closed).reshape(forecasts.shape)
+    mean: Steps = forecasts.reshape(len(forecasts), -1)
+    if deviations is None:
+        deviation = jnp.broadcast_to(unit_rows(errors)[1], mean.shape)
+    else:
+        deviation = deviations.reshape(mean.shape)
+    base = Base(mean, deviation, errors, nonnegative, closed.reshape(mean.shape))
+    # Correlations that near 1 would take a small mismatch between two deviations for a signal.
+    least_shrinkage = _RIDGE if deviations is None else LEAST_SHRINKAGE
+    covariance = covariance_of(method, groups, base, least_shrinkage)
+    return coherent_mean(method, groups, base, covariance).reshape(forecasts.shape)

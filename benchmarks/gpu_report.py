@@ -1,13 +1,13 @@
-"""What the default forecast would ask of an H100, found without one.
+"""What a forecast would ask of an H100, found without one.
 
     uv run --with "jax[cuda13]" python benchmarks/gpu_report.py --chip h100_sxm.txtpb
 
 The chip's description is xla/backends/gpu/target_config/specs/h100_sxm.txtpb in openxla/xla. Each
 program of a block is compiled for it, and its launches, waits and bytes are read from the result.
-Bytes are all that kernels read and write, as if there were no cache.
+A wait is a branch, a callback or a loop of unknown length, at which the GPU stops for the host. It
+is an error if the default has any. Bytes are all that kernels read and write, with no cache.
 
-Without `--chip`, it measures on a CPU what needs no compiler: the share of the search's evaluations
-that are useful, and the host's own work for a million series.
+Without `--chip`, it measures the host's own work for a million series, with no program run.
 """
 
 import argparse
@@ -22,51 +22,38 @@ from unittest.mock import patch
 
 import jax
 import numpy as np
-from common import made_up, timed
+from common import long_table, made_up, timed
 from jax.experimental import topologies
 
 import etsjax
-from etsjax._batch import programs
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.programs import Program
-from etsjax.core._estimate import search
 
-LENGTH, BLOCK = 60, 131_072
+LENGTH, SERIES = 60, 131_072
 _LINE = re.compile(r"\s+(?:ROOT )?(%\S+) = (.*?) ([a-z-]+)\((.*?)\)(.*)")
 _KERNELS = "fusion", "fusion-start", "custom-call", "copy", "sort"
 
 
-def forecast(y: np.ndarray) -> object:
-    return etsjax.forecast(y, 12, period=12, level=95, progress=False)
-
-
-def stand_in(seen: Callable[[Program, tuple], object] = lambda *_: None) -> Callable:
-    """In place of running a program: results of the right shapes, as for series with no zeros."""
+def without_a_device(seen: Callable[[Program, tuple], object]) -> Callable[..., object]:
+    """A forecast in an accelerator's blocks. Each program is `seen` once, and gives only ones."""
     results = {}
 
     def call(program: Program, *block: object) -> object:
         if program not in results:
             seen(program, block)
             shapes = jax.eval_shape(program.jitted(False), *block)
-            results[program] = jax.tree.map(
-                lambda a: np.broadcast_to(np.zeros((), a.dtype), a.shape), shapes
-            )
-            if hasattr(chosen := results[program], "reached"):
-                results[program] = chosen._replace(reached=chosen.reached + LENGTH)
-            elif hasattr(parts := type(chosen) is tuple and chosen[-1], "reached"):
-                results[program] = chosen[0], parts._replace(reached=parts.reached + LENGTH)
+            results[program] = jax.tree.map(lambda a: np.ones(a.shape, a.dtype), shapes)
         return results[program]
 
-    return call
+    def forecast(data: object, model: str = "combined") -> object:
+        with (
+            patch.object(Hardware, "on_cpu", False),
+            patch.object(Program, "ready", True),
+            patch.object(Program, "__call__", call),
+        ):
+            return etsjax.forecast(data, 12, model, period=12, level=95, workers=1, progress=False)
 
-
-def without_a_device(call: Callable, run: Callable[[], object]) -> object:
-    with (
-        patch.object(Hardware, "on_cpu", False),
-        patch.object(Program, "ready", True),
-        patch.object(Program, "__call__", call),
-    ):
-        return run()
+    return forecast
 
 
 def computations(text: str) -> dict[str, dict[str, tuple]]:
@@ -117,106 +104,69 @@ def moved(module: dict, own: dict, operation: tuple) -> int:
     return max(size, 0) + sum(read(name) for name, each in inside.items() if each[0] == "parameter")
 
 
-def cost(module: dict, name: str, rounds: list[Counter]) -> Counter:
-    """A loop whose length the host must wait for counts once, and is added to `rounds`."""
+def cost(module: dict, name: str) -> Counter:
+    """A loop whose length the host must wait for counts once."""
     total = Counter()
     for operation in module[name].values():
-        kind, rest = operation[0], operation[3]
-        if kind in _KERNELS:
+        kind, _, _, rest = operation
+        if kind == "conditional" or re.search(r'custom_call_target="[^"]*callback', rest):
+            total["waits"] += 1
+        elif kind in _KERNELS:
             total += Counter(launches=1, bytes=moved(module, module[name], operation))
         elif kind == "call":
-            total += cost(module, called(rest, "to_apply"), rounds)
-        elif kind == "conditional":
-            total["waits"] += 1
+            total += cost(module, called(rest, "to_apply"))
         elif kind == "while":
-            body = cost(module, called(rest, "body"), rounds)
-            if trips := re.search(r'known_trip_count":\{"n":"(\d+)', rest):
-                total += Counter({key: value * int(trips[1]) for key, value in body.items()})
-            else:
-                rounds.append(body)
-                total["waits"] += 1
+            trips = re.search(r'known_trip_count":\{"n":"(\d+)', rest)
+            for key, value in cost(module, called(rest, "body")).items():
+                total[key] += value * (int(trips[1]) if trips else 1)
+            total["waits"] += not trips
     return total
 
 
-def compiled_for(chip: Path) -> None:
+def waits_on(chip: Path, model: str) -> int:
     topology = topologies.get_topology_desc(
         platform="cuda", target_config=chip.read_text(), topology="1x1x1"
     )
-    mesh = jax.sharding.Mesh(topology.devices, "device")
-    place = jax.sharding.NamedSharding(mesh, jax.P())
+    place = jax.sharding.NamedSharding(jax.sharding.Mesh(topology.devices, "device"), jax.P())
+    waits = []
 
     def report(program: Program, block: tuple) -> None:
         shapes = jax.tree.map(
             lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=place), block
         )
-        executable, rounds = program.jitted(False).lower(*shapes).compile(), []
-        once = cost(computations(executable.as_text()), "ENTRY", rounds)
-        name = getattr((*program._static, None)[0], "__name__", program._function.__name__)
+        executable = program.jitted(True).lower(*shapes).compile()
+        text = executable.as_text()
+        total = cost(computations(text), "ENTRY")
+        waits.append(total["waits"])
         print(
-            f"{name:15}{once['launches']:6} launches, {once['waits']} waits, "
-            f"{once['bytes'] / BLOCK:8,.0f} bytes a series; "
-            f"{executable.memory_analysis().temp_size_in_bytes / 1e9:.1f} GB",
+            f"{program._function.__name__:15}{total['launches']:6} launches, "
+            f"{total['waits']} waits, {total['bytes'] / 1e9:.1f} GB moved, "
+            f"{executable.memory_analysis().temp_size_in_bytes / 1e9:.1f} GB held"
+            + ", with a Mosaic GPU kernel"
+            * ("mosaic_gpu" in text),
             flush=True,
         )
-        if name == "_fit_group":
-            width = search.Layout.for_accelerator(block[0].wanted.size).width
-            widest = max(rounds, key=lambda each: each["bytes"])
-            print(
-                "  each evaluation, with its share of the refill: "
-                f"{widest['launches'] / search._ROUND:.0f} launches, {widest['waits']} waits, "
-                f"{widest['bytes'] / search._ROUND / width:,.0f} bytes a lane, {width:,} lanes wide"
-            )
 
-    without_a_device(stand_in(report), partial(forecast, made_up(BLOCK, LENGTH)))
-
-
-def useful_share(scale: int = 64) -> float:
-    """The accelerator's queue, with every width and the block `scale` times smaller."""
-    spent, step, layout = [], search._step, search.Layout.for_accelerator
-
-    def counted(*args: object) -> object:
-        result = step(*args)
-        jax.debug.callback(lambda done: spent.append(done.size), args[-2].done)
-        return result
-
-    def smaller(lanes: int) -> search.Layout:
-        width, _, _, narrower = layout(lanes * scale)
-        return search.Layout(width // scale, None, False, tuple(each // scale for each in narrower))
-
-    with (
-        patch.object(Hardware, "on_cpu", False),
-        patch.object(search, "_step", counted),
-        patch.object(search.Layout, "for_accelerator", smaller),
-        patch.object(programs.store, "entry_for", lambda *_: None),
-    ):
-        evaluations = []
-        call = Program.__call__
-
-        def spy(program: Program, *block: object) -> object:
-            result = call(program, *block)
-            if hasattr(result, "evidence"):
-                evaluations.append(int(result.tried.evaluations.sum()))
-            return result
-
-        with patch.object(Program, "__call__", spy):
-            forecast(made_up(BLOCK // scale, LENGTH))
-    print(f"{sum(evaluations) / (BLOCK // scale):.0f} useful evaluations a series")
-    return sum(evaluations) / sum(spent)
+    without_a_device(report)(made_up(SERIES, LENGTH), model)
+    return sum(waits)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--chip", type=Path)
+    parser.add_argument("--model", default="combined")
     args = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
     if args.chip:
-        return compiled_for(args.chip)
-    print(f"Useful evaluations: {useful_share():.0%}")
-    run, call = partial(forecast, made_up(1_000_000, LENGTH)), stand_in()
-    seconds = min(
-        timed(partial(without_a_device, call, run), time.process_time)[0] for _ in range(2)
-    )
-    print(f"The host's work for a million series: {seconds:.1f} CPU seconds")
+        if waits_on(args.chip, args.model) and args.model == "combined":
+            raise SystemExit("The default waits for the host inside a block")
+        return
+    y = made_up(1_000_000, LENGTH)
+    forecast = without_a_device(lambda *_: None)
+    for name, data in ("an array", y), ("a long table", long_table(y)):
+        run = partial(forecast, data, args.model)
+        seconds = min(timed(run, time.process_time)[0] for _ in range(2))
+        print(f"The host's work for a million series, from {name}: {seconds:.2f} CPU seconds")
 
 
 if __name__ == "__main__":

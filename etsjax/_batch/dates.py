@@ -31,6 +31,9 @@ class Almanac(Protocol):
     def days(self, series: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Since 1970, and with a first axis of names, the holidays in each step."""
 
+    def alike(self, series: np.ndarray, steps: np.ndarray) -> bool:
+        """Whether these are all one time, and the series have the same holidays."""
+
     def closed(self, series: np.ndarray, steps: np.ndarray) -> np.ndarray | None: ...
 
 

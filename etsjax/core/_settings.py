@@ -191,3 +191,17 @@ HOLIDAY_SPAN, HOLIDAY_NOISE = 15, 2.0  # the days that one is compared with; as 
 LONGEST_STREAK = 0.98  # the most autocorrelation that widens a regressor's standard error
 EFFECT_NOISE = 4.0  # as SEASON_NOISE, for a regressor
 REGRESSOR_MEMORY, OLD_SAY = (4, 200), 0.02  # in cycles or rows; the say that any row keeps
+
+# The default's patterns and views. Chosen on the open tasks of docs/accuracy.md. All else in it is
+# learned.
+
+CYCLE_BANDWIDTHS = (0.01, 0.6), (0.05, 1.2)  # each a share of the period, and at least these steps
+YEAR_BANDWIDTHS = 4.0, 20.0  # in days
+CYCLES_NEEDED = 1.15  # of history, before a cycle can have a profile
+CYCLES_REMEMBERED = 10  # the fewest over which a value's weight in a profile fades
+PROFILE_EVIDENCE = 8.0  # cells' worth of noise that a cycle of the dates must explain
+PROFILE_ROBUSTNESS = 0.15, 0.0, 0.4  # of the additive, ratio and log views; ratios stay unbiased
+LOG_OFFSETS = 0.02, 0.5  # sizes added before the log: for any zero, and times the share of zeros
+NEAR_ZERO = 0.01  # of a series' size, below which a value begins to count as a zero
+RETURNS = 0.1, 50.0  # the share of negative values that keeps the floor; what one in a run counts
+WHOLE_BELOW = 100.0  # whole numbers with a mean below this get whole quantiles and paths

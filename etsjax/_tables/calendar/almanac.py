@@ -93,6 +93,13 @@ class TableAlmanac:
         spans = (days - self._span + 1, days), (days, days + self._span - 1)
         return days, np.concatenate([self.holidays.within(series, *span) for span in spans])
 
+    def alike(self, series: np.ndarray, steps: np.ndarray) -> bool:
+        if self.holidays is not None and (self.holidays.series >= 0).any():
+            return False
+        ticks = self.calendar.ticks(series, steps)
+        offsets = (self._local_origins - self.calendar.origins)[series] if self.changes_clock else 0
+        return bool(np.ptp(ticks + offsets) == 0)
+
     def closed(self, series: np.ndarray, steps: np.ndarray) -> np.ndarray | None:
         return (
             None if self.closures is None else self.closures[series, steps % self.closures.shape[1]]

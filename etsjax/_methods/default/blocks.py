@@ -1,0 +1,142 @@
+"""How a panel goes to the default model in `core`: in blocks of a few shapes, aligned at the end."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from etsjax._batch.blocks import MANY, PerBlock, map_blocks, rounded_up
+from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
+from etsjax._methods.protocol import Columns
+from etsjax.core._default.model import Given
+from etsjax.core._default.timescale import Timescale
+from etsjax.core._effects.regression import Known
+
+_ALONE = 16  # series, up to which each has a block to itself
+_BLOCK_VALUES = 1 << 14  # rows × series, so that the bank's states stay in a CPU's cache
+_SHORT = 160  # rows, up to which all series share one program
+
+
+def timescale_of(panel: Panel) -> Timescale:
+    given = panel.period if panel.dates is None else panel.dates.period
+    almanac = panel.dates and panel.dates.almanac
+    periods = given if isinstance(given, tuple) else (given or panel.period,)
+    periods = tuple(period for period in periods if period > 1)
+    if almanac is None:
+        return Timescale(periods)
+    return Timescale.of(None if given is None else periods, almanac.periods, almanac.days_per_step)
+
+
+def steps_size(steps: int, series: int) -> int:
+    """The steps that a program is compiled for."""
+    return _close_above(steps) if series > MANY else rounded_up(steps, 32, 4)
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Some series, with the steps to forecast after a gap of missing rows."""
+
+    timescale: Timescale
+    panel: Panel
+    gaps: np.ndarray  # (series,)
+    steps: int
+    future: Columns  # the regressors, as (series, any steps); empty where they do not matter
+
+    def map(
+        self, function: Callable[..., Any], runtime: Runtime, *args: Any, by_row: bool = False
+    ) -> Any:
+        """`function(target, timescale, dtype, given, *args)` for every series."""
+        given = PerBlock(
+            lambda *block: self._given(runtime, *block), self.panel if by_row else None
+        )
+        return map_blocks(
+            function,
+            (self.timescale, np.dtype(runtime.dtype or "float32")),
+            (given, *args),
+            sizes=self._sizes,
+            width=self._width,
+            runtime=runtime,
+        )
+
+    @property
+    def _sizes(self) -> np.ndarray:
+        """A few series take the program that others are likely to have compiled. Many series
+        repay one that fits them closely."""
+        lengths, timescale = self.panel.lengths.clip(2), self.timescale
+        sizes = rounded_up(lengths, _SHORT if timescale.window <= _SHORT else 512, 4)
+        for size in np.unique(sizes) if len(sizes) > MANY else ():
+            if (own := sizes == size).sum() > MANY:
+                sizes[own] = _close_above(int(lengths[own].max()))
+        if timescale.unlimited:
+            return np.maximum(sizes, lengths)
+        return sizes.clip(max=timescale.window)
+
+    def _width(self, size: int) -> int:
+        if len(self.panel) <= _ALONE:
+            return 1
+        rows = min(size, 4 * self.timescale.smoothed) + 2 * self.steps
+        most = 256 if len(self.panel) > MANY else _ALONE
+        fitting = min(most, _BLOCK_VALUES // rows)
+        return fitting // 16 * 16 or (16 if fitting >= 4 else 1)
+
+    @cached_property
+    def _alike(self) -> bool:
+        """Whether one column of dates and leads serves every series, which is far cheaper."""
+        dates = self.panel.dates
+        if np.ptp(self.gaps) > 0:
+            return False
+        if dates is None or dates.almanac is None:
+            return True
+        return dates.almanac.alike(dates.series, dates.starts + self.panel.lengths)
+
+    @cached_property
+    def _common_dates(self) -> dict[int, Any]:
+        return {}
+
+    def _given(self, runtime: Runtime, rows: np.ndarray, size: int, width: int) -> Given:
+        panel, dtype = self.panel, runtime.dtype or "float32"
+        columns = rows[:1] if self._alike else np.resize(rows, width)
+        ahead = (self.gaps[columns] + np.arange(1, self.steps + 1)[:, None]).astype(np.int32)
+        y = panel.ending(rows, size, width).astype(runtime.dtype or float, copy=False)
+        regressors = days = holidays = closed = None
+        if panel.regressors:
+            regressors = np.stack(
+                [self._regressor(name, rows, size, width) for name in panel.regressors], 1
+            )
+            y[np.isnan(regressors[:size]).any(axis=1)] = np.nan
+
+        dates = panel.dates
+        if dates is not None and dates.almanac is not None:
+            almanac, ends = dates.almanac, dates.starts + panel.lengths
+            if (found := self._common_dates.get(size)) is None:
+                steps = np.vstack(
+                    [np.arange(-size, 0)[:, None] + np.zeros_like(columns), ahead - 1]
+                )
+                days, holidays = almanac.days(dates.series[columns], ends[columns] + steps)
+                holidays = None if holidays is None else holidays.swapaxes(0, 1).astype(dtype, "C")
+                found = days.astype(np.int32), holidays
+                if self._alike:
+                    self._common_dates[size] = found
+            days, holidays = found
+            if almanac.closes:
+                every = np.resize(rows, width)
+                closed = almanac.closed(dates.series[every], ends[every] + ahead - 1)
+        given: Any = y, ahead, Known(regressors, days, holidays), None, closed  # type: ignore[arg-type]
+        return Given(*given)
+
+    def _regressor(self, name: str, rows: np.ndarray, size: int, width: int) -> np.ndarray:
+        past = self.panel.ending(rows, size, width, self.panel.regressors[name])
+        future = np.repeat(np.nan_to_num(past[-1:]), self.steps, axis=0)
+        if name in self.future:
+            known = self.future[name][rows].T
+            future[: len(known), : len(rows)] = known
+        return np.vstack([past, future])
+
+
+def _close_above(count: int) -> int:
+    """The next of a few sizes that lie at most a quarter apart."""
+    stride = max(2, 1 << max(count.bit_length() - 3, 0))
+    return -(-count // stride) * stride

@@ -1,0 +1,228 @@
+"""The default's fit, which is only its data: every verb works the model out from the last rows.
+
+So an update gives what a fit of all the rows would, and costs no more than the window.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+
+from etsjax._batch.panel import Panel, join
+from etsjax._batch.programs import Common
+from etsjax._batch.runtime import Runtime
+from etsjax._methods.base import Details, coefficient_table, statuses
+from etsjax._methods.default import programs
+from etsjax._methods.default.blocks import Blocks, steps_size, timescale_of
+from etsjax._methods.default.describing import Recursions, seasons_kept
+from etsjax._methods.default.paths import Predicted
+from etsjax._methods.protocol import OK, Columns, Horizon, Trace
+from etsjax._methods.streams import Streams
+from etsjax.core._api.combined import Combination
+from etsjax.core._default.components import Parts
+from etsjax.core._default.learned import Learned, checked, shipped
+from etsjax.core._default.model import Options
+from etsjax.core._default.timescale import Timescale
+from etsjax.core._model.names import Model
+
+_CRITERIA = "loglik", "aic", "aicc", "bic"  # which it has none of
+
+
+@dataclass(frozen=True, eq=False)
+class Combined:
+    learned: Any = field(default=None, repr=False)  # None for the shipped numbers
+    nonnegative: bool | None = None
+    ceiling: float | None = None
+
+    name: ClassVar[str] = "ETS"
+    seasonal: ClassVar[bool] = True
+    takes_regressors: ClassVar[bool] = True
+
+    def fit(self, panel: Panel, runtime: Runtime) -> "CombinedFit":
+        status = statuses((panel.counts == 0, "has no observed values"))
+        return CombinedFit(status, self, panel, runtime)
+
+    def window_rows(self, panel: Panel) -> int:
+        """A forecast depends on this many rows, up to the last observed value."""
+        return timescale_of(panel).window
+
+    @cached_property
+    def numbers(self) -> Learned:
+        return shipped() if self.learned is None else jax.device_get(checked(self.learned))
+
+
+@dataclass(frozen=True, eq=False)
+class CombinedFit:
+    status: np.ndarray
+    method: Combined
+    window: Panel  # at least each series' last `window_rows`, and any missing ones after them
+    runtime: Runtime
+    alone: bool = False  # whether each series has only its heaviest recursion
+
+    def summary(self) -> Columns:
+        recursions, fitted = self._recursions, self.status == OK
+        variance, chance = self._first.map(programs.first_step)
+        heaviest = self._weights.argmax(axis=0)
+        figures = {name: values[heaviest] for name, values in recursions.parameters.items()}
+        figures |= {"sigma2": variance, **dict.fromkeys(_CRITERIA, np.nan)}
+        figures |= {"weight": self._weights.max(axis=0), "chance_of_sale": chance}
+        return {
+            "model": np.where(fitted, recursions.labels[heaviest], "ETS"),
+            **{name: np.where(fitted, values, np.nan) for name, values in figures.items()},
+            "seasons": seasons_kept(self._timescale, self._strengths, np.sqrt(variance)),
+            "converged": fitted,
+        }
+
+    def candidates(self) -> Columns:
+        order = np.argsort(-self._weights.T, axis=1, kind="stable")
+        weights = np.take_along_axis(self._weights.T, order, axis=1)
+        rows, places = np.nonzero(weights > 0 if self.alone else ~np.isnan(weights))
+        chosen, recursions = order[rows, places], self._recursions
+        return {
+            "row": rows,
+            "model": recursions.labels[chosen],
+            **{name: values[chosen] for name, values in recursions.parameters.items()},
+            **{name: np.full(len(rows), np.nan) for name in _CRITERIA},
+            "weight": weights[rows, places],
+            "converged": np.ones(len(rows), bool),
+        }
+
+    def coefficients(self) -> Columns:
+        terms, (estimates, errors), logarithmic = self._coefficients
+        return coefficient_table(terms, estimates.T, errors.T, logarithmic)
+
+    def best(self) -> Self:
+        return replace(self, alone=True)
+
+    def details(self, row: int) -> Details:
+        recursions, weights = self._recursions, self._weights[:, row]
+        heaviest = np.argsort(-weights, kind="stable")[:5]
+        own = {name: values[heaviest[0]] for name, values in recursions.parameters.items()}
+        terms, found, logarithmic = self._coefficients
+        effects = dict(zip(terms, map(tuple, found[..., row].T), strict=True))
+        regressors = {name: effects.pop(name) for name in self.window.regressors}
+        scale = " of log y" * bool(logarithmic[row])
+        cycles = zip(self._timescale.cycles, self._strengths[:, row], strict=False)
+        return {
+            "Smoothing parameters": {name: value for name, value in own.items() if value > 0},
+            "Heaviest recursions, by weight": {
+                recursions.titles[each]: weights[each] for each in heaviest if weights[each] > 0
+            },
+            "Seasons, by the mean size of their effect": {c.name: size for c, size in cycles},
+            f"Coefficients{scale}": regressors,
+            f"Holidays{scale}": {
+                name: pair for name, pair in effects.items() if abs(pair[0]) > pair[1]
+            },
+        }
+
+    def smoothing_parameters(self) -> np.ndarray:
+        return np.zeros(len(self.status), np.int64)  # none is estimated from the series
+
+    def trace(self, history: Panel) -> Trace:
+        fitted, discounted = self._over(programs.fitted, history)
+        return Trace(fitted, history.values - fitted, {"discounted": discounted})
+
+    def components(self, history: Panel) -> Columns:
+        past = self._over(programs.history, history)
+        seasons = past.parts.seasons
+        return {
+            "level": past.level,
+            "slope": past.slope,
+            "season": sum(seasons.values()) if seasons else np.full_like(past.level, np.nan),
+            **self._named(past.parts, len(seasons) > 1),
+            "remainder": history.values - past.fitted,
+        }
+
+    def advance(self, new: Panel) -> "CombinedFit":
+        panel = join([self.window, new])
+        starts = (panel.last_observed - self._timescale.window).clip(0)
+        if starts.any():
+            panel = panel.windows(np.arange(len(panel)), starts, panel.lengths)
+        return replace(self.method.fit(panel, self.runtime), alone=self.alone)
+
+    def taken(self, rows: np.ndarray) -> Self:
+        return replace(self, status=self.status[rows], window=self.window.take(rows))
+
+    def forecast(self, horizon: Horizon) -> Predicted:
+        found = self._run(programs.forecasts, horizon)
+        return Predicted(found, self._gaps, horizon.steps, replace(self.runtime, progress=False))
+
+    def forecast_components(self, horizon: Horizon) -> Columns:
+        """(series, steps) parts that add up to the mean."""
+        parts = self._run(programs.components, horizon)
+        if "regressors" in parts.effects:
+            parts.effects["regressors"] = parts.effects["regressors"].swapaxes(0, 1)
+        columns = {"trend": parts.trend, **self._named(parts, True)}
+        fitted = np.where(self.status == OK, 1, np.nan)
+        return {name: (fitted * column[: horizon.steps]).T for name, column in columns.items()}
+
+    def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
+        return self.forecast(horizon).paths(shocks, streams)
+
+    def to_core(self, row: int) -> tuple[Model, Combination]:
+        method, timescale = self.method, self._timescale
+        period = 1 if timescale.dated else timescale.periods or 1
+        model = Model("combined", period, nonnegative=method.nonnegative, ceiling=method.ceiling)
+        return model, Combination(learned=method.numbers, dated=timescale.dated)
+
+    @cached_property
+    def _timescale(self) -> Timescale:
+        return timescale_of(self.window)
+
+    @cached_property
+    def _gaps(self) -> np.ndarray:
+        """The missing rows that end each series."""
+        return np.where(self.status == OK, self.window.lengths - self.window.last_observed, 0)
+
+    @cached_property
+    def _first(self) -> Predicted:
+        return self.forecast(Horizon(1, {}))
+
+    @property
+    def _weights(self) -> np.ndarray:
+        return np.where(self.status == OK, self._first.found.weights, np.nan)
+
+    @property
+    def _strengths(self) -> np.ndarray:
+        return np.asarray(self._first.found.strengths)
+
+    @cached_property
+    def _recursions(self) -> Recursions:
+        return Recursions.of(self._timescale, self.method.numbers)
+
+    @cached_property
+    def _coefficients(self) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """The terms, their estimates and standard errors, and which series' are of log y."""
+        almanac = self.window.dates and self.window.dates.almanac
+        terms = [*self.window.regressors, *(almanac.holiday_names if almanac else ())]
+        if not terms:
+            return terms, np.zeros((2, 0, len(self.status))), np.zeros(len(self.status), bool)
+        found, logarithmic = self._run(programs.coefficients, Horizon(1, {}))
+        return terms, np.where(self.status == OK, found, np.nan), logarithmic
+
+    def _named(self, parts: Parts, with_seasons: bool) -> Columns:
+        """Each season and effect under its own name, in the order that they are shown."""
+        cycles = self._timescale.cycles if with_seasons else ()
+        effects: dict[str, Any] = dict(parts.effects)
+        regressors = zip(self.window.regressors, effects.pop("regressors", ()), strict=False)
+        return (
+            {cycle.name: parts.seasons[cycle.name] for cycle in cycles} | effects | dict(regressors)
+        )
+
+    def _options(self) -> tuple[Common, Options]:
+        options = Options.of(self.method.nonnegative, self.method.ceiling)
+        return Common(self.method.numbers), options._replace(alone=self.alone)
+
+    def _run(self, function: Any, horizon: Horizon) -> Any:
+        panel = self.window
+        if self._gaps.any():
+            panel = panel.windows(np.arange(len(panel)), 0 * self._gaps, panel.lengths - self._gaps)
+        steps = steps_size(horizon.steps, len(panel))
+        blocks = Blocks(self._timescale, panel, self._gaps, steps, horizon.regressors)
+        return blocks.map(function, self.runtime, *self._options())
+
+    def _over(self, function: Any, history: Panel) -> Any:
+        blocks = Blocks(replace(self._timescale, unlimited=True), history, 0 * self._gaps, 1, {})
+        return blocks.map(function, self.runtime, *self._options(), self._weights, by_row=True)

@@ -1,0 +1,52 @@
+"""What may befall a series around a forecast's origin.
+
+The odds are the model's prior where the data is ambiguous: a high last value is taken for a spike
+rather than a shift because spikes are likelier here.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from etsjax.core._model.arrays import Block, PerSeries, RowInts
+
+
+def with_events(
+    key: PRNGKeyArray, y: Block, time: RowInts, chance: PerSeries, period: int
+) -> Block:
+    """With this chance, one thing happens to a series. `time` is 0 at the first future step."""
+    keys = jax.random.split(key)
+    happens, which, start, span, size, share = jax.random.uniform(keys[0], (6, y.shape[1]))
+    start = -jnp.floor(max(55, 14 * period) ** start)
+    after = time >= start
+    briefly = after & (time < start + jnp.floor(max(5, period) ** span))
+    for_a_while = after & (time < start * span - 1)  # and it is over
+    factor = jnp.exp(4.4 * size - 2.7)
+    spike = jnp.where(size < 0.8, 1.5 * 40 ** (share**2), 0.6 * share)
+    scattered = jax.random.uniform(keys[1], y.shape) < 0.02 + 0.15 * share
+    cycles_ago = jnp.floor(40**span) + 1
+    one_place = (time >= -cycles_ago * period) & (time % period == jnp.floor(share * period))
+    gaps = (for_a_while | briefly | (scattered & (size < 0.5))) & (time < -1)
+    ramp = 1 - jnp.exp(-(time - 2 * start).clip(0) / (0.3 + 4 * share))
+    events = {
+        "a spike": (2, jnp.where(time == start, spike, 1)),
+        "a late spike": (4, jnp.where(time == -1 - jnp.floor(3 * span**2), spike, 1)),
+        "a stock-out": (2, ~briefly),
+        "a closure": (1.5, ~for_a_while),
+        "a collapse": (1.5, jnp.where(for_a_while | briefly, 0.3 * share**2, 1)),
+        "the end": (2.5, ~after),
+        "a shift": (2, jnp.where(after, factor, 1)),
+        "a small shift": (1.2, jnp.where(after, jnp.sqrt(factor), 1)),
+        "a launch": (1.5, ramp),
+        "a single order": (1, time == jnp.ceil(start * span**2) - 1),
+        "a place in the cycle closes": (1.5 * (period > 1), ~one_place),
+        "gaps": (1.5, jnp.where(gaps, jnp.nan, 1)),
+        "promotions": (1, jnp.where(scattered, 1 + factor, 1)),
+    }
+    odds, factors = zip(*events.values(), strict=True)
+    which = jnp.where(happens < chance, jnp.searchsorted(np.cumsum(odds) / sum(odds), which), -1)
+    chosen = [which == number for number in range(len(events))]
+    changed = y * jnp.select(chosen, [each.astype(y.dtype) for each in factors], 1)
+    whole = jnp.all((y == jnp.round(y)) | jnp.isnan(y), axis=0)
+    return jnp.where(whole, jnp.round(changed), changed)

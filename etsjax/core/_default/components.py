@@ -1,0 +1,132 @@
+"""The default's mixture taken apart, in the units of y: a trend, each season, and each effect.
+
+The seasons are put into the recursions' views one after another, and each is the change that it
+makes to the mixture. So the parts add up, though most recursions multiply.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from etsjax.core._default.bank import RECURSIONS, ByRecursion, smooth
+from etsjax.core._default.evidence import paths_ahead
+from etsjax.core._default.learned import Learned
+from etsjax.core._default.model import Given, Options, Outcome, Prepared, floor_of, prepare
+from etsjax.core._default.timescale import Timescale
+from etsjax.core._default.views import Views
+from etsjax.core._model.arrays import Block, BlockMask, SeriesAhead, Values
+
+
+class Parts(NamedTuple):
+    trend: Block
+    seasons: dict[str, Block]  # by the cycle's name
+    effects: dict[str, Float[Array, "time *columns series"]]  # by their kind
+
+    @property
+    def total(self) -> Block:
+        effects = (each.reshape(len(each), -1, each.shape[-1]) for each in self.effects.values())
+        return self.trend + sum(self.seasons.values()) + sum(each.sum(axis=1) for each in effects)
+
+
+class Past(NamedTuple):
+    """For each row, and NaN before the first value."""
+
+    fitted: Block  # the one-step forecast
+    level: Block  # after the row
+    slope: Block
+    parts: Parts  # of the one-step forecast
+    discounted: BlockMask  # whether the recursions gave the value under half its usual weight
+
+
+def parts_ahead(timescale: Timescale, outcome: Outcome, given: Given) -> Parts:
+    """They add up to the mean. The trend has what the gate and the limits add to the mixture."""
+    prepared, states, gated, distribution = outcome
+    rows = slice(len(prepared.views.u), None)
+    trend, due = paths_ahead(states, given.ahead)
+    trend, seasons = _seasons(timescale, prepared.views, gated.weights, trend, due, rows)
+    trend += gated.knots.mean(0.0) - gated.centre
+    parts = _in_units(prepared, trend, seasons, slice(len(given.y), None))
+    rest = distribution.mean - parts.total
+    if given.closed is not None and parts.seasons:  # a closed time is the week's doing
+        week = f"season_{max(timescale.periods):g}"
+        parts.seasons[week] += given.closed * rest
+        rest *= ~given.closed
+    return parts._replace(trend=parts.trend + rest)
+
+
+def past_of(
+    timescale: Timescale,
+    learned: Learned,
+    given: Given,
+    options: Options,
+    weights: Float[Array, "recursions series"],
+) -> Past:
+    """The recursions over every row, mixed by these weights. The timescale is `unlimited`."""
+    bank = jax.tree.map(lambda part: jnp.asarray(part, weights.dtype), learned["bank"])
+    prepared = units, _, views = prepare(timescale, given, options.signed, weights.dtype)
+    states = smooth(timescale, bank, views)
+    rows = slice(len(given.y))
+    observed = ~jnp.isnan(given.y)
+    first = jnp.argmax(observed, axis=0)
+    row = jnp.arange(len(observed))[:, None]
+
+    following = states.level + states.rise(states.slope, jnp.ones((), weights.dtype))
+    # The first value is the initial level, and so is its own forecast.
+    trend = jnp.where((row > first)[:, None, None], jnp.roll(following, 1, axis=0), states.level)
+    due = [season[rows] for season in states.seasons]
+    parts = _in_units(prepared, *_seasons(timescale, views, weights, trend, due, rows), rows)
+    level = units.size * _mixed(weights, views.restored(states.level))
+    slope = units.size * _mixed(weights, views.restored(following)) - level
+    fitted = parts.total.clip(floor_of(units), options.ceiling)
+    influence = _mixed(weights, states.influence / states.trust.clip(1e-9))
+
+    def begun(values: Values) -> Values:
+        waiting = (row < first) | ~observed.any(axis=0)
+        return jnp.where(waiting.reshape(len(row), *[1] * (values.ndim - 2), -1), jnp.nan, values)
+
+    found = jax.tree.map(begun, (fitted, units.base + level, slope, parts))
+    return Past(*found, observed & (influence < 0.5))
+
+
+def _mixed(weights: Float[Array, "*time recursions series"], values: ByRecursion) -> Block:
+    return jnp.sum(weights * values.reshape(len(values), RECURSIONS, -1), axis=1)
+
+
+def _seasons(
+    timescale: Timescale,
+    views: Views,
+    weights: Float[Array, "*time recursions series"],
+    path: ByRecursion,
+    due: list[ByRecursion],
+    rows: slice,
+) -> tuple[Block, dict[str, Block]]:
+    """The mixture of these trends, and what each cycle's state and pattern add to it."""
+    states = dict(zip(timescale.seasons, due, strict=True))
+    trend = before = _mixed(weights, views.restored(path))
+    seasons = {}
+    for count, cycle in enumerate(timescale.cycles, start=1):
+        path += states.pop(cycle.period, 0)
+        factor, effect = views.seasonal(views.patterns[:count])
+        after = _mixed(weights, views.restored(path * factor[rows] + effect[rows]))
+        seasons[cycle.name] = after - before
+        before = after
+    return trend, seasons
+
+
+def _in_units(
+    prepared: Prepared, trend: SeriesAhead, seasons: dict[str, Block], rows: slice
+) -> Parts:
+    units, effects, _ = prepared
+    parts = {}
+    if effects is not None:
+        adjusted = trend + sum(seasons.values())
+        lift = adjusted * (effects.factor[rows] - 1) + effects.shift[rows]
+        shares = {kind: share[rows] for kind, share in effects.shares.items()}
+        total = Parts(jnp.zeros_like(lift), {}, shares).total
+        clear = jnp.abs(total) > 1e-4
+        each = units.size * jnp.where(clear, lift / jnp.where(clear, total, 1), adjusted)
+        parts = {kind: a * (each[:, None] if a.ndim == 3 else each) for kind, a in shares.items()}
+    seasons = {name: units.size * season for name, season in seasons.items()}
+    return Parts(units.base + units.size * trend, seasons, parts)

@@ -1,0 +1,126 @@
+"""The default model from end to end: units, effects, views, the bank, the evidence and the gate.
+
+It works on a block of series side by side, each of which ends at the last row with an observed
+value. Rows of NaN in front change nothing, and nor do the other series.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from etsjax.core._default.bank import States, smooth
+from etsjax.core._default.distribution import PIECES, Knots, Piecewise
+from etsjax.core._default.evidence import evidence_of
+from etsjax.core._default.gate import Gated, gated
+from etsjax.core._default.learned import Learned
+from etsjax.core._default.timescale import Timescale
+from etsjax.core._default.views import Units, Views, units_of, views_of
+from etsjax.core._effects.profiles import Steps
+from etsjax.core._effects.regression import Effects, Known, estimate_effects
+from etsjax.core._model.arrays import Block, Scalar, SeriesAhead
+
+_LEAST_FACTOR = 0.02  # a stray sale on a closed holiday is divided by no less
+
+
+class Given(NamedTuple):
+    y: Block  # NaN where missing
+    ahead: Steps  # how far each step to forecast is from the last row
+    known: Known = Known()
+    weights: Block | None = None  # how much each row counts in the patterns and the evidence
+    closed: Bool[Array, "steps series"] | None = None
+
+
+class Options(NamedTuple):
+    """They are data, so that one program serves them all."""
+
+    signed: Scalar | float = jnp.nan  # 1 if a series may be negative, 0 if not, NaN as it shows
+    ceiling: Scalar | float = jnp.inf
+    alone: Bool[Array, ""] | bool = False  # whether the heaviest recursion has all the weight
+
+    @classmethod
+    def of(cls, nonnegative: bool | None, ceiling: float | None) -> "Options":
+        signed = math.nan if nonnegative is None else float(not nonnegative)
+        return cls(signed, math.inf if ceiling is None else float(ceiling))
+
+
+class Prepared(NamedTuple):
+    """All that does not depend on the learned numbers."""
+
+    units: Units
+    effects: Effects | None
+    views: Views
+
+
+class Outcome(NamedTuple):
+    prepared: Prepared
+    states: States
+    gated: Gated
+    distribution: Piecewise
+
+
+def prepare(
+    timescale: Timescale, given: Given, signed: Scalar | float, dtype: jnp.dtype
+) -> Prepared:
+    """The units have the precision of y, and the rest has `dtype`."""
+    units = units_of(given.y, signed, timescale.smoothed)
+    observed = ~jnp.isnan(given.y)
+    u = ((jnp.where(observed, given.y, units.base) - units.base) / units.size).astype(dtype)
+    u = jnp.where(u < 0, 0, u)
+    trust = observed.astype(dtype)
+    weights = (
+        trust if given.weights is None else jnp.where(observed, given.weights, 0).astype(dtype)
+    )
+
+    periods = tuple(int(period) for period in timescale.periods if period % 1 == 0)
+    effects = estimate_effects(periods, timescale.days_per_step, u, weights, given.known)
+    if effects is not None:
+        factor = jnp.where(observed, effects.factor[: len(u)], 1)
+        adjusted = (u - jnp.where(observed, effects.shift[: len(u)], 0)).clip(0)
+        u = adjusted / factor.clip(_LEAST_FACTOR)
+        trust *= factor.clip(max=1)  # a ratio to a small factor is noisy
+        weights *= factor.clip(max=1)
+    views = views_of(timescale, u, trust, weights, given.ahead, given.known.days)
+    return Prepared(units, effects, views)
+
+
+def forecast(
+    timescale: Timescale, learned: Learned, given: Given, options: Options, dtype: jnp.dtype
+) -> Outcome:
+    learned = jax.tree.map(lambda part: jnp.asarray(part, dtype), learned)
+    prepared = units, effects, views = prepare(timescale, given, options.signed, dtype)
+    states = smooth(timescale, learned["bank"], views)
+    evidence = evidence_of(timescale, units, views, states, given.ahead)
+    found = gated(learned["gate"], evidence, options.alone)
+
+    knots = found.knots
+    if effects is not None:
+        steps = len(given.ahead)
+        knots = _widened(knots, effects.doubt)
+        knots = knots.scaled(effects.factor[-steps:], effects.shift[-steps:])
+    empty = jnp.isnan(given.y).all(axis=0)
+    knots = knots.scaled(units.size, jnp.where(empty, jnp.nan, units.base))
+
+    nothing = jnp.zeros_like(knots.median)
+    ceiling = jnp.where(units.counts, jnp.floor(options.ceiling), options.ceiling) + nothing
+    floor = jnp.minimum(floor_of(units), ceiling)
+    closed = ~jnp.any(jnp.abs(given.y) > 0, axis=0)  # zeros alone have no size to scale by
+    if given.closed is not None:
+        closed |= given.closed
+    floor = jnp.where(closed, 0, floor)
+    ceiling = jnp.where(closed, 0, ceiling)
+    distribution = Piecewise(knots, floor, ceiling, jnp.broadcast_to(units.counts, floor.shape))
+    return Outcome(prepared, states, found, distribution)
+
+
+def floor_of(units: Units) -> Float[Array, "series"]:
+    return jnp.where(units.signed < 1, units.base.clip(max=0), -jnp.inf)
+
+
+def _widened(knots: Knots, doubt: SeriesAhead) -> Knots:
+    """By the doubt in the log of a factor, and with the mean as it was."""
+    ratio = doubt * knots.median / knots.slopes[PIECES // 2]
+    wider = Knots(knots.median, knots.slopes * jnp.sqrt(1 + ratio**2))
+    return wider.scaled((knots.mean(0.0) + 1e-9) / (wider.mean(0.0) + 1e-9))

@@ -63,7 +63,9 @@ class Assorted:
             _placed([getattr(t, name) for t in traces], points)
             for name in ("fitted", "innovations")
         )
-        return Trace(fitted, innovations, _merged([trace.extra for trace in traces], points))
+        extra = _merged([trace.extra for trace in traces], points)
+        ranked = [np.full(len(rows), t.ranked) for t, rows in zip(traces, self.rows, strict=True)]
+        return Trace(fitted, innovations, extra, _placed(ranked, self.rows))
 
     def components(self, history: Panel) -> Columns:
         return _merged(

@@ -1,10 +1,12 @@
 """Forecast distributions, one for each series and step."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import scipy
+
+from etsjax._methods.streams import Streams
 
 
 class Distribution(Protocol):
@@ -14,6 +16,16 @@ class Distribution(Protocol):
 
     def quantile(self, probability: float) -> np.ndarray:
         """(series, steps)"""
+
+
+@runtime_checkable
+class Summable(Protocol):
+    """A distribution that can add its paths up without keeping them."""
+
+    def sums(
+        self, rows: np.ndarray, steps: np.ndarray, shocks: np.ndarray, streams: Streams
+    ) -> np.ndarray:
+        """(paths, rows) over each one's first `steps`, from (paths, steps) shocks for them all."""
 
 
 @dataclass(frozen=True)

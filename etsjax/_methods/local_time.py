@@ -74,7 +74,7 @@ class LocalTimeFit(Wrapper):
         local, places = _on_clock(history, _first_steps(history))
         trace = self.inner.trace(local)
         extra = {name: column[places] for name, column in trace.extra.items()}
-        return Trace(trace.fitted[places], trace.innovations[places], extra)
+        return Trace(trace.fitted[places], trace.innovations[places], extra, trace.ranked)
 
     def components(self, history: Panel) -> Columns:
         local, places = _on_clock(history, _first_steps(history))

@@ -38,6 +38,8 @@ class Trace:
     fitted: np.ndarray  # NaN where the method has no forecast yet
     innovations: np.ndarray  # the errors that the method takes to be independent and alike
     extra: Columns  # further columns for `fitted()`, such as which points were discounted
+    # (series,) whether shocks are normal scores, so that a bootstrap takes only the errors' ranks
+    ranked: np.ndarray | bool = False
 
 
 class Fitted(Protocol):

@@ -9,7 +9,6 @@ from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import Columns
 from etsjax._results import text
 from etsjax._results.models import FittedMethod, only, pick
-from etsjax._results.reconciled import Reconciled
 from etsjax._results.sampling import Sampler, standardised
 from etsjax._tables import limits, revision
 from etsjax._tables.dataset import Dataset
@@ -73,6 +72,7 @@ class Forecast:
         """`n` joint future paths, along a leading axis.
 
         The errors are normal, or with `bootstrap` are drawn from each series' own innovations.
+        The default has learned their shape, so it resamples only their ranks, in a hierarchy.
         """
         n = limits.whole_number(n, "the number of paths")
         limits.check_cells(n * len(self._dataset) * self._steps, "the sample")
@@ -180,12 +180,11 @@ class Forecast:
         model, errors = only(self._models), None
         if limits.flag(bootstrap, "bootstrap"):
             history = model.view(self._dataset.history)
-            errors = standardised(history, model.fitted.trace(history).innovations)
+            errors = standardised(history, model.fitted.trace(history))
         seed = limits.whole_number(seed, "seed", least=0, most=2**128)
         horizon = model.horizon(self._steps, self._regressors, self._dataset.later)
         distribution = only(self._distributions)
-        joint = distribution if isinstance(distribution, Reconciled) else None
-        return Sampler(model.fitted, horizon, errors, self._dataset.ids, seed, joint)
+        return Sampler(model.fitted, distribution, horizon, errors, self._dataset.ids, seed)
 
 
 def forecast_columns(

@@ -8,14 +8,16 @@ import pandas as pd
 import scipy
 
 from etsjax._batch.panel import Panel
+from etsjax._methods.distributions import Distribution, Summable
 from etsjax._methods.gathering import gathered
-from etsjax._methods.protocol import Fitted, Horizon
+from etsjax._methods.protocol import Fitted, Horizon, Trace
 from etsjax._methods.streams import Streams
 from etsjax._results.reconciled import Reconciled
 from etsjax._tables.ids import AnyIds
 
 _BATCH_VALUES = 1 << 22
 _SHARED_PATHS = 2048  # for a total
+_SUMMED_PATHS = 1024  # are enough for the default, which has one shock a step and no candidates
 _OWN_PATHS = 10_000
 _MOST_SHARED_STEPS = 8192  # since the shared paths are in memory all at once
 _SLOW_WAVES = 64  # the cosines over the horizon that matter to a total
@@ -24,11 +26,15 @@ _SLOW_WAVES = 64  # the cosines over the horizon that matter to a total
 @dataclass(frozen=True)
 class Sampler:
     fitted: Fitted
+    distribution: Distribution
     horizon: Horizon
     errors: Panel | None  # to resample, from `standardised`; None for normal errors
     ids: AnyIds
     seed: int
-    joint: Reconciled | None = None  # of a hierarchy
+
+    @property
+    def joint(self) -> Reconciled | None:
+        return self.distribution if isinstance(self.distribution, Reconciled) else None
 
     def paths(self, numbers: range) -> np.ndarray:
         """`(paths, series, steps)`"""
@@ -43,10 +49,10 @@ class Sampler:
         horizon = self.horizon.steps
         independent = self.errors is None and self.joint is None
         if n is None and independent and horizon <= _MOST_SHARED_STEPS:
-            size = max(1, 4 * _BATCH_VALUES // (_SHARED_PATHS * horizon))
+            size = max(1, 4 * _BATCH_VALUES // (self._shared_paths * horizon))
             found = np.empty(probabilities.shape)
             for rows in np.array_split(np.arange(series), -(-series // size)):
-                sums = _sums(self._shared_paths(rows), steps[rows])
+                sums = self._shared_sums(rows, steps[rows])
                 found[:, rows] = _quantiles(sums, probabilities[:, rows], True)
             return found
         n = n or (_OWN_PATHS if self.joint is None else _SHARED_PATHS)
@@ -68,6 +74,10 @@ class Sampler:
         resampled = np.append(self.errors.values, np.nan).take(picks, mode="clip")
         return np.where(sizes > 0, resampled, scipy.special.ndtri(uniform))
 
+    @property
+    def _shared_paths(self) -> int:
+        return _SUMMED_PATHS if isinstance(self.distribution, Summable) else _SHARED_PATHS
+
     @cached_property
     def _keys(self) -> np.ndarray:
         return keys_of(self.ids.values, self.seed)
@@ -77,27 +87,30 @@ class Sampler:
         """(paths, steps) shocks in opposite pairs, with no correlation. Their sums are spread as
         evenly as can be, which is most of what a total depends on."""
         steps = self.horizon.steps
-        half = _SHARED_PATHS // 2
+        half = self._shared_paths // 2
         waves = np.random.default_rng(self.seed).standard_normal((half, steps))
-        waves[:, 0] = scipy.special.ndtri((np.arange(half) + 0.5) / _SHARED_PATHS)
-        basis, sizes = np.linalg.qr(waves[:, :_SLOW_WAVES])
-        waves[:, :_SLOW_WAVES] = basis * np.sign(np.diag(sizes)) * np.sqrt(half)
+        waves[:, 0] = scipy.special.ndtri((np.arange(half) + 0.5) / self._shared_paths)
+        # Gram-Schmidt by `einsum`, since waking the threads of BLAS costs more than the totals do.
+        for last, wave in enumerate(waves.T[:_SLOW_WAVES]):
+            earlier = waves[:, :last]
+            wave -= np.einsum("pw,w->p", earlier, np.einsum("pw,p->w", earlier, wave)) / half
+            wave /= np.sqrt(np.mean(wave**2))
         shocks = scipy.fft.idct(waves, norm="ortho")
         # An early error lasts longer, so the first wave is reflected from level to falling.
         falling = np.linspace(2, 1, steps)
         mirror = falling / np.linalg.norm(falling) + steps**-0.5
-        shocks -= 2 * np.outer(shocks @ mirror, mirror) / (mirror @ mirror)
+        shocks -= 2 * np.outer(np.sum(shocks * mirror, axis=1), mirror) / np.sum(mirror**2)
         return np.concatenate([shocks, -shocks])
 
-    def _shared_paths(self, rows: np.ndarray) -> np.ndarray:
-        horizon, whole = self.horizon.take(rows), len(rows) == len(self.ids)
-        streams = Streams(
-            keys_of(np.zeros(1), self.seed).repeat(len(rows)), range(_SHARED_PATHS), True
-        )
-        shocks = np.broadcast_to(self._balanced[:, None], (_SHARED_PATHS, len(rows), horizon.steps))
-        return (self.fitted if whole else gathered([self.fitted], rows)).simulate(
-            horizon, shocks, streams
-        )
+    def _shared_sums(self, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        keys = keys_of(np.zeros(1), self.seed).repeat(len(rows))
+        streams = Streams(keys, range(self._shared_paths), True)
+        if isinstance(self.distribution, Summable):
+            return self.distribution.sums(rows, steps, self._balanced, streams)
+        fitted = self.fitted if len(rows) == len(self.ids) else gathered([self.fitted], rows)
+        shape = self._shared_paths, len(rows), self.horizon.steps
+        shocks = np.broadcast_to(self._balanced[:, None], shape)
+        return _sums(fitted.simulate(self.horizon.take(rows), shocks, streams), steps)
 
 
 def _sums(paths: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -133,8 +146,11 @@ def keys_of(ids: np.ndarray, seed: int) -> np.ndarray:
     return pd.util.hash_array(np.array([*map(str, ids.tolist())], dtype=object)) ^ salt
 
 
-def standardised(history: Panel, innovations: np.ndarray) -> Panel:
+def standardised(history: Panel, trace: Trace) -> Panel:
     """Each series' known innovations in order, at mean 0 and variance 1, if they vary."""
+    # The normal score of a rank that is drawn at random is a normal draw, which needs no errors.
+    ranked = np.broadcast_to(trace.ranked, len(history))
+    innovations = np.where(ranked[history.rows], np.nan, trace.innovations)
     spread = history.reduce(np.fmax, innovations, np.nan)
     spread -= history.reduce(np.fmin, innovations, np.nan)
     centred = innovations - history.mean(innovations)[history.rows]

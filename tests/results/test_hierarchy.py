@@ -11,6 +11,7 @@ from table_support import as_pandas, in_library, months
 
 import etsjax
 from etsjax._batch import programs
+from etsjax._methods.default import Combined
 
 FORMULA, KEYS = "region/store * item", ["region", "store", "item"]
 
@@ -255,11 +256,11 @@ def test_items_own_promotions_do_not_blur_the_total():
     assert 0.75 * 1620 < low[0, 0] < 1620 < high[0, 0] < 1.3 * 1620
 
 
-@pytest.mark.parametrize("bootstrap", [False])
+@pytest.mark.parametrize("bootstrap", [False, True])
 def test_slow_movers_paths_are_whole_and_agree_with_their_forecast(bootstrap):
     rng = np.random.default_rng(1)
     table = TABLE.assign(y=rng.poisson(np.where(TABLE["item"] == 1, 0.1, 20)))
-    forecast = etsjax.fit(table, hierarchy=FORMULA).forecast(3)
+    forecast = etsjax.fit(table, Combined(), hierarchy=FORMULA).forecast(3)
     paths = forecast.sample(8000, bootstrap=bootstrap)
     high = forecast.quantile(0.95)
     assert (paths % 1 == 0).all()

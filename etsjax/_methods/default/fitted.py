@@ -122,7 +122,7 @@ class CombinedFit:
 
     def trace(self, history: Panel) -> Trace:
         fitted, discounted = self._over(programs.fitted, history)
-        return Trace(fitted, history.values - fitted, {"discounted": discounted})
+        return Trace(fitted, history.values - fitted, {"discounted": discounted}, ranked=True)
 
     def components(self, history: Panel) -> Columns:
         past = self._over(programs.history, history)

@@ -4,20 +4,19 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
 
-import jax
 import numpy as np
+from jaxtyping import Array, Float, Int
 
 from etsjax._batch.blocks import map_blocks, width_for
-from etsjax._batch.programs import Target
+from etsjax._batch.programs import Common, Target
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.default import programs
 from etsjax._methods.streams import Streams
-from etsjax.core._default.distribution import Piecewise
-from etsjax.core._default.paths import Dependence, correlated
-from etsjax.core._effects.profiles import Steps
+from etsjax.core._default.paths import Future
 from etsjax.core._model.arrays import Paths, take_lanes
 
 _PATHS = 256  # in a block
+_SUMMED = 32  # how many times more values a block may have when they are only added up
 
 
 @dataclass(frozen=True)
@@ -52,25 +51,19 @@ class Predicted:
     def paths(self, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         """From `(paths, series, steps)` normal scores. Each batch of a series' paths is a lane."""
         n, series, steps = shocks.shape
-        size, batches = len(self.found.mean), -(-n // _PATHS)
+        size = len(self.found.mean)
+        batches = -(-n // _PATHS)
 
         def in_lanes(draws: np.ndarray) -> np.ndarray:
             draws = np.pad(draws, ((0, -n % _PATHS), (0, 0), (0, size - steps)))
-            return (
-                draws.reshape(batches, _PATHS, series, size)
-                .transpose(3, 1, 0, 2)
-                .reshape(size, _PATHS, -1)
-            )
+            draws = draws.reshape(batches, _PATHS, series, size)
+            return draws.transpose(3, 1, 0, 2).reshape(size, _PATHS, -1)
 
-        ahead = self.gaps + np.arange(1, size + 1)[:, None]
-        own = self.found.distribution, self.found.dependence, ahead
+        future = self._future(np.tile(np.arange(series), batches))
         values = map_blocks(
             _paths,
             (),
-            (
-                *take_lanes(own, np.tile(np.arange(series), batches)),
-                *map(in_lanes, (shocks, streams.uniform(steps))),
-            ),
+            (future, in_lanes(shocks), in_lanes(streams.uniform(steps))),
             sizes=np.zeros(batches * series, np.int8),
             width=lambda _: width_for(size * _PATHS // 4, 16),
             runtime=self.runtime,
@@ -78,14 +71,34 @@ class Predicted:
         values = values[:steps].reshape(steps, _PATHS, batches, series).transpose(2, 1, 3, 0)
         return values.reshape(-1, series, steps)[:n]
 
+    def sums(
+        self, rows: np.ndarray, steps: np.ndarray, shocks: np.ndarray, streams: Streams
+    ) -> np.ndarray:
+        size = len(self.found.mean)
+        # A total is good to a percent, so it needs no double precision.
+        draws = np.zeros((2, size, len(shocks)), np.float32)
+        draws[0, : self.steps] = shocks.T
+        draws[1, : self.steps] = streams.take(np.zeros(1, int)).uniform(self.steps)[:, 0].T
+        return map_blocks(
+            _sums,
+            (),
+            (self._future(rows), steps, Common(draws)),
+            sizes=np.zeros(len(rows), np.int8),
+            width=lambda _: width_for(size * len(shocks) // _SUMMED, 32),
+            runtime=self.runtime,
+        )
 
-def _paths(
-    target: Target,
-    distribution: Piecewise,
-    dependence: Dependence,
-    ahead: Steps,
-    shocks: Paths,
-    uniform: Paths,
-) -> Paths:
-    scores = correlated(dependence, ahead.clip(1), shocks)
-    return jax.vmap(distribution.drawn, 1, 1)(scores, uniform)
+    def _future(self, rows: np.ndarray) -> Future:
+        own = take_lanes((self.found.distribution, self.found.dependence), rows)
+        ahead = self.gaps[rows] + np.arange(1, len(self.found.mean) + 1)[:, None]
+        return Future(*own, ahead=ahead)
+
+
+def _paths(target: Target, future: Future, shocks: Paths, uniform: Paths) -> Paths:
+    return future.paths(shocks, uniform)
+
+
+def _sums(
+    target: Target, future: Future, steps: Int[Array, "series"], draws: Common
+) -> Float[Array, "paths series"]:
+    return future.sums(steps, *draws.value)

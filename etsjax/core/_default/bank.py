@@ -24,6 +24,7 @@ from etsjax.core._default.views import VIEWS, Views
 from etsjax.core._model.arrays import Values, time_axis
 from etsjax.core._model.recursion import predict, step
 from etsjax.core._model.types import Form, Smoothing, State
+from etsjax.core._solve.xla import column_sums, kept
 
 PER_VIEW = 4
 RECURSIONS = len(VIEWS) * PER_VIEW
@@ -62,7 +63,7 @@ class States(NamedTuple):
     def rise(self, slope: Values, lead: Values) -> Values:
         """What the level gains in `lead` steps."""
         damped = self.phi * -jnp.expm1(lead * jnp.log(self.phi)) / (1 - self.phi)
-        return lead * self.drift + damped * slope
+        return kept(lead * self.drift) + kept(damped) * slope
 
     def due(self, origin: Int[Array, "..."], lead: Int[Array, "..."]) -> list[Int[Array, "..."]]:
         """Each season's row for the step that is `lead` after the row `origin`."""
@@ -109,18 +110,18 @@ def parameters_of(timescale: Timescale, bank: Bank) -> Parameters:
 
 def smooth(timescale: Timescale, bank: Bank, views: Views) -> States:
     parameters = parameters_of(timescale, bank)
-    z = views.z
+    z = kept(views.z)
     rows = len(z)
     # A ratio to a small factor is noisy.
-    trust = views.trust[:, None, None] * views.seasonal(views.patterns)[0][:rows].clip(max=1)
+    trust = kept(views.trust[:, None, None] * views.seasonal(views.patterns)[0][:rows].clip(max=1))
 
     recency = jnp.exp((time_axis(rows, 4) + 1 - rows).astype(z.dtype) / timescale.leads[-1])
     overall = _fitted_slope(z, trust)
     recent = _fitted_slope(z, trust * recency)
     drift = parameters.drift * (overall + parameters.recent_drift * (recent - overall))
     pairs = trust[1:] * trust[:-1]
-    change = jnp.sum(pairs * jnp.abs(z[1:] - z[:-1]), axis=0)
-    robustness = parameters.robustness * (pairs.sum(axis=0) + 1e-2) / (change + 1e-5)
+    change = column_sums(pairs * jnp.abs(z[1:] - z[:-1]))
+    robustness = parameters.robustness * (column_sums(pairs) + 1e-2) / (change + 1e-5)
 
     def advance(carry: Any, row: Any) -> tuple[Any, Any]:
         level, slope, mass = carry
@@ -146,7 +147,7 @@ def smooth(timescale: Timescale, bank: Bank, views: Views) -> States:
         jnp.pad(season, ((period, 0), (0, 0), (0, 0), (0, 0)))
         for season, period in zip(updated, timescale.seasons, strict=True)
     ]
-    return States(level, slope, seasons, influence, trust, drift, parameters.phi)
+    return States(level, slope, kept(seasons), influence, trust, drift, parameters.phi)
 
 
 def _scan_cycles(
@@ -183,13 +184,13 @@ def _scan_cycles(
         nested = nested, jnp.zeros((period, *carry[0].shape), carry[0].dtype)
     padding = ((-rows % longest, 0), (0, 0), (0, 0), (0, 0))
     outputs = over(periods, nested, tuple(jnp.pad(each, padding) for each in inputs))[1]
-    return [each[-rows:] for each in outputs]
+    return [each[-rows:] for each in kept(outputs)]
 
 
 def _fitted_slope(z: ByRecursion, weights: ByRecursion) -> PerRecursion:
     """By weighted least squares, and shrunk a little where there are only a few values."""
     time = (time_axis(len(z), 4) - len(z)).astype(z.dtype)
-    total = weights.sum(axis=0) + 1e-9
-    time -= jnp.sum(weights * time, axis=0) / total
-    z -= jnp.sum(weights * z, axis=0) / total
-    return jnp.sum(weights * time * z, axis=0) / (jnp.sum(weights * time**2, axis=0) + 0.3)
+    total = column_sums(weights) + 1e-9
+    time -= column_sums(weights * time) / total
+    z -= column_sums(weights * z) / total
+    return column_sums(weights * time * z) / (column_sums(weights * time**2) + 0.3)

@@ -4,7 +4,6 @@ Errors are averaged with weights that fade exponentially with age, at three memo
 has a unit, so a forecast scales with its data. Whole numbers are the one exception.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -17,11 +16,11 @@ from etsjax.core._default.bank import RECURSIONS, ByRecursion, States
 from etsjax.core._default.timescale import BANKS, Timescale
 from etsjax.core._default.views import RATIO, Units, Views, strengths_of
 from etsjax.core._effects.profiles import Steps
-from etsjax.core._model.arrays import Block, Index, PerSeries, SeriesAhead, Values, time_axis
+from etsjax.core._model.arrays import Block, PerSeries, SeriesAhead, Values, time_axis
+from etsjax.core._solve.xla import kept
 
 LATEST, RECENT, LONG = range(3)  # memories
 LEADS = 5  # the four that are measured, and one beyond
-PER_LEAD = 5  # features of a recursion, of which the first is its log RMSE
 
 
 class Evidence(NamedTuple):
@@ -36,13 +35,14 @@ class Evidence(NamedTuple):
 
 
 class _Errors(NamedTuple):
-    """What the errors at one lead say."""
+    """What the errors at each lead say."""
 
     recursions: Float[Array, "features recursions series"]
     series: Float[Array, "features series"]
-    scale: PerSeries
-    pilot: Float[Array, "recursions series"]  # rough weights, whose mixture is the yardstick
-    latest: Float[Array, "rows series"]  # that mixture's last errors, over the scale
+    scale: Float[Array, "leads series"]
+    # Rough weights, whose mixture is the yardstick.
+    pilot: Float[Array, "leads recursions series"]
+    latest: Float[Array, "rows leads series"]  # that mixture's last errors, over the scale
 
 
 def signed_log(x: Values) -> Values:
@@ -61,11 +61,7 @@ def evidence_of(
     prior = 0.2 / count**2 * jnp.where(count < 8, 1, (100 * spread).clip(0, 1))
     noise = (changes + prior) / (pairs.sum(axis=0) + 1) + 1e-6
 
-    leads = jnp.array(timescale.leads, jnp.int32)
-    # Two loops, or a CPU's compiler works the errors out again for each sum.
-    errors = lax.map(partial(_errors_at, timescale, views, states), leads)
-    found = lax.map(lambda each: _judged(timescale, states, noise, *each), (leads, *errors))
-    by_lead = found.recursions[:, :PER_LEAD].reshape(-1, *found.recursions.shape[2:])
+    found = _judged(timescale, views, states, noise)
 
     fading = _fading(timescale, np.arange(len(u)), len(u), u.dtype)
     levels = _faded_mean(fading, u, weights) + 1e-3
@@ -91,9 +87,9 @@ def evidence_of(
         levels[LONG] * factor,
     )
     return Evidence(
-        recursions=jnp.concatenate([by_lead, found.recursions[0, PER_LEAD:]]),
+        recursions=found.recursions,
         series=_facts(timescale, units, views, found, levels, noise),
-        steps=jnp.stack(jnp.broadcast_arrays(*steps)),
+        steps=jnp.stack(jnp.broadcast_arrays(*kept(steps))),
         landmarks=jnp.stack(landmarks),
         lead_shares=lead_shares,
         forecasts=forecasts,
@@ -115,7 +111,7 @@ def _forecasts(views: Views, states: States, ahead: Steps) -> Float[Array, "step
     trend, seasons = paths_ahead(states, ahead)
     factor, effect = views.seasonal(views.patterns)
     forecasts = views.restored((trend + sum(seasons)) * factor[rows:] + effect[rows:])
-    return forecasts.reshape(len(ahead), RECURSIONS, -1)
+    return kept(forecasts).reshape(len(ahead), RECURSIONS, -1)
 
 
 def _place(ahead: Steps, period: int, rows: int) -> Steps:
@@ -138,61 +134,64 @@ def _faded_mean(fading: np.ndarray, values: Block, weights: Block) -> Values:
     return _faded_sum(fading, values * weights) / (_faded_sum(fading, weights) + 1e-3)
 
 
-def _errors_at(
-    timescale: Timescale, views: Views, states: States, lead: Index
-) -> tuple[Float[Array, "scored recursions series"], Float[Array, "scored series"]]:
-    """Each recursion's errors at the scored rows, from `lead` steps before, and their weights."""
-    rows = timescale.scored(len(views.u))[0]
-    origins = (rows - lead).clip(0)
-    begun = (rows - lead)[:, None] >= jnp.argmax(views.trust > 0, axis=0)
-    path = states.level[origins] + states.rise(states.slope[origins], lead.astype(views.u.dtype))
-    for season, due in zip(states.seasons, states.due(origins, lead), strict=True):
+def _errors_of(
+    timescale: Timescale, views: Views, states: States
+) -> tuple[Float[Array, "scored leads recursions series"], Float[Array, "scored leads series"]]:
+    """The errors at the scored rows, from each lead before, times their weights; and those."""
+    rows = timescale.scored(len(views.u))[0][:, None]
+    leads = np.array(timescale.leads, np.int32)
+    origins = (rows - leads).clip(0)
+    begun = (rows - leads)[..., None] >= jnp.argmax(views.trust > 0, axis=0)
+    weights = kept(views.weights[rows] * begun)
+    path = states.level[origins] + states.rise(
+        states.slope[origins], leads[:, None, None, None].astype(weights.dtype)
+    )
+    for season, due in zip(states.seasons, states.due(origins, leads), strict=True):
         path += season[due]
     factor, effect = views.seasonal(views.patterns)
-    errors = views.u[rows, None, None] - views.restored(path * factor[rows] + effect[rows])
-    weights = views.weights[rows] * begun
-    return (weights[:, None, None] * errors).reshape(len(rows), RECURSIONS, -1), weights
+    u, factor, effect = kept((views.u[rows], factor[rows], effect[rows]))
+    errors = u[:, :, None, None] - views.restored(path * factor + effect)
+    errors = kept(weights[:, :, None, None] * errors)
+    return errors.reshape(*origins.shape, RECURSIONS, -1), weights
 
 
-def _judged(
-    timescale: Timescale,
-    states: States,
-    noise: PerSeries,
-    lead: Index,
-    errors: Float[Array, "scored recursions series"],
-    weights: Float[Array, "scored series"],
-) -> _Errors:
-    """The errors are already multiplied by their weights."""
-    rows, spans = timescale.scored(len(states.level))
-    fading = _fading(timescale, rows, len(states.level), noise.dtype) * spans.astype(noise.dtype)
-    mass = _faded_sum(fading, weights) + 1e-3
+def _judged(timescale: Timescale, views: Views, states: States, noise: PerSeries) -> _Errors:
+    errors, weights = _errors_of(timescale, views, states)
+    rows, spans = timescale.scored(len(views.u))
+    fading = _fading(timescale, rows, len(views.u), noise.dtype) * spans.astype(noise.dtype)
+    mass = _faded_sum(fading, weights)[:, :, None] + 1e-3
+    leads = np.array(timescale.leads, noise.dtype)[:, None, None]
     # With few errors, suppose those of a random walk.
     credibility = (mass[LONG] - 1e-3) / (mass[LONG] + 0.3)
-    prior = noise * ((1 - credibility) * jnp.sqrt(lead.astype(noise.dtype)) + 1e-3)
+    prior = noise * ((1 - credibility) * np.sqrt(leads) + 1e-3)
 
     def mean(values: Values) -> Values:
-        return _faded_sum(fading, values) / mass.reshape(3, *[1] * (values.ndim - 2), -1)
+        return _faded_sum(fading, values) / mass
 
     def moments(errors: Values) -> tuple[Values, Values, Values]:
-        absolute = credibility * mean(jnp.abs(errors)) + prior
-        root_square = credibility * jnp.sqrt(mean(errors**2)[LONG] + 1e-14) + prior
-        return mean(errors), absolute + 0.02 * absolute[LONG], root_square
+        absolute = credibility * mean(kept(jnp.abs(errors))) + prior
+        squares = _faded_sum(fading[LONG], kept(errors**2)) / mass[LONG]
+        root = credibility * jnp.sqrt(squares + 1e-14) + prior
+        return kept((mean(errors), absolute + 0.02 * absolute[LONG], root))
 
     bias, mae, rmse = moments(errors)
-    pilot = lax.stop_gradient(jax.nn.softmax(-8 * jnp.log(rmse), axis=0))
-    mixed = lax.stop_gradient(jnp.sum(pilot * errors, axis=1))
+    pilot = kept(lax.stop_gradient(jax.nn.softmax(-8 * jnp.log(rmse), axis=1)))
+    mixed = sum(pilot[:, each] * errors[:, :, each] for each in range(RECURSIONS))
+    mixed = kept(lax.stop_gradient(mixed))[:, :, None]
     mixed_bias, mixed_mae, mixed_rmse = moments(mixed)
     scale = mixed_mae[LONG]
-    rise = states.rise(states.slope[-1], lead.astype(noise.dtype)).reshape(rmse.shape)
+    rise = states.rise(states.slope[-1], leads[..., None]).reshape(rmse.shape)
     recursions = [
         3 * jnp.log(rmse / mixed_rmse),
         3 * jnp.log(mae[LONG] / scale),
         2 * jnp.log(mae[RECENT] / mixed_mae[RECENT]),
         bias[LONG] / mae[LONG],
         signed_log(rise / scale),
-        # The gate gets the rest for the first lead alone.
-        jnp.log(mae[LATEST] / scale + 0.1),
-        *signed_log(jnp.stack([bias[LATEST], bias[RECENT], errors[-1]]) / scale),
+    ]
+    at_first_lead = [
+        jnp.log(mae[LATEST, :1] / scale[0] + 0.1),
+        signed_log(bias[:LONG, 0] / scale[0]),
+        signed_log(errors[-1, :1] / scale[0]),
     ]
     series = [
         jnp.log(scale / noise),
@@ -202,7 +201,18 @@ def _judged(
         mean(mixed / (jnp.abs(mixed) + 0.03 * scale))[LONG],
         mean(mixed * jnp.abs(mixed))[LONG] / mixed_rmse**2,
     ]
-    return _Errors(jnp.stack(recursions), jnp.stack(series), scale, pilot, mixed / scale)
+    return _Errors(
+        recursions=_joined(recursions + at_first_lead),
+        series=_joined(series)[:, 0],
+        scale=scale[:, 0],
+        pilot=pilot,
+        latest=(mixed / scale)[-48:, :, 0],
+    )
+
+
+def _joined(features: list[Values]) -> Values:
+    """Each is worked out apart, since XLA uses no vectors within a concatenation."""
+    return kept(jnp.concatenate(kept(features)))
 
 
 def _at_leads(
@@ -215,8 +225,8 @@ def _at_leads(
     rises = jnp.diff(jnp.log(scales), axis=0)
     pace = (rises[-1] / widths[-2]).clip(0, 0.5)  # no faster than a random walk's
     beyond = pace * (log_lead - logs[-2]).clip(0)
-    growth = jnp.sum(passed[:-1] * rises[:, None], axis=0) + beyond
-    return passed.sum(axis=0), scales[0] * jnp.exp(growth)
+    growth = sum(passed[:-1] * rises[:, None]) + beyond
+    return kept((sum(passed), scales[0] * jnp.exp(growth)))
 
 
 def _places(timescale: Timescale, views: Views, ahead: Steps) -> list[SeriesAhead]:
@@ -279,7 +289,7 @@ def _facts(
     strengths = strengths_of(views)
     nothing = jnp.zeros_like(level)
     strengths = [strengths[0], sum(strengths[1:-1], nothing), sum(strengths[1:][-1:], nothing)]
-    errors = found.latest[0, -48:].clip(-4, 4)
+    errors = found.latest[:, 0].clip(-4, 4)
     constants = [
         *(timescale.bank == bank for bank in BANKS),
         timescale.shortest == 4,
@@ -289,7 +299,7 @@ def _facts(
         len(timescale.seasons) > 1,
     ]
     facts = [
-        *signed_log(found.latest[0, -3:]),
+        *signed_log(found.latest[-3:, 0]),
         *_faded_mean(fading, zeros, weights),
         jnp.log(levels[LATEST] / level + 0.05),
         jnp.log(level) / 2,
@@ -306,14 +316,14 @@ def _facts(
         *(jnp.log1p(strength / scale) for strength in strengths),
         _faded_mean(fading[LONG, 1:], (1 - 30 * jnp.abs(changes)).clip(0), pairs),
         _faded_mean(fading[LONG, 1:], (30 * changes).clip(-1, 1), pairs),
-        *signed_log(found.latest[1:, -1]),
+        *signed_log(found.latest[-1, 1:]),
         jnp.sum(errors[1:] * errors[:-1], axis=0) / (jnp.sum(errors**2, axis=0) + 3),
         jnp.log(levels[LONG] / level).clip(-4, 4),
         jnp.log1p(span + 1 - count) / 3,  # missing rows
     ]
     return jnp.concatenate(
         [
-            found.series.reshape(-1, len(level)),
+            found.series,
             jnp.stack(facts).astype(u.dtype),
             np.array(constants, u.dtype)[:, None] + nothing,
         ]

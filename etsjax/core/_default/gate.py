@@ -17,10 +17,11 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from etsjax.core._default.bank import RECURSIONS
 from etsjax.core._default.distribution import PIECES, Knots
-from etsjax.core._default.evidence import LEADS, PER_LEAD, Evidence, signed_log
+from etsjax.core._default.evidence import LEADS, Evidence, signed_log
 from etsjax.core._default.paths import Dependence
 from etsjax.core._default.timescale import BANKS
 from etsjax.core._model.arrays import SeriesAhead, Values, time_axis
+from etsjax.core._solve.xla import kept
 
 Gate: TypeAlias = dict[str, Any]
 
@@ -67,21 +68,23 @@ def gated(gate: Gate, evidence: Evidence, alone: Bool[Array, ""] | bool = False)
 
     def layer(name: str, features: Values) -> Values:
         bias = gate[name]["bias"].reshape(-1, *[1] * (features.ndim - 1))
-        return jnp.tensordot(gate[name]["matrix"], features, 1) + bias
+        return kept(jnp.tensordot(gate[name]["matrix"], kept(features), 1)) + bias
 
     identity = jnp.einsum("brw,bs->wrs", gate["embedding"], evidence.bank)
-    hidden = silu(layer("recursion_1", evidence.recursions.clip(-6, 6)) + identity)
+    hidden = kept(silu(layer("recursion_1", evidence.recursions.clip(-6, 6)) + identity))
     pooled = [evidence.series.clip(-6, 6), hidden.mean(axis=1), hidden.max(axis=1)]
-    context = silu(layer("series_1", jnp.concatenate(pooled)))
+    context = silu(layer("series_1", jnp.concatenate(kept(pooled))))
     context = layer("context", silu(layer("series_2", context)))
     for_recursions, for_steps = jnp.split(context[:, None], 2)
 
     hidden = silu(layer("recursion_2", hidden) + for_recursions)
-    log_errors = evidence.recursions[PER_LEAD * np.arange(LEADS).clip(max=LEADS - 2)]
+    log_errors = evidence.recursions[np.arange(LEADS).clip(max=LEADS - 2)]
     by_lead = jax.nn.softmax(3 * layer("weights", hidden) - 2 * log_errors, axis=1)
     heaviest = time_axis(RECURSIONS, 2) == jnp.argmax(by_lead[0], axis=0)
     by_lead = jnp.where(alone, heaviest, by_lead)
-    weights = sum(share[:, None] * each for share, each in zip(evidence.lead_shares, by_lead))
+    weights = sum(
+        share[:, None] * each for share, each in zip(evidence.lead_shares, by_lead, strict=True)
+    )
     # About one of the forecasts, so that rounding in the weights does not move a high level.
     first = evidence.forecasts[:, 0]
     centre = first + jnp.sum(weights * (evidence.forecasts - first[:, None]), axis=1)
@@ -93,8 +96,10 @@ def gated(gate: Gate, evidence: Evidence, alone: Bool[Array, ""] | bool = False)
         jnp.log(centre.clip(0) / evidence.landmarks[0] + 0.02).clip(max=4) / 2,
         *(jnp.exp(-(centre / scale / reach).clip(0, 30)) for reach in (0.5, 2, 8)),
     ]
-    distances = signed_log((evidence.landmarks - centre) / scale).clip(-6, 6)
-    features = jnp.concatenate([evidence.steps, distances, jnp.stack(of_centre)])
+    distances = signed_log((kept(evidence.landmarks) - centre) / scale).clip(-6, 6)
+    features = jnp.concatenate(
+        kept([evidence.steps, distances, *(each[None] for each in of_centre)])
+    )
     hidden = silu(layer("step_1", features) + for_steps)
     shift, width, lasting, turnover, *pieces = layer(
         "shape", hidden + silu(layer("step_2", hidden))

@@ -23,6 +23,7 @@ from etsjax.core._settings import (
     RETURNS,
     WHOLE_BELOW,
 )
+from etsjax.core._solve.xla import kept
 
 VIEWS = "y", "y less patterns", "y over patterns", "log y less patterns"
 _, ADDITIVE, RATIO, LOG = range(len(VIEWS))
@@ -67,11 +68,12 @@ class Views(NamedTuple):
         first_view = ((0, 0), (1, 0), (0, 0))
         factor = jnp.pad(factor, first_view, constant_values=1)
         effect = jnp.pad(effect + jnp.zeros_like(self.patterns[0].effect), first_view)
-        return factor[:, :, None], effect[:, :, None]
+        return kept((factor[:, :, None], effect[:, :, None]))
 
     def restored(self, seasoned: Values) -> Values:
         """From (rows, views, recursions, series) with their patterns, to values of u."""
         limit = jnp.log(jnp.max(self.u * (self.trust > 0.5), axis=0) + self.offset) + _MOST_GROWTH
+        limit = kept(limit)
         grown = jnp.exp(jnp.minimum(seasoned, limit)) * (1 + (seasoned - limit).clip(0))
         logged = (np.arange(len(VIEWS)) == LOG)[:, None, None]
         return jnp.where(logged, grown - self.offset, seasoned).clip(0)
@@ -143,7 +145,7 @@ def zero_share(u: Values) -> Values:
 
 
 def _transformed(u: Block, offset: PerSeries) -> ByView:
-    return jnp.stack([u, u, jnp.log(u + offset)], axis=1)
+    return kept(jnp.stack(kept([u, u, jnp.log(u + offset)]), axis=1))
 
 
 def _positive(size: PerSeries, otherwise: PerSeries | float = 1.0) -> PerSeries:

@@ -31,6 +31,7 @@ from etsjax.core._settings import (
     PROFILE_EVIDENCE,
     YEAR_BANDWIDTHS,
 )
+from etsjax.core._solve.xla import column_sums, kept
 
 ByView: TypeAlias = Float[Array, "rows views series"]
 Cells: TypeAlias = Float[Array, "cycles places views series"]
@@ -94,10 +95,10 @@ class _Layout(NamedTuple):
                 flat = flat.at[self.cell[:, 0]].add(rows)
             else:
                 flat = jax.vmap(lambda a, i, b: a.at[i].add(b), -1, -1)(flat, self.cell, rows)
-        return flat.reshape(self.cycles, self.places, *rows.shape[1:])
+        return kept(flat).reshape(self.cycles, self.places, *rows.shape[1:])
 
     def rows(self, cells: Cells, count: int) -> ByView:
-        flat = cells.reshape(-1, *cells.shape[2:])
+        flat = kept(cells).reshape(-1, *cells.shape[2:])
         return flat[-count:] if self.cell is None else _at(flat, self.cell)
 
 
@@ -133,7 +134,7 @@ def patterns_of(
         # Weighted by what was expected, a mean of ratios is a ratio of sums, which zeros suit.
         weight = (weights * jnp.exp(-age / max(memory, CYCLES_REMEMBERED * cycle.period)))[:, None]
         weight *= jnp.where(ratio, trend * factor[:rows], 1)
-        weight /= weight.sum(axis=0) / weights.sum(axis=0).clip(1) + 1e-9
+        weight /= column_sums(weight) / column_sums(weights).clip(1) + 1e-9
         departure = jnp.where(ratio, z / trend - 1, z - trend)
         busy = _busy_share(factor[:, ratio[:, 0]]) if cycle.name == "year" else None
         layout = _layout(cycle, rows, ahead, days)
@@ -142,7 +143,8 @@ def patterns_of(
         recurs = span > CYCLES_NEEDED * cycle.period
         least = LEAST_FACTOR / factor - 1
         effect = recurs * jnp.where(ratio, jnp.maximum(effect, least), effect)
-        patterns.append(Pattern(effect, jnp.where(recurs, scatter, 1)))
+        patterns.append(kept(Pattern(effect, jnp.where(recurs, scatter, 1))))
+        effect = patterns[-1].effect
         factor *= jnp.where(ratio, 1 + effect, 1)
         z = jnp.where(ratio, z / jnp.where(ratio, 1 + effect[:rows], 1), z - effect[:rows])
     return patterns
@@ -155,33 +157,34 @@ def centred_trend(
     rows, width = len(z), round(period)
     half = width // 2
     pairs = weights[width:] * weights[:-width]
-    slope = jnp.sum(pairs * (z[width:] - z[:-width]), axis=0) / (pairs.sum(axis=0) + 1e-3) / width
+    slope = column_sums(pairs * (z[width:] - z[:-width])) / (column_sums(pairs) + 1e-3) / width
     row = time_axis(rows, 3)
     line = slope * (row - rows)
     # About a line through the mean, the running sums stay small enough for float32.
-    line += jnp.sum(weights * (z - line), axis=0) / (weights.sum(axis=0) + 1e-6)
+    line += column_sums(weights * (z - line)) / (column_sums(weights) + 1e-6)
 
     def window_sums(values: ByView) -> ByView:
-        totals = jnp.pad(running_sums(values), ((1, 0), (0, 0), (0, 0)))
+        totals = running_sums(jnp.pad(values, ((1, 0), (0, 0), (0, 0))))
         sums = totals[width:] - totals[:-width]
         return sums if width % 2 else (sums[1:] + sums[:-1]) / 2
 
-    means = window_sums(weights * (z - line)) / window_sums(weights).clip(0.25)
+    means = kept(window_sums(weights * (z - line)) / window_sums(weights).clip(0.25))
     first = (rows - span.astype(jnp.int32)).clip(max=len(means) - 1)
     earliest = _at(means, first[None])
-    means = jnp.pad(means, ((half, half), (0, 0), (0, 0)), mode="edge")
-    return line + jnp.where(row < first + half, earliest, means)
+    padded = kept(jnp.pad(means, ((half, half), (0, 0), (0, 0))))
+    inside = jnp.where(row < rows - half, padded, means[-1])
+    return kept(line + jnp.where(row < first + half, kept(earliest), inside))
 
 
 def running_sums(values: ByView) -> ByView:
     """`cumsum` over the rows, by products with a small triangle, which a CPU does far faster."""
     size = min(len(values), 32)
-    flat = jnp.pad(values.reshape(len(values), -1), ((0, -len(values) % size), (0, 0)))
+    flat = jnp.pad(kept(values).reshape(len(values), -1), ((0, -len(values) % size), (0, 0)))
     parts = flat.reshape(-1, size, flat.shape[1])
     sums = jnp.einsum("ij,pjs->pis", np.tri(size, dtype=values.dtype), parts, precision="highest")
     if len(sums) > 1:
         sums += (running_sums(sums[:, -1]) - sums[:, -1])[:, None]
-    return sums.reshape(-1, *values.shape[1:])[: len(values)]
+    return kept(kept(sums).reshape(-1, *values.shape[1:]))[: len(values)]
 
 
 def _layout(cycle: Cycle, rows: int, ahead: Steps, days: Steps | None) -> _Layout:
@@ -215,7 +218,7 @@ def _pattern(
     rows = len(departure)
     sums = layout.cells(weight * departure)
     weights = layout.cells(weight)
-    kept = _robust_weights(sums, weights, robustness)
+    robust = _robust_weights(sums, weights, robustness)
     # A single date's effect is a holiday's, and a day that is quiet anyway has little of it.
     exposures: list[Values | float] = [1.0] * len(cycle.bandwidths)
     if busy is not None:
@@ -223,19 +226,21 @@ def _pattern(
 
     tables, held_out = [], []
     for bandwidth, exposure in zip(cycle.bandwidths, exposures, strict=True):
-        near = _smoothed(kept * sums * exposure, bandwidth)
-        mass = _smoothed(kept * weights * exposure**2, bandwidth)
+        near = _smoothed(robust * sums * exposure, bandwidth)
+        mass = _smoothed(robust * weights * exposure**2, bandwidth)
         empty = 0.002 if isinstance(exposure, float) else 0.05
-        tables.append(near.sum(axis=0) / (mass.sum(axis=0) + empty))
-        others = (near.sum(axis=0) - near) / ((mass.sum(axis=0) - mass).clip(0) + empty)
-        held_out.append(exposure * others)
-    stack = _stack(held_out, kept * sums, kept * weights, PROFILE_EVIDENCE * cycle.sought)
+        all_near, all_mass = column_sums(near), column_sums(mass)
+        tables.append(all_near / (all_mass + empty))
+        held_out.append(kept(exposure * (all_near - near) / ((all_mass - mass).clip(0) + empty)))
+    stack = _stack(held_out, robust * sums, robust * weights, PROFILE_EVIDENCE * cycle.sought)
 
     fitted = sum(share * each for share, each in zip(stack, held_out, strict=True))
-    ahead = [share * _at(each, layout.place[rows:]) for share, each in zip(stack, tables)]
+    ahead = [
+        share * _at(each, layout.place[rows:]) for share, each in zip(stack, tables, strict=True)
+    ]
     if busy is not None:
         ahead[0] *= busy[rows:]
-    effect = jnp.concatenate([layout.rows(fitted, rows), sum(ahead)])
+    effect = kept(jnp.concatenate(kept([layout.rows(fitted, rows), sum(ahead)])))
 
     errors = jnp.abs(sums - weights * fitted)[:, :, 0].sum(axis=0, keepdims=True)
     counts = weights[:, :, 0].sum(axis=0, keepdims=True)
@@ -254,13 +259,13 @@ def _robust_weights(sums: Cells, weights: Cells, robustness: np.ndarray) -> Cell
     """Cauchy weights for the cells that lie far from the other cycles, at the same place."""
     known = weights > 0
     cells = sums / jnp.where(known, weights, 1)
-    count = known.sum(axis=(0, 1), dtype=sums.dtype).clip(1)
+    count = column_sums(known.astype(sums.dtype), 2).clip(1)
 
-    def reweighted(_: Index, kept: Cells) -> Cells:
-        others = jnp.sum(kept * weights, axis=0) - kept * weights
-        expected = (jnp.sum(kept * sums, axis=0) - kept * sums) / (others.clip(0) + 1e-6)
+    def reweighted(_: Index, robust: Cells) -> Cells:
+        others = column_sums(robust * weights) - robust * weights
+        expected = (column_sums(robust * sums) - robust * sums) / (others.clip(0) + 1e-6)
         residuals = jnp.where(known & (others > 1e-3), cells - expected, 0)
-        typical = (jnp.sum(jnp.sqrt(jnp.abs(residuals) + 1e-20), axis=(0, 1)) / count) ** 2
+        typical = (column_sums(jnp.sqrt(jnp.abs(residuals) + 1e-20), 2) / count) ** 2
         return 1 / (1 + (robustness * residuals / (typical + 1e-6)) ** 2)
 
     return lax.fori_loop(0, 2, reweighted, jnp.ones_like(weights))
@@ -289,22 +294,27 @@ def _stack(
 ) -> Float[Array, "bandwidths views series"]:
     """Non-negative least squares, by coordinate descent. The shares add up to about 1 at most,
     and shrink to nothing where they explain only `evidence` cells' worth of noise."""
-    design = jnp.stack(columns)
-    gram = jnp.sum(design[:, None] * (design * weights), axis=(2, 3))
-    moment = jnp.sum(design * sums, axis=(1, 2))
+    count = len(columns)
+    products = {
+        (i, j): column_sums(columns[i] * columns[j] * weights, 2)
+        for i in range(count)
+        for j in range(i + 1)
+    }
+    gram = jnp.array([[products[max(i, j), min(i, j)] for j in range(count)] for i in range(count)])
+    moment = jnp.array([column_sums(column * sums, 2) for column in columns])
     index = time_axis(len(columns), 3)
 
     def descend(_: Index, stack: Values) -> Values:
         for j in range(len(columns)):
-            move = (moment[j] - jnp.sum(gram[j] * stack, axis=0)) / (gram[j, j] + 1e-12)
+            move = (moment[j] - sum(gram[j] * stack)) / (gram[j, j] + 1e-12)
             stack = jnp.where(index == j, (stack + move).clip(0), stack)
         return stack
 
     stack = lax.fori_loop(0, 20, descend, jnp.zeros_like(moment))
     if evidence:
         explained = jnp.sum(stack * moment, axis=0)
-        total = jnp.sum(sums**2 / (weights + 1e-9), axis=(0, 1))
-        noise = (total - explained) / (weights > 0).sum(axis=(0, 1), dtype=sums.dtype).clip(1)
+        total = column_sums(sums**2 / (weights + 1e-9), 2)
+        noise = (total - explained) / column_sums((weights > 0).astype(sums.dtype), 2).clip(1)
         stack *= (1 - evidence * noise / (explained + 1e-12)).clip(0, 1)
     return stack / jnp.maximum(stack.sum(axis=0) / 1.05, 1)
 

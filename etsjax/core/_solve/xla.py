@@ -46,6 +46,18 @@ def kernel_if(fused: bool, function: Callable[..., Any]) -> Callable[..., Any]:
     return as_one_kernel(function) if fused else function
 
 
+def kept(values: Tree) -> Tree:
+    """The same values, written to memory, where a table's program would fuse their work into each
+    reader. Fusing across a reshape, a concatenation or a sum loses a CPU's vectors."""
+    return lax.optimization_barrier(values)
+
+
+def column_sums(values: Array, axes: int = 1) -> Array:
+    """Over the first axes. As a matrix product it is several times as fast on a CPU."""
+    ones = jnp.ones(values.shape[:axes], values.dtype)
+    return jnp.tensordot(ones, kept(values), axes, precision="highest")
+
+
 def materialised(values: Tree) -> Tree:
     """The same values, worked out once. XLA would fuse the work into each reader, and do it there
     for every element of a broadcast, or without vectors inside a sum. Only a loop stops that."""

@@ -8,7 +8,7 @@ import pandas as pd
 
 from etsjax import core
 from etsjax._batch.runtime import QUIET
-from etsjax._methods.ets.exchange import Given
+from etsjax._methods.ets.exchange import Given, default_of
 from etsjax._methods.ets.method import ETS
 from etsjax._methods.local_time import fit_locally
 from etsjax._methods.transformed import limited
@@ -20,6 +20,7 @@ from etsjax._tables import limits, matching
 from etsjax._tables.frames import Frame
 from etsjax._tables.limits import Levels
 from etsjax._tables.shapes import is_dask
+from etsjax.core._api import checks
 from etsjax.core._api.mixture import codes_in
 
 
@@ -142,7 +143,7 @@ def forecast(
 def from_core(
     data: Any,
     model: core.Model,
-    params: core.Params | core.Mixture,
+    params: Any,
     *,
     freq: str | int | None = None,
     id_col: str | Sequence[str] = "unique_id",
@@ -156,12 +157,17 @@ def from_core(
     Args:
         data, freq, id_col, time_col, target_col, holidays: As in `fit`.
         model: The model, whose period is the fit's.
-        params: Its parameters. For a panel, each array has a leading axis of series, in the order
-            of `summary()`. Without `sigma2`, the variance is that of the errors on the data.
+        params: Its `Params`, `Mixture` or `Combination`. For a panel, each array has a leading
+            axis of series, in the order of `summary()`. Without `sigma2`, the variance is that of
+            the errors on the data.
         regressors: The columns that the coefficients belong to, in order.
     """
-    codes_in(model, params)  # which checks both
-    period = model.period if model.period != 1 and not model.dated else None
+    checks.check_model(model)
+    default = default_of(model, params) if model.combined else None
+    if default is None:
+        codes_in(model, params)  # which checks them
+    # The default takes the dates' seasons only if it was fitted to them.
+    period = model.period if model.period != 1 or (default and not params.dated) else None
     options = Options(
         period=period,
         freq=freq,
@@ -172,11 +178,13 @@ def from_core(
         holidays=holidays,
     )
     dataset = options.read(data).detached()
-    fitted = fit_locally(Given(model, params), dataset.history, QUIET)
-    if not model.combined:
-        fitted = limited(fitted, model.nonnegative, model.ceiling)
-    report_failures(dataset, {ETS.name: fitted.status})
-    return Fit(dataset, {ETS.name: FittedMethod(fitted, True)}, False)
+    if default is None:
+        fitted = fit_locally(Given(model, params), dataset.history, QUIET)
+        found = FittedMethod(limited(fitted, model.nonnegative, model.ceiling), True)
+    else:
+        found = FittedMethod.fit(default, dataset.history, QUIET)
+    report_failures(dataset, {ETS.name: found.fitted.status})
+    return Fit(dataset, {ETS.name: found}, False)
 
 
 def calendar(

@@ -42,9 +42,6 @@ class WalkFit:
         rows = np.flatnonzero(self.status == OK)
         return {"row": rows, "model": self.summary()["model"][rows], "weight": np.ones(len(rows))}
 
-    def contradicted(self):
-        return np.zeros(len(self.status), bool)
-
     def best(self):
         return self
 

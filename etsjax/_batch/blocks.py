@@ -16,14 +16,12 @@ import numpy as np
 
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel
-from etsjax._batch.programs import Call, is_common, run_programs
+from etsjax._batch.programs import is_common, run_programs
 from etsjax._batch.runtime import QUIET, Runtime, progress_bar
-from etsjax.core._model.arrays import take_lanes
 
 # The values in a block's largest array: it stays in cache, and wastes little on one series.
 _CPU_VALUES = 1 << 15
 FEW = 8  # series, which may have a narrow block, since a wide one would mostly hold padding
-_WIDE, _PARTS = (128, 256), 8  # a stage that few series need runs on such parts of a wide block
 MANY = 256  # series, past which a program that fits their sizes closely repays its compiling
 _ACCELERATOR_FACTOR = 1 << 9  # how many times wider a block may be there
 _BLOCK_BYTES = 48 << 20  # allowed there for a CPU's block: twice the most that has been measured
@@ -124,25 +122,6 @@ def map_blocks(
         for done in Hardware.of(runtime).map(run, tasks):
             advance(done)
     return output.tree()
-
-
-def where_needed(
-    run: Callable[..., list[Any]], call: Call, needed: np.ndarray, otherwise: Any
-) -> Any:
-    """A stage's result for the series of a block that need it, and `otherwise` for the rest."""
-    (function, static, args), rows = call, np.flatnonzero(needed)
-    if not len(rows):
-        return otherwise
-    if not _WIDE[0] <= len(needed) <= _WIDE[1]:
-        return run([call])[0]
-    args, found = jax.tree.map(np.asarray, args), jax.tree.map(np.array, otherwise)
-    width = len(needed) // _PARTS
-    for first in range(0, len(rows), width):
-        lanes = np.resize(rows[first : first + width], width)
-        (part,) = run([(function, static, take_lanes(args, lanes))])
-        for whole, own in zip(*map(jax.tree.leaves, (found, part)), strict=True):
-            whole[..., lanes] = own
-    return found
 
 
 class _Block(NamedTuple):

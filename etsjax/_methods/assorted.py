@@ -51,12 +51,9 @@ class Assorted:
     def smoothing_parameters(self) -> np.ndarray:
         return _placed([part.smoothing_parameters() for part in self.parts], self.rows)
 
-    def contradicted(self) -> np.ndarray:
-        return _placed([part.contradicted() for part in self.parts], self.rows)
-
     def trace(self, history: Panel) -> Trace:
         traces, points = (
-            [part.trace(own) for part, own in self._split(history)],
+            [part.trace(own) for part, own in self.split(history)],
             self._points(history),
         )
         fitted, innovations = (
@@ -69,12 +66,12 @@ class Assorted:
 
     def components(self, history: Panel) -> Columns:
         return _merged(
-            [part.components(own) for part, own in self._split(history)], self._points(history)
+            [part.components(own) for part, own in self.split(history)], self._points(history)
         )
 
     def advance(self, new: Panel) -> Self:
         parts = []
-        for (part, own), rows in zip(self._split(new), self.rows, strict=True):
+        for (part, own), rows in zip(self.split(new), self.rows, strict=True):
             try:
                 parts.append(part.advance(own))
             except SeriesError as error:
@@ -92,7 +89,7 @@ class Assorted:
 
         return _placed(self._each(horizon, paths), self.rows).swapaxes(0, 1)
 
-    def _split(self, panel: Panel) -> Iterator[tuple[Fitted, Panel]]:
+    def split(self, panel: Panel) -> Iterator[tuple[Fitted, Panel]]:
         for part, regressed, rows in zip(self.parts, self.regressed, self.rows, strict=True):
             yield part, (panel if regressed else replace(panel, regressors={})).take(rows)
 

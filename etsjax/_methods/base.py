@@ -88,9 +88,6 @@ class SingleModel(ABC):
     def coefficients(self) -> Columns:
         return coefficient_table((), *np.zeros((2, len(self.status), 0)))
 
-    def contradicted(self) -> np.ndarray:
-        return np.zeros(len(self.status), bool)
-
     def best(self) -> Self:
         return self
 
@@ -114,9 +111,6 @@ class Wrapper:
 
     def coefficients(self) -> Columns:
         return self.inner.coefficients()
-
-    def contradicted(self) -> np.ndarray:
-        return self.inner.contradicted()
 
     def best(self) -> Self:
         return replace(self, inner=self.inner.best())

@@ -1,6 +1,7 @@
 """One fit from some series of several: to drop series, add them, or put new fits in their place.
 
 A fit is a tree of dataclasses and tuples. Its arrays have the series last, unless named here.
+Fits of the default are not joined, but left to be `remade`.
 """
 
 from collections.abc import Sequence
@@ -9,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from etsjax._batch.panel import Panel
 from etsjax._methods.assorted import Assorted
+from etsjax._methods.default import CombinedFit
 from etsjax._methods.deseasonalised import DeseasonalisedFit
 from etsjax._methods.ets.fitted import ETSFit
-from etsjax._methods.ets.watch import Watch
 from etsjax._methods.moving_average import MovingAverageFit
 from etsjax._methods.protocol import OK, Fitted
 from etsjax._methods.random_walk import RandomWalkFit
+from etsjax._methods.remaking import Pending
 from etsjax._statistics.least_squares import LeastSquares
 
 _SERIES_FIRST = {
@@ -84,16 +85,9 @@ def _joined(parts: Sequence[Any], rows: np.ndarray, axis: int = -1) -> Any:
         return _taken(parts, rows, axis)
     if kind is Assorted:
         return gathered(parts, rows) if len(rows) else first
-    if kind is Panel:
-        columns = {
-            name: np.concatenate([part.regressors[name] for part in parts])
-            for name in first.regressors
-        }
-        values, lengths = (
-            np.concatenate([getattr(part, name) for part in parts])
-            for name in ("values", "lengths")
-        )
-        return Panel(values, lengths, first.period, columns).take(rows)
+    if kind is CombinedFit:
+        alone = _same([part.alone for part in parts])
+        return first.taken(rows) if len(parts) == 1 else Pending(first.method, alone)
     if isinstance(first, tuple):
         if len(set(map(len, parts))) > 1:
             raise _Unlike
@@ -108,14 +102,6 @@ def _field(parts: Sequence[Any], name: str, rows: np.ndarray) -> Any:
     field, values = (type(parts[0]), name), [getattr(part, name) for part in parts]
     if field in _COMMON:
         return _same(values)
-    if field == (Watch, "discounted"):  # a list of points
-        starts = np.cumsum([0, *(len(part.lengths) for part in parts)])
-        points = np.hstack(
-            [each + np.array([[start], [0]]) for each, start in zip(values, starts, strict=False)]
-        )
-        places = np.full(starts[-1], -1)
-        places[rows] = np.arange(len(rows))
-        return np.stack([places[points[0]], points[1]])[:, places[points[0]] >= 0]
     if field == (MovingAverageFit, "recent"):  # only of the series that were fitted
         ok = np.concatenate([part.status == OK for part in parts])
         return _joined(values, (np.cumsum(ok) - 1)[rows][ok[rows]], 0)

@@ -64,6 +64,9 @@ def _on_clock(panel: Panel, starts: np.ndarray) -> tuple[Panel, np.ndarray]:
 class LocalTimeFit(Wrapper):
     reached: np.ndarray  # (series,) the first local step that has had no row
 
+    def altered(self, history: Panel) -> Panel:
+        return _on_clock(history, _first_steps(history))[0]
+
     def summary(self) -> Columns:
         return self.inner.summary()
 

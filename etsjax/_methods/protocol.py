@@ -62,9 +62,6 @@ class Fitted(Protocol):
     def coefficients(self) -> Columns:
         """A row for each regressor and holiday of each series, as `coefficient_table` makes it."""
 
-    def contradicted(self) -> np.ndarray:
-        """(series,) whether the rows since the fit call for another."""
-
     def best(self) -> "Fitted":
         """The candidate of highest weight alone."""
 

@@ -21,7 +21,6 @@ from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace, alone, forms_for
 from etsjax._methods.streams import Streams
 from etsjax._statistics.series import check_seasons
-from etsjax.core._combine.ensemble import Kind
 from etsjax.core._model.arrays import present
 from etsjax.core._model.types import Group, Smoothing
 
@@ -91,7 +90,7 @@ def _fit(panel: Panel, model: str, lag: int, drifts: bool) -> "RandomWalkFit":
     return RandomWalkFit(
         status=status,
         model=model,
-        space=StateSpace(Kind.EXACT, alone(group), unit, panel.first_observed, gap_after(panel)),
+        space=StateSpace(alone(group), unit, panel.first_observed, gap_after(panel)),
         sigma=np.sqrt(sigma2) * unit,
         span=span if drifts else None,
         missed=_from_step(gap_after(walks), panel.lengths),

@@ -16,29 +16,15 @@ from jaxtyping import Array
 
 from etsjax import core
 from etsjax._batch.blocks import FEW, MANY, ByRow, Points, map_blocks, rounded_up, width_for
-from etsjax._batch.dates import Dates
 from etsjax._batch.panel import Panel, join
 from etsjax._batch.programs import Common, Target, is_common
 from etsjax._batch.runtime import QUIET
 from etsjax._methods.host import for_core
 from etsjax._methods.protocol import Columns, Horizon
 from etsjax._methods.streams import Streams
-from etsjax.core._combine import predict
-from etsjax.core._combine.alarm import alarm_after
-from etsjax.core._combine.components import components, season_names
-from etsjax.core._combine.demand import Demand, amounts_of, plain_demand
-from etsjax.core._combine.ensemble import (
-    Ensemble,
-    Kind,
-    Regressors,
-    able_to_take,
-    logarithmic,
-)
-from etsjax.core._combine.filter import restart, run_over
 from etsjax.core._estimate.data import Data
 from etsjax.core._model.arrays import (
     UNSET,
-    Block,
     ColumnsAhead,
     Paths,
     PerCandidate,
@@ -49,7 +35,7 @@ from etsjax.core._model.arrays import (
     SeriesMask,
     take_lanes,
 )
-from etsjax.core._model.dates import Timing
+from etsjax.core._model.ensemble import Ensemble, able_to_take
 from etsjax.core._model.errors import Sums, log_densities, sums
 from etsjax.core._model.names import Model, by_group, forms_of, is_seasonal
 from etsjax.core._model.types import (
@@ -61,6 +47,9 @@ from etsjax.core._model.types import (
     State,
     rescaled_group,
 )
+from etsjax.core._predict import forecast as predict
+from etsjax.core._predict.distributions import Sampled
+from etsjax.core._predict.filter import components, run_over, season_names
 from etsjax.core._predict.future import Ahead, Draws
 
 _SIMULATED_LANES = 48  # steps × series, whose paths are sorted side by side
@@ -70,7 +59,6 @@ _PATH_BATCHES = 8, 512  # paths in a block
 
 @dataclass(frozen=True)
 class StateSpace:
-    kind: Kind
     ensemble: Ensemble  # of NumPy arrays; a series that was not fitted has no weight
     unit: np.ndarray  # (series,) the states are for the series divided by this
     first: np.ndarray  # (series,) rows before the initial state
@@ -85,19 +73,6 @@ class StateSpace:
     def leaders(self) -> np.ndarray:
         """Each series' heaviest candidate."""
         return self.weights.argmax(axis=0)
-
-    @cached_property
-    def counts(self) -> np.ndarray:
-        """Which series the combination takes for small counts, and so gives no ETS candidate."""
-        demand = self.ensemble.demand
-        if demand is None:
-            return np.zeros(len(self.unit), bool)
-        return np.asarray(demand.rates.counts) > 0
-
-    @property
-    def season_names(self) -> tuple[str, ...]:
-        """Of each part of a season that has several."""
-        return season_names(self.ensemble)
 
     def joined(self, part: Callable[[Group], Any]) -> np.ndarray:
         """Some part of every group, as (..., candidates, series)."""
@@ -124,14 +99,11 @@ class StateSpace:
 
     def only(self, fitted: np.ndarray) -> "StateSpace":
         """With no model for the other series."""
-        space, demand = self.with_weights(np.where(fitted, self.weights, 0)), self.ensemble.demand
-        if demand is None:
-            return space
-        demand = demand._replace(rates=demand.rates._replace(counts=demand.rates.counts * fitted))
-        return replace(space, ensemble=space.ensemble._replace(demand=demand))
+        return self.with_weights(np.where(fitted, self.weights, 0))
 
     def distribution(self, horizon: Horizon) -> "Predicted":
-        steps, simulated = horizon_size(horizon.steps, len(self.unit)), self.kind is Kind.SIMULATED
+        steps = horizon_size(horizon.steps, len(self.unit))
+        simulated = self.ensemble.groups[0].form.simulated
         if simulated and (reach := self.gap.max() + horizon.steps) > _MOST_SIMULATED:
             raise ValueError(
                 "this model's intervals are simulated, so it forecasts at most "
@@ -141,7 +113,7 @@ class StateSpace:
             steps = rounded_up(horizon.steps, 6, 2)
         found = map_blocks(
             forecast_block,
-            (self.kind, steps),
+            (steps,),
             self._origin(horizon, steps),
             sizes=gap_sizes(self.gap),
             width=lambda _: (
@@ -164,7 +136,7 @@ class StateSpace:
         draws: Any = padded.reshape(size, each, -1), seeds
         values = map_blocks(
             _paths,
-            (self.kind,),
+            (),
             (
                 *take_lanes(self._origin(horizon, size), rows),
                 Common((draws[0], seeds[:1])) if streams.shared else draws,
@@ -180,87 +152,45 @@ class StateSpace:
         values *= self.unit
         return np.moveaxis(values, 0, -1)
 
-    def advance(
-        self,
-        new: Panel,
-        odd: np.ndarray | None = None,
-        again: Any = 0,
-        follows_data: bool = True,
-        delayed: bool = False,
-        alarm: np.ndarray | None = None,
-    ) -> tuple["StateSpace", "Advanced"]:
-        """Move each final state on to the last value of `new` that it takes.
-
-        The first `again` rows are the last of the present gap. If these are a series' first rows,
-        the combination's candidates are `delayed` until its first amount.
-        """
+    def advance(self, new: Panel) -> tuple["StateSpace", "Advanced"]:
+        """Move each final state on to the last value of `new`."""
         reached, rows = new.last_observed, np.arange(len(new))
-        waited = np.where(reached > 0, self.gap - again, 0)
+        waited = np.where(reached > 0, self.gap, 0)
         missing = np.full(waited.sum(), np.nan)
-        dates = new.dates and new.dates.moved(-waited)
-        before = Panel(missing, waited, new.period, dict.fromkeys(new.regressors, missing), dates)
+        before = Panel(missing, waited, new.period, dict.fromkeys(new.regressors, missing))
         panel = join([before, new.windows(rows, np.zeros_like(rows), reached)])
-        if odd is not None:
-            flags = np.zeros(len(panel.values), bool)
-            flags[(panel.offsets + waited)[new.rows[odd]] + new.positions[odd]] = True
-            odd = flags
-        start, demand = (
-            self.ensemble.each(lambda g: g._replace(initial=g.final)),
-            self.ensemble.demand,
-        )
-        start = start._replace(demand=demand and demand._replace(delay=delayed * demand.delay))
-        found = self.over(_advance, start, panel, odd, static=(follows_data,), more=(alarm,))
+        start = self.ensemble.each(lambda group: group._replace(initial=group.final))
+        found = self._over(_advance, start, panel)
         pairs = zip(self.ensemble.groups, found.finals, strict=True)
         groups = tuple(group._replace(final=final) for group, final in pairs)
-        grid = self.ensemble.grid and replace(self.ensemble.grid, last_error=found.last_error)
-        demand = demand and found.demand._replace(delay=demand.delay)
-        ensemble = self.ensemble._replace(groups=groups, demand=demand, grid=grid)
-        moved = replace(self, ensemble=ensemble, gap=self.gap - again + new.lengths - found.reached)
+        gap = self.gap + new.lengths - found.reached
+        moved = replace(self, ensemble=self.ensemble._replace(groups=groups), gap=gap)
         return moved.with_weights(found.weights), found
 
-    def one_step(
-        self, history: Panel, odd: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def one_step(self, history: Panel) -> tuple[np.ndarray, np.ndarray]:
         """The weighted one-step forecasts, and their errors: relative if the leader's are."""
-        return self._by_row(_one_step, history, odd)
+        return self._by_row(_one_step, history)
 
-    def components(self, history: Panel, odd: np.ndarray | None = None) -> Columns:
+    def components(self, history: Panel) -> Columns:
         """The leader's states after each row, and its innovations."""
-        parts = self._by_row(_components, history, odd)
-        return {
-            name: parts[name]
-            for name in ("level", "slope", "season", *self.season_names, "remainder")
-        }
+        parts = self._by_row(_components, history)
+        names = "level", "slope", "season", *season_names(self.ensemble), "remainder"
+        return {name: parts[name] for name in names}
 
-    def over(
-        self,
-        function: Callable[..., Any],
-        ensemble: Ensemble,
-        panel: Panel,
-        odd: np.ndarray | None,
-        static: tuple[Any, ...] = (),
-        more: tuple[Any, ...] = (),
-    ) -> Any:
-        """`function(target, kind, *static, ensemble, data, odd, unit, *more)` over the panel."""
+    def _over(self, function: Callable[..., Any], ensemble: Ensemble, panel: Panel) -> Any:
+        """`function(target, ensemble, data, unit)` over the panel."""
         ensemble = ensemble.each(lambda group: group._replace(final=UNSET))
-        grid = self.ensemble.grid
         return map_blocks(
             function,
-            (self.kind, *static),
-            (
-                ensemble,
-                data_of(panel, self.unit, None if grid is None else grid.model),
-                0.0 if odd is None else Points(panel, odd),
-                self.unit,
-                *more,
-            ),
+            (),
+            (ensemble, data_of(panel, self.unit), self.unit),
             sizes=rounded_up(panel.lengths, 8, 4),
             width=lambda size: width_for(size * len(self.weights) // 4 + self._period, 256),
         )
 
-    def _by_row(self, function: Callable[..., Any], history: Panel, odd: np.ndarray | None) -> Any:
+    def _by_row(self, function: Callable[..., Any], history: Panel) -> Any:
         """Results that line up with `history.values`: NaN before the initial state."""
-        first = np.where(self.weights.any(axis=0) | self.counts, self.first, history.lengths)
+        first = np.where(self.weights.any(axis=0), self.first, history.lengths)
         first = np.minimum(first, history.lengths)
         panel = history.windows(np.arange(len(history)), first, history.lengths)
         begun = history.positions >= first[history.rows]
@@ -270,10 +200,7 @@ class StateSpace:
             column[begun] = values
             return column
 
-        ensemble = restart(self.ensemble)
-        return jax.tree.map(
-            placed, self.over(function, ensemble, panel, None if odd is None else odd[begun])
-        )
+        return jax.tree.map(placed, self._over(function, self.ensemble, panel))
 
     @property
     def _period(self) -> int:
@@ -281,28 +208,12 @@ class StateSpace:
         return sum(map(len, jax.tree.leaves(season))) or 1
 
     def _width(self, steps: int, paths: int) -> int:
-        candidates = len(self.weights) if self.kind is Kind.COMBINED else 1
         most = FEW if len(self.unit) <= FEW and paths == 1 else 256
-        return width_for((candidates * (steps + self._period) + 4 * paths * steps) // 16, most)
+        return width_for((steps + self._period + 4 * paths * steps) // 16, most)
 
     def _origin(self, horizon: Horizon, steps: int) -> tuple[Any, ...]:
         future = future_of(horizon, self.columns, steps)
-        ensemble = without_start(self.ensemble)
-        timing, dates, rows = None, horizon.dates, np.arange(len(self.unit))
-        if ensemble.demand is not None and dates is not None:
-            ahead = np.arange(steps)[:, None]
-            if ensemble.grid is not None:
-                timing = timing_of(ensemble.grid.model, dates, rows, ahead)
-                timing = timing._replace(
-                    holidays=None if timing.holidays is None else timing.holidays.swapaxes(0, 1)
-                )
-            if dates.almanac is not None:
-                closed = dates.almanac.closed(dates.series, dates.starts + ahead)
-                if closed is not None:
-                    timing = (timing or Timing(UNSET))._replace(closed=for_core(closed))
-        elif ensemble.grid is not None:
-            timing = Timing(for_core(np.zeros((steps, len(rows)))))
-        return ensemble, self.gap.astype(np.int32), future, timing
+        return without_start(self.ensemble), self.gap.astype(np.int32), future
 
 
 @dataclass(frozen=True)
@@ -322,7 +233,9 @@ class Predicted:
         return self._in_units(np.sqrt(self.forecast.variance))
 
     def quantile(self, probability: float) -> np.ndarray:
-        size = len(self.forecast.mean) * (32 if self.forecast.simulated else 4)
+        size = len(self.forecast.mean) * (
+            32 if isinstance(self.forecast.distribution, Sampled) else 4
+        )
         width = width_for(size, FEW if len(self.unit) <= FEW else 256)
         args, sizes = (
             (self.forecast, NormalDist().inv_cdf(probability)),
@@ -353,29 +266,11 @@ def without_start(ensemble: Ensemble) -> Ensemble:
     return ensemble.each(lambda group: group._replace(initial=UNSET))
 
 
-def without_states(ensemble: Ensemble) -> Ensemble:
-    return ensemble.each(lambda group: group._replace(initial=UNSET, final=UNSET))
-
-
-def data_of(panel: Panel, unit: np.ndarray, model: Model | None = None) -> Data:
+def data_of(panel: Panel, unit: np.ndarray) -> Data:
     """For `map_blocks`. Near unit size, squares stay within even float32's range."""
-    y, timing = panel.values, None
-    if (unit != 1).any():
-        y = y / np.repeat(unit, panel.lengths)
+    y = panel.values / np.repeat(unit, panel.lengths)
     regressors = np.stack([*panel.regressors.values()]) if panel.regressors else None
-    if model is not None and model.gridded:
-        dates = panel.dates or Dates(None, None, panel.lengths, 0 * panel.lengths)
-        timing = timing_of(model, dates, panel.rows, panel.positions)
-    data = Data(for_core(y), for_core(regressors), timing=timing)
-    return jax.tree.map(partial(Points, panel), data)
-
-
-def timing_of(model: Model, dates: Dates, rows: np.ndarray, positions: np.ndarray) -> Timing:
-    steps = dates.starts[rows] + positions
-    if dates.almanac is None or not (model.dated or model.holidays):
-        return Timing(1.0 * steps)
-    days, holidays = dates.almanac.days(dates.series[rows], steps)
-    return Timing(1.0 * steps, 1.0 * days, for_core(holidays))
+    return jax.tree.map(partial(Points, panel), Data(for_core(y), for_core(regressors)))
 
 
 def forms_for(codes: Sequence[str], series: int, family: str = NORMAL) -> Form:
@@ -406,12 +301,8 @@ def unfitted(model: Model, codes: Sequence[str], series: int, columns: int = 0) 
             full(5) if model.family == STUDENT else None,
         )
 
-    regressors = None
-    if columns:
-        parts = *np.zeros((4, columns, series)), np.ones(series)
-        regressors = Regressors(*map(for_core, parts))
-    demand = plain_demand(np.zeros(series), model, columns) if model.combined else None
-    return Ensemble(tuple(map(group, by_group(codes))), regressors, demand)
+    zeros = for_core(np.zeros((columns, series))) if columns else None
+    return Ensemble(tuple(map(group, by_group(codes))), zeros, zeros)
 
 
 def alone(group: Group) -> Ensemble:
@@ -431,39 +322,31 @@ def gap_sizes(gaps: np.ndarray) -> np.ndarray:
 
 def forecast_block(
     target: Target,
-    kind: Kind,
     steps: int,
     ensemble: Ensemble,
     gap: SeriesInts,
     future: ColumnsAhead | None,
-    timing: Timing | None,
 ) -> core.Forecast:
-    return predict.forecast(
-        kind, ensemble, Ahead(steps, gap, target.size, 0, target.fused, timing), future
-    )
+    return predict.forecast(ensemble, Ahead(steps, gap, target.size, 0, target.fused), future)
 
 
 def at_score(target: Target, forecast: core.Forecast, score: Scalar) -> SeriesAhead:
-    if (shape := forecast.shape) is not None:  # the steps share them
-        forecast = replace(forecast, shape=shape._replace(dof=shape.dof[:1]))
     return forecast.at_score(score)
 
 
 def _paths(
     target: Target,
-    kind: Kind,
     ensemble: Ensemble,
     gap: SeriesInts,
     future: ColumnsAhead | None,
-    timing: Timing | None,
     draws: Any,
 ) -> Paths:
     shared = is_common(draws)
     shocks, seeds = draws.value if shared else draws
     shocks = shocks.astype(ensemble.weights.dtype)
-    ahead = Ahead(len(shocks), gap, target.size, 0, target.fused, timing)
+    ahead = Ahead(len(shocks), gap, target.size, 0, target.fused)
     return predict.sample(
-        kind, ensemble, ahead, future, Draws(shocks, jax.vmap(jax.random.key)(seeds), shared)
+        ensemble, ahead, future, Draws(shocks, jax.vmap(jax.random.key)(seeds), shared)
     )
 
 
@@ -472,69 +355,35 @@ class Advanced(NamedTuple):
 
     finals: list[State]
     weights: PerCandidate
-    demand: Demand | None
-    last_error: PerCandidate | None  # of a grid
     reached: SeriesInts  # the rows up to the final states
     total: Sums  # each candidate's, over the new rows
     density: PerCandidate | None  # their log likelihood, if the errors are not normal
     taken: SeriesInts  # the number of values in those sums
     able: SeriesMask  # whether each series has a candidate left that can take the new values
-    alarm: PerSeries | None
 
 
-def _advance(
-    target: Target,
-    kind: Kind,
-    follows_data: bool,
-    ensemble: Ensemble,
-    data: Data,
-    odd: Block | Scalar,
-    unit: PerSeries,
-    alarm: PerSeries | None,
-) -> Advanced:
-    kept = jnp.where(odd > 0, jnp.nan, data.y)
-    ensemble, able = able_to_take(ensemble, kept, follows_data)
-    past = run_over(kind, ensemble, data, odd > 0)
+def _advance(target: Target, ensemble: Ensemble, data: Data, unit: PerSeries) -> Advanced:
+    ensemble, able = able_to_take(ensemble, data.y)
+    past = run_over(ensemble, data.y, data.regressors)
     total = jax.tree.map(lambda *parts: jnp.concatenate(parts), *map(sums, past.steps))
-    finals, demand = [group.final for group in past.ensemble.groups], past.ensemble.demand
-    kept = kept if demand is None else amounts_of(demand, kept)
+    finals = [group.final for group in past.ensemble.groups]
     density = None
-    if kind is Kind.FAMILY:
+    if ensemble.groups[0].form.family != NORMAL:
         effects = ensemble.split(jnp.nan_to_num(past.effect) + jnp.zeros_like(ensemble.weights))
         terms = [
             log_densities(g.form, steps, effect, g.sigma2, g.tail, 1.0)
             for g, steps, effect in zip(ensemble.groups, past.steps, effects, strict=True)
         ]
         density = jnp.where(past.seen[:, None], jnp.concatenate(terms, axis=1), 0).sum(axis=0)
-    if (logs := logarithmic(ensemble)) is not False:
-        total = total._replace(
-            log_spread=total.log_spread + logs * jnp.log(jnp.where(kept > 0, kept, 1)).sum(axis=0)
-        )
-    return Advanced(
-        finals,
-        ensemble.weights,
-        demand,
-        None if past.ensemble.grid is None else past.ensemble.grid.last_error,
-        past.reached,
-        total,
-        density,
-        jnp.sum(kept == kept, axis=0),
-        able,
-        None if alarm is None else alarm_after(alarm, past, data.y),
-    )
+    taken = past.seen.sum(axis=0)
+    return Advanced(finals, ensemble.weights, past.reached, total, density, taken, able)
 
 
-def _one_step(
-    target: Target, kind: Kind, ensemble: Ensemble, data: Data, odd: Block | Scalar, unit: PerSeries
-) -> ByRow:
-    past = run_over(kind, ensemble, data, odd > 0)
-    innovations = jnp.where(
-        past.seen, past.innovations * jnp.where(past.relative, 1, unit), jnp.nan
-    )
-    return ByRow((past.fitted * unit, innovations))
+def _one_step(target: Target, ensemble: Ensemble, data: Data, unit: PerSeries) -> ByRow:
+    past = run_over(ensemble, data.y, data.regressors)
+    innovations = past.innovations * jnp.where(past.relative, 1, unit)
+    return ByRow((past.fitted * unit, jnp.where(past.seen, innovations, jnp.nan)))
 
 
-def _components(
-    target: Target, kind: Kind, ensemble: Ensemble, data: Data, odd: Block | Scalar, unit: PerSeries
-) -> ByRow:
-    return ByRow(components(kind, ensemble, data, odd > 0, unit))
+def _components(target: Target, ensemble: Ensemble, data: Data, unit: PerSeries) -> ByRow:
+    return ByRow(components(ensemble, data.y, data.regressors, unit))

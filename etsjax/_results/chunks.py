@@ -46,7 +46,10 @@ def forecast_table(
             if isinstance(method, ETS) and not (
                 dataset.hierarchy or needs_local_time(method, panel)
             ):
-                own, horizon = with_own_baselines(panel), Horizon(steps, future)
+                own, horizon = (
+                    with_own_baselines(panel),
+                    Horizon(steps, future),
+                )
                 found = method.forecast(own, chunk_runtime, horizon, probabilities)
             if found is None:
                 model = FittedMethod.fit(method, panel, chunk_runtime)

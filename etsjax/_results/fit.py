@@ -11,11 +11,13 @@ import numpy as np
 from etsjax import core
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
+from etsjax._methods.default import CombinedFit
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.ets.exchange import to_params
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.local_time import LocalTimeFit
 from etsjax._methods.protocol import OK, Columns
+from etsjax._methods.remaking import default_in
 from etsjax._methods.transformed import LimitedFit
 from etsjax._results import metrics, text
 from etsjax._results.forecast import Forecast
@@ -170,23 +172,24 @@ class Fit:
         return self._by_series(columns)
 
     def update(self, new_data: Any, *, restate: bool = False, refit: bool = True) -> "Fit":
-        """A new fit that has seen these rows too, in time proportional to them.
+        """A new fit that has seen these rows too, at a cost that does not grow with the history.
 
-        The states move over the rows that follow, and the parameters stay. New series are fitted
-        by the same method, and rows that the fit has already are ignored. `summary()` shows which
-        series were `refitted`.
+        The default gives what a fit of all the rows would. Any other model's states move over the
+        rows that follow, and its parameters stay. New series are fitted by the same method, and
+        rows that the fit has already are ignored. `summary()` shows which series were `refitted`.
 
         Args:
             new_data: Rows in any shape that `fit` takes.
             restate: Accept rows that differ from those that the fit has, and refit their series.
-            refit: Let the default model refit the series that their new rows contradict, and any
-                model those that it could not fit before.
+            refit: Let a model other than the default try again on the series that it could not fit
+                before, or whose rows or regressors have changed.
         """
         restate, refit = limits.flag(restate, "restate"), limits.flag(refit, "refit")
         if isinstance(new_data, Sized) and len(new_data) == 0:  # a night with no new rows
             models = {name: replace(m, refitted=None) for name, m in self._models.items()}
             return replace(self, _models=models)
-        found = revision.revised(self._dataset, new_data, restate, refit)
+        widens = refit or all(model.is_default for model in self._models.values())
+        found = revision.revised(self._dataset, new_data, restate, widens)
         fit = self._revised(found, refit)
         statuses = {
             name: np.where(found.source < 0, m.fitted.status, OK) for name, m in fit._models.items()
@@ -210,7 +213,7 @@ class Fit:
         """Write the fit and its data to a file that `etsjax.load` reads."""
         models = {
             name: {
-                "fitted": m.fitted,
+                "fitted": default_in(m.fitted) if m.is_default else m.fitted,
                 "takes_regressors": m.takes_regressors,
                 "method": options_of(m.method),
                 "runtime": m.runtime.dtype,
@@ -221,7 +224,9 @@ class Fit:
         content = {"dataset": self._dataset, "models": models, "side_by_side": self._side_by_side}
         files.write({**content, "reading": self._reading}, path)
 
-    def to_core(self, series: Any = None) -> tuple[core.Model, core.Params | core.Mixture]:
+    def to_core(
+        self, series: Any = None
+    ) -> tuple[core.Model, core.Params | core.Mixture | core.Combination]:
         """One series' model and parameters, for the functions of `etsjax.core`.
 
         They are in the series' own units, and belong to its values from the first row on. In a
@@ -232,11 +237,13 @@ class Fit:
         while isinstance(fitted, LocalTimeFit | LimitedFit):
             limited = fitted if isinstance(fitted, LimitedFit) else limited
             fitted = fitted.inner
-        if not isinstance(fitted, ETSFit):
+        if not isinstance(fitted, ETSFit | CombinedFit):
             raise ValueError(
                 "to_core needs a fit of ETS, without transform=: core has no other method"
             )
-        found, params = to_params(fitted, row)
+        found, params = (
+            to_params(fitted, row) if isinstance(fitted, ETSFit) else fitted.to_core(row)
+        )
         if limited is not None:
             nonnegative = None if limited.floor is None else True
             found = replace(found, nonnegative=nonnegative, ceiling=limited.ceiling)
@@ -359,7 +366,7 @@ def _from_content(content: Any) -> Fit:
             method_of(each["method"]),
             Runtime(dtype=each["runtime"]),
             each["refitted"],
-        )
+        ).remade(dataset)
         for name, each in content["models"].items()
     }
     if {len(model.fitted.status) for model in models.values()} != {len(dataset)}:

@@ -12,9 +12,11 @@ from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import QUIET, Runtime
 from etsjax._methods.base import takes_regressors
 from etsjax._methods.distributions import Distribution
+from etsjax._methods.ets import ETS
 from etsjax._methods.gathering import gathered
 from etsjax._methods.local_time import fit_locally
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method
+from etsjax._methods.remaking import default_in, has_default, remade
 from etsjax._tables.categories import with_own_baselines
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.revision import Revision
@@ -61,7 +63,51 @@ class FittedMethod:
     def advance(self, new: Panel) -> "FittedMethod":
         return replace(self, fitted=self.fitted.advance(self.view(new)))
 
+    @property
+    def is_default(self) -> bool:
+        """Whether it is a known method that keeps no estimates."""
+        return self.method is not None and default_in(self.fitted) is not None
+
+    def remade(self, dataset: Dataset) -> "FittedMethod":
+        """With the default, wherever it is, fitted again to the data."""
+        default = default_in(self.fitted)
+        if self.method is not None and default is not None:
+            fitted = self.fit(self.method, self._needed(dataset), self.runtime).fitted
+            return replace(self, fitted=fitted.best() if default.alone else fitted)
+        if not has_default(self.fitted, len(dataset)).any():
+            return self
+        history = with_own_baselines(self.view(dataset.history))
+        return replace(self, fitted=remade(self.fitted, self.method, history, self.runtime))
+
     def revised(self, revision: Revision, refit: bool) -> "FittedMethod":
+        """With the default fitted again, and the states of any other method moved on."""
+        dataset, new, source, changed, _ = revision
+        if self.is_default:
+            model = replace(self.remade(dataset), refitted=source < 0)
+            lost = (source >= 0) & (self.fitted.status == OK)[source] & (model.fitted.status != OK)
+            for row in np.flatnonzero(lost)[:1]:  # as when a log meets a zero
+                raise ValueError(f"{dataset.ids.label(row)}: {model.fitted.status[row]}")
+        else:
+            model = self._moved_on(revision, refit).remade(dataset)
+        news = has_default(model.fitted, len(dataset)) & (changed | (new.lengths > 0)[source])
+        return replace(model, refitted=news | model.refitted)
+
+    def _needed(self, dataset: Dataset) -> Panel:
+        """The default's window, unless a transformation or a baseline depends on every row."""
+        if not isinstance(self.method, ETS) or not self.method.is_default or dataset.names.levels:
+            return dataset.history
+        window = self.method.default().window_rows(dataset.recent(0))
+        # It ends at the last observed value, and a change of the clocks may drop a few rows.
+        spare = window // 4
+        panel = dataset.recent(window + 2 * spare)
+        silent = panel.lengths - panel.last_observed > spare
+        return (
+            dataset.recent(np.where(silent, dataset.lengths, panel.lengths))
+            if silent.any()
+            else panel
+        )
+
+    def _moved_on(self, revision: Revision, refit: bool) -> "FittedMethod":
         """With the states moved on, and those series fitted afresh that need it."""
         dataset, new, source, changed, restated = revision
         fitted = self.advance(new).fitted if len(new.values) else self.fitted
@@ -73,8 +119,8 @@ class FittedMethod:
             series = dataset.ids.label(int(restated.argmax()))
             raise ValueError(f"{series} is restated and needs a new fit, but {why}")
         if refit and self.method is not None:
-            stale = (new.counts > 0) & (fitted.contradicted() | (fitted.status != OK))
-            afresh |= changed | stale[source]
+            failed = (new.counts > 0) & (fitted.status != OK)
+            afresh |= changed | failed[source]
         fits, rows = [fitted], np.flatnonzero(afresh)
         if self.method is not None and len(rows):
             fits.append(self.fit(self.method, dataset.history_of(rows), self.runtime).fitted)

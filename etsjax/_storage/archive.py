@@ -52,12 +52,12 @@ def map_nodes(function: Callable[[Any], Any], node: Any) -> Any:
 
 
 def write(version: int, content: object, path: str | os.PathLike[str]) -> None:
-    arrays: list[np.ndarray] = []
+    arrays: dict[int, tuple[str, np.ndarray]] = {}
     index = json.dumps({"format": version, "content": _encode(content, arrays)})
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_INDEX), index)
-        for number, array in enumerate(arrays):
-            with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+        for name, array in arrays.values():
+            with archive.open(name, "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
@@ -73,15 +73,15 @@ def read(file: BinaryIO, newest: int) -> tuple[int, Any]:
         return index["format"], _decode(index["content"], archive)
 
 
-def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+def _encode(value: Any, arrays: dict[int, tuple[str, np.ndarray]]) -> Any:
     if isinstance(value, np.ndarray) and value.dtype == object:
         items = value.ravel().tolist()
         if any(issubclass(kind, tuple(_TYPED)) for kind in set(map(type, items))):
             return {"typed": [_as_text(item) for item in items]}
         return {"objects": _plain(items), "shape": value.shape}
     if isinstance(value, np.ndarray):
-        arrays.append(value)
-        return {"array": f"{len(arrays) - 1}.npy"}
+        # One that occurs twice is written once.
+        return {"array": arrays.setdefault(id(value), (f"{len(arrays)}.npy", value))[0]}
     if isinstance(value, tuple):
         return {"tuple": [_encode(item, arrays) for item in value]}
     if isinstance(value, dict):

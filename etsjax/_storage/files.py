@@ -4,13 +4,13 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from etsjax._storage import archive, format1
+from etsjax._storage import archive, format1, format2
 from etsjax._storage.archive import NewerFormat
 from etsjax._storage.records import from_records, to_records
 
 Result = TypeVar("Result")
 
-FORMAT = 2
+FORMAT = 3
 
 
 def write(content: object, path: str | os.PathLike[str]) -> None:
@@ -24,7 +24,9 @@ def read(path: str | os.PathLike[str], build: Callable[[Any], Result]) -> Result
             version, content = archive.read(file, FORMAT)
             if version == 1:
                 return build(format1.completed(from_records(format1.upgraded(content))))
-            return build(from_records(content))
+            return build(from_records(format2.upgraded(content) if version == 2 else content))
+        except Warning:  # which the user has made an error
+            raise
         except NewerFormat as error:
             raise ValueError(
                 f"{name} is from a newer etsjax ({error}): upgrade to open it"

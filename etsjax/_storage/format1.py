@@ -1,27 +1,23 @@
-"""Turn the records of format 1, which etsjax 0.1 wrote, into those of format 2."""
+"""Turn the records of format 1, which etsjax 0.1 wrote, into those of today."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from etsjax._batch.panel import Panel
-from etsjax._methods.base import Wrapper
+from etsjax._methods.default import Combined
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.ets.method import ETS
-from etsjax._methods.ets.watch import last_rows
-from etsjax._methods.host import for_core
 from etsjax._methods.protocol import Method
 from etsjax._methods.random_walk import Drift, Naive, SeasonalNaive
 from etsjax._methods.regression import Mean
+from etsjax._methods.remaking import Pending
 from etsjax._methods.state_space import unfitted
 from etsjax._methods.transformed import LimitedFit, Transformed
 from etsjax._storage.archive import Record, map_nodes
+from etsjax._storage.format2 import old_default, warn_of_lost
 from etsjax._storage.options import options_of
 from etsjax._storage.records import to_records
-from etsjax.core._combine.demand import plain_demand
-from etsjax.core._combine.ensemble import Kind, Regressors
 from etsjax.core._model.errors import residual_dof
 from etsjax.core._model.names import Model, by_group, parameters_of
 
@@ -44,24 +40,8 @@ def upgraded(node: Any) -> Any:
 
 
 def completed(content: dict[str, Any]) -> dict[str, Any]:
-    """Give each combination what format 1 did not store, and its data shows."""
-
-    def complete(fitted: Any, history: Panel) -> Any:
-        if isinstance(fitted, Wrapper):
-            return replace(fitted, inner=complete(fitted.inner, fitted.altered(history)))
-        if not isinstance(fitted, ETSFit) or fitted.watch is None:
-            return fitted
-        space, model = fitted.space, fitted.model
-        demand = plain_demand(1.0 * (history.extremes[0] >= 0), model, len(space.columns))
-        # Its candidates were fitted to the zeros too.
-        demand = demand._replace(zeros_apart=for_core(np.zeros(len(history))))
-        space = replace(space, ensemble=space.ensemble._replace(demand=demand))
-        return replace(fitted, space=space, watch=replace(fitted.watch, recent=last_rows(history)))
-
+    """With what format 1 did not store of each model."""
     for each in content["models"].values():
-        history = content["dataset"].history
-        history = history if each["takes_regressors"] else replace(history, regressors={})
-        each["fitted"] = complete(each["fitted"], history)
         each |= {
             "method": options_of(_method_of(each["fitted"])),
             "runtime": None,
@@ -75,11 +55,16 @@ def _method_of(fitted: Any) -> Method | None:
     if isinstance(fitted, LimitedFit):
         inner = _method_of(fitted.inner)
         return inner and Transformed(inner, nonnegative=True)
+    if isinstance(fitted, Pending):
+        return ETS()
     if isinstance(fitted, ETSFit):
-        free = [sum(parameters_of(code)) for code in fitted.codes] == fitted.estimated.tolist()
-        return ETS(fitted.model.code) if free else None
+        return ETS(fitted.model.code) if _all_free(fitted.codes, fitted.estimated) else None
     simple = {each.name: each for each in (Naive(), SeasonalNaive(), Drift(), Mean())}
     return simple.get(getattr(fitted, "model", ""))
+
+
+def _all_free(codes: Sequence[str], estimated: np.ndarray) -> bool:
+    return [sum(parameters_of(code)) for code in codes] == estimated.tolist()
 
 
 def _data(
@@ -102,17 +87,12 @@ def _data(
     }
     return Record(
         "data",
-        keys
-        | series
-        | rest
-        | dict.fromkeys(["seasons", "holidays", "closures", "absent"])
-        | {"calendar": Record("calendar", grid)},
+        keys | series | rest | {"calendar": Record("calendar", grid)},
     )
 
 
 def _recursions(
     old: dict[str, Any],
-    kind: str,
     codes: Sequence[str],
     code: np.ndarray,
     period: int,
@@ -141,8 +121,7 @@ def _recursions(
             blank = blank._replace(form=blank.form._replace(relative_error=True, classical=True))
         groups.append(to_records(blank))
     places = {name: old[name] for name in ("unit", "first", "gap")}
-    named = {"columns": (*old["centres"],), "regressors": None, "demand": None, "grid": None}
-    return Record("recursions", {"kind": kind, "groups": tuple(groups), **places, **named})
+    return Record("recursions", {"groups": tuple(groups), "columns": (*old["centres"],), **places})
 
 
 def _period(old: dict[str, Any]) -> int:
@@ -154,46 +133,23 @@ def _ets(
     recursions: Record, code: np.ndarray, codes: tuple[str, ...], combined: bool, **old: Any
 ) -> Record:
     lanes, loglik, parameters = recursions.fields, old["loglik"].T, old["parameters"].T
-    row, shape = lanes["row"], loglik.shape
+    row = lanes["row"]
+    if combined:
+        if not _all_free(codes, old["estimated"]):
+            warn_of_lost("its fixed parameters")
+        kept = parameters > 0
+        kept[code, row] = True
+        return old_default(Combined(), kept, old["count"])
     period = _period(lanes)
-    model = Model("combined" if combined else _name_of(codes), period, searched=combined)
     dof = residual_dof(old["count"][row], parameters[code, row])
-    space = _recursions(lanes, Kind.of(model).name.lower(), codes, code, period, np.asarray(dof))
+    space = _recursions(lanes, codes, code, period, np.asarray(dof))
     if lanes["centres"]:
-        leaders, errors = (
-            np.flatnonzero(np.diff(row, prepend=-1)),
-            np.zeros(old["ranges"].shape[1:]),
-        )
-        errors[:, row[leaders]] = old["standard_errors"][:, leaders]
-        centres, (lowest, highest) = np.stack([*lanes["centres"].values()]), old["ranges"]
-        seen = Regressors(
-            *map(for_core, (centres, errors, lowest, highest, np.ones(len(lanes["unit"]))))
-        )
-        space.fields["regressors"] = to_records(seen)
-    squares = np.zeros(shape)
-    squares[code, row] = old["later_squares"]
-    watch = {name: old[name] for name in ("discounted", "lengths", "later_count")}
+        errors = np.zeros(old["ranges"].shape[1:])
+        errors[:, row] = old["standard_errors"]
+        space.fields.update(centres=np.stack([*lanes["centres"].values()]), errors=errors)
     fields = {name: old[name] for name in ("status", "estimated", "count")}
-    fields |= {"model": to_records(model), "codes": codes, "space": space, "converged": None}
-    fields |= {"loglik": loglik, "parameters": parameters}
-    return Record(
-        "ets",
-        fields
-        | {
-            "watch": Record(
-                "watch",
-                watch
-                | {
-                    "later_squares": squares,
-                    "recent": None,
-                    "alarm": np.zeros(shape[1]),
-                    "fitted_rows": old["lengths"],
-                },
-            )
-            if combined
-            else None
-        },
-    )
+    fields |= {"model": to_records(Model(_name_of(codes), period)), "codes": codes, "space": space}
+    return Record("ets", fields | {"loglik": loglik, "parameters": parameters})
 
 
 def _name_of(codes: tuple[str, ...]) -> str:
@@ -204,27 +160,21 @@ def _name_of(codes: tuple[str, ...]) -> str:
 
 def _holt_winters(recursions: Record, has_variance: np.ndarray, **old: Any) -> Record:
     lanes = recursions.fields
-    kind, code = "classical" if lanes["classical"] else "exact", np.zeros_like(lanes["row"])
-    space = _recursions(
-        lanes, kind, [old["code"]], code, _period(lanes), has_variance[lanes["row"]]
-    )
-    return Record("holt-winters", old | {"space": space, "converged": None})
+    code = np.zeros_like(lanes["row"])
+    space = _recursions(lanes, [old["code"]], code, _period(lanes), has_variance[lanes["row"]])
+    return Record("holt-winters", old | {"space": space})
 
 
 def _random_walk(recursions: Record, **old: Any) -> Record:
     lanes, lag = recursions.fields, old["missed"].shape[1]
     name, code = "ANA" if lag > 1 else "ANN" if old["span"] is None else "AAN", 0 * lanes["row"]
-    return Record(
-        "random-walk", old | {"space": _recursions(lanes, "exact", [name], code, lag, code + 1)}
-    )
+    return Record("random-walk", old | {"space": _recursions(lanes, [name], code, lag, code + 1)})
 
 
 _REBUILT: dict[str, Callable[..., Any]] = {
     "Dataset": _data,
     "Model": lambda **fields: upgraded(fields),
-    "NonnegativeFit": lambda **old: Record(
-        "limited", upgraded(old) | {"floor": 0.0, "ceiling": None}
-    ),
+    "NonnegativeFit": lambda **old: Record("limited", upgraded(old) | {"floor": 0.0}),
     "ETSFit": _ets,
     "HoltWintersFit": _holt_winters,
     "RandomWalkFit": _random_walk,

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from etsjax import _methods
+from etsjax._methods.default import Combined
 from etsjax._methods.ets import ETS
 from etsjax._methods.protocol import Method
 from etsjax._storage.archive import NewerFormat
 from etsjax.core import losses
+from etsjax.core._default import learned
 
 _KINDS = {name: getattr(home, name) for home in (_methods, losses) for name in home.__all__} | {
-    "ETS": ETS
+    "ETS": ETS,
+    "Combined": Combined,
 }
 
 
@@ -30,6 +33,10 @@ def method_of(node: Any) -> Any:
         return tuple(map(method_of, node))
     if not isinstance(node, dict):
         return node
+    if node["kind"] == "learned":
+        if node["format"] > learned.FORMAT:
+            raise NewerFormat(f"its learned numbers have format {node['format']}")
+        return learned.Learned.from_arrays(node["arrays"])
     options = {name: method_of(value) for name, value in node["options"].items()}
     if node["kind"] == "dict":
         return options
@@ -45,6 +52,8 @@ def _plain(value: Any) -> Any:
     if type(value) in _KINDS.values():
         options = {each.name: _plain(getattr(value, each.name)) for each in fields(value)}
         return {"kind": type(value).__name__, "options": options}
+    if isinstance(value, learned.Learned):
+        return {"kind": "learned", "format": learned.FORMAT, "arrays": value.arrays()}
     if isinstance(value, Mapping):
         return {"kind": "dict", "options": {name: _plain(item) for name, item in value.items()}}
     if hasattr(value, "__array__"):

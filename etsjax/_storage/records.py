@@ -1,7 +1,10 @@
-"""Format 2: the records of a saved fit, and how each maps to the working classes.
+"""Format 3: the records of a saved fit, and how each maps to the working classes.
 
 Tags and field names here are the format, and docs/storage.md describes them. Working classes may
 change freely, as long as these functions still give and take the same records.
+
+A field that is None is not written, and one that is absent is read as None. So an optional field
+needs only its name in a schema: earlier versions refuse just the files that use it.
 """
 
 from collections.abc import Callable
@@ -14,13 +17,15 @@ from etsjax._batch.panel import Panel
 from etsjax._methods import deseasonalised, moving_average, random_walk, regression, transformed
 from etsjax._methods.assorted import Assorted
 from etsjax._methods.croston import CrostonFit
+from etsjax._methods.default import CombinedFit
 from etsjax._methods.ets.fitted import ETSFit
-from etsjax._methods.ets.watch import Watch
 from etsjax._methods.holt_winters.fitted import HoltWintersFit
 from etsjax._methods.local_time import LocalTimeFit
-from etsjax._methods.state_space import StateSpace
+from etsjax._methods.remaking import Pending
+from etsjax._methods.state_space import StateSpace, forms_for
 from etsjax._statistics.least_squares import LeastSquares
 from etsjax._storage.archive import NewerFormat, Record, map_nodes
+from etsjax._storage.options import method_of, options_of
 from etsjax._tables.calendar.clock import Clock
 from etsjax._tables.calendar.frequency import Frequency
 from etsjax._tables.calendar.holidays import Holidays
@@ -28,14 +33,9 @@ from etsjax._tables.calendar.steps import TimeGrid
 from etsjax._tables.dataset import Dataset, Hierarchy
 from etsjax._tables.ids import AnyIds, Ids, Keys
 from etsjax._tables.rows import Names
-from etsjax.core._calendar.leads import Leads
-from etsjax.core._calendar.profiles import Profiles
-from etsjax.core._combine.demand import Demand
-from etsjax.core._combine.ensemble import Ensemble, Kind, Regressors
-from etsjax.core._combine.grid import Grid
-from etsjax.core._combine.rates import Rates, RateState
-from etsjax.core._model.names import Model
-from etsjax.core._model.types import Form, Group, Smoothing, State
+from etsjax.core._model.ensemble import Ensemble
+from etsjax.core._model.names import Model, code_of, form_of
+from etsjax.core._model.types import Group, Smoothing, State
 
 
 class Schema(NamedTuple):
@@ -112,47 +112,50 @@ def _read_calendar(
 
 
 def _write_recursions(space: StateSpace) -> tuple[Any, ...]:
-    seen = space.ensemble.regressors
-    places = space.unit, space.first, space.gap
-    return (
-        space.kind.name.lower(),
-        space.ensemble.groups,
-        *places,
-        space.columns,
-        seen,
-        space.ensemble.demand,
-        space.ensemble.grid,
-    )
+    groups, centres, errors = space.ensemble
+    return groups, centres, errors, space.unit, space.first, space.gap, space.columns
 
 
 def _read_recursions(
-    kind: str,
-    groups: tuple[Group, ...],
-    regressors: Regressors | None,
-    demand: Demand | None,
-    grid: Grid | None,
-    **rest: Any,
+    groups: tuple[Group, ...], centres: Any, errors: Any, **rest: Any
 ) -> StateSpace:
-    return StateSpace(Kind[kind.upper()], Ensemble(groups, regressors, demand, grid), **rest)
+    return StateSpace(Ensemble(groups, centres, errors), **rest)
 
 
-def _write_group(group: Group) -> tuple[Any, ...]:
-    parts = group.initial, group.final, group.sigma2, group.coefficients, group.weight, group.dof
-    return group.form, *group.smoothing, *parts, group.tail, group.gammas
-
-
-def _read_group(form: Form, alpha: Any, beta: Any, gamma: Any, phi: Any, **rest: Any) -> Group:
-    return Group(form, Smoothing(alpha, beta, gamma, phi), **rest)
-
-
-def _write_state(state: State) -> tuple[Any, ...]:
-    return state.level, state.slope, tuple(jax.tree.leaves(state.season)), state.elapsed
-
-
-def _read_state(level: Any, slope: Any, seasons: tuple[Any, ...], elapsed: Any) -> State[Any]:
-    return (
-        State(level, slope, *seasons) if elapsed is None else State(level, slope, seasons, elapsed)
+def _write_candidates(group: Group) -> tuple[Any, ...]:
+    """The models go by name, and each state is its level, its slope and then its seasons."""
+    form = group.form
+    seasonal = group.final.season is not None
+    codes = tuple(
+        code_of(jax.tree.map(lambda flag, i=i: flag[i, 0], form), seasonal)
+        for i in range(len(group.weight))
     )
+    states = (
+        (state.level, state.slope, *jax.tree.leaves(state.season))
+        for state in (group.initial, group.final)
+    )
+    elapsed = None if form.periods is None else (group.initial.elapsed, group.final.elapsed)
+    names = codes, form.family, form.periods, form.classical
+    figures = group.sigma2, group.coefficients, group.weight, group.dof, group.tail, group.gammas
+    return *names, *group.smoothing, *states, elapsed, *figures
+
+
+def _read_candidates(
+    codes: tuple[str, ...],
+    family: str,
+    periods: tuple[float, ...] | None,
+    classical: bool,
+    elapsed: tuple[Any, Any] | None,
+    **arrays: Any,
+) -> Group:
+    def state(parts: tuple[Any, ...], steps: Any) -> State[Any]:
+        return State(*parts) if periods is None else State(parts[0], parts[1], parts[2:], steps)
+
+    form = form_of(codes[0]) if classical else forms_for(codes, arrays["weight"].shape[1], family)
+    smoothing = Smoothing(*map(arrays.pop, Smoothing._fields))
+    initial, final = map(state, map(arrays.pop, ("initial", "final")), elapsed or (None, None))
+    form = form._replace(periods=periods, classical=classical)
+    return Group(form, smoothing, initial, final, **arrays)
 
 
 def _schema(kind: type, fields: str, write: Callable[..., Any], read: Callable[..., Any]) -> Schema:
@@ -177,34 +180,27 @@ SCHEMAS = {
         _write_calendar,
         _read_calendar,
     ),
+    "default": _schema(
+        Pending,
+        "method alone",
+        lambda default: (options_of(default.method), default.alone),
+        lambda method, alone: Pending(method_of(method), alone),
+    ),
     "recursions": _schema(
         StateSpace,
-        "kind groups unit first gap columns regressors demand grid",
+        "groups centres errors unit first gap columns",
         _write_recursions,
         _read_recursions,
     ),
-    "group": _schema(
+    "candidates": _schema(
         Group,
-        "form alpha beta gamma phi initial final sigma2 coefficients weight dof tail gammas",
-        _write_group,
-        _read_group,
+        "codes family periods classical alpha beta gamma phi initial final elapsed sigma2 "
+        "coefficients weight dof tail gammas",
+        _write_candidates,
+        _read_candidates,
     ),
-    "form": plain(
-        Form,
-        "relative_error trended damped relative_trend relative_season classical logarithmic "
-        "family periods",
-    ),
-    "state": _schema(State, "level slope seasons elapsed", _write_state, _read_state),
-    "regressors": plain(Regressors, "centres errors lowest highest size"),
-    "model": plain(
-        Model,
-        "code period family nonnegative ceiling skip_leading days_per_step dated holidays searched",
-    ),
-    "ets": plain(
-        ETSFit,
-        "status model codes space estimated count loglik parameters converged watch holidays",
-    ),
-    "watch": plain(Watch, "recent discounted lengths later_count later_squares alarm fitted_rows"),
+    "model": plain(Model, "code period family nonnegative ceiling skip_leading"),
+    "ets": plain(ETSFit, "status model codes space estimated count loglik parameters converged"),
     "holt-winters": plain(
         HoltWintersFit, "status code space beta_star gamma_star estimated window squares converged"
     ),
@@ -222,26 +218,18 @@ SCHEMAS = {
     "box-cox": plain(transformed.BoxCoxFit, "status inner power unit origin largest"),
     "limited": plain(transformed.LimitedFit, "status inner floor ceiling"),
     "croston": plain(CrostonFit, "status variant alpha beta size pace waited moments"),
-    "rows": plain(Panel, "values lengths period regressors"),
-    "demand": plain(
-        Demand,
-        "rates nonnegative zeros_apart whole ceiling delay launched phase surprise inflation",
-    ),
-    "rates": plain(Rates, "state counts mean dispersion seasons coefficients centres errors year"),
-    "grid": plain(Grid, "profiles leads offset strengths last_error model"),
-    "profiles": plain(Profiles, "year month holidays fractional holiday_errors"),
-    "leads": plain(Leads, "weights carried scale dof spread lasting decay record"),
     "holidays": plain(Holidays, "names country days which series ids owners"),
     "local-time": plain(LocalTimeFit, "status inner reached"),
-    "rate-state": plain(RateState, "level usual evidence squares total before zeros surprise"),
 }
 
 
 def to_records(value: Any) -> Any:
+    if isinstance(value, CombinedFit):  # its data gives all the rest
+        value = Pending(value.method, value.alone)
     for tag, schema in SCHEMAS.items():
         if type(value) is schema.kind:
-            fields = dict(zip(schema.fields, schema.write(value), strict=True))
-            return Record(tag, to_records(fields))
+            pairs = zip(schema.fields, schema.write(value), strict=True)
+            return Record(tag, {name: to_records(part) for name, part in pairs if part is not None})
     return map_nodes(to_records, value)
 
 
@@ -252,4 +240,4 @@ def from_records(node: Any) -> Any:
         raise NewerFormat(f"it holds a {node.tag!r}, which this one does not know")
     if unknown := node.fields.keys() - set(schema.fields):
         raise NewerFormat(f"its {node.tag!r} has {min(unknown)!r}, which this one does not know")
-    return schema.read(**from_records(node.fields))
+    return schema.read(**(dict.fromkeys(schema.fields) | from_records(node.fields)))

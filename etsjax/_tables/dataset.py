@@ -50,6 +50,18 @@ class Dataset:
         panel = join([stretch.take(rows) for stretch in self.stretches])
         return replace(panel, dates=self.dates(0).moved(0, rows))
 
+    def recent(self, steps: int | np.ndarray) -> Panel:
+        """Each series' last rows, in time proportional to them."""
+        rows = np.arange(len(self))
+        first = skipped = (self.lengths - steps).clip(0)
+        parts = []
+        for stretch in self.stretches:
+            parts.append(
+                stretch.windows(rows, np.minimum(skipped, stretch.lengths), stretch.lengths)
+            )
+            skipped = (skipped - stretch.lengths).clip(0)
+        return replace(join(parts), dates=self.dates(first))
+
     def take(self, rows: np.ndarray) -> "Dataset":
         ids = self.ids.take(rows)
         return replace(

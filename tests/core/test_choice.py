@@ -4,13 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
 from support import seasonal_series
 
 from etsjax import core
-from etsjax.core._predict.shapes import student
 
-MODEL = core.Model("combined", period=4)
+MODEL = core.Model("auto", period=4)
 Y = np.stack([seasonal_series(seed, n=40, period=4) for seed in range(5)])
 Y[1] -= 100  # no multiplicative candidate
 Y[2, [0, 1, 17, 39]] = np.nan
@@ -18,7 +16,7 @@ Y[3, 9:] = np.nan  # too short for most
 
 
 @pytest.mark.slow
-def test_the_defaults_gradient_agrees_with_refits_and_with_a_change_of_units(jit):
+def test_a_choices_gradient_agrees_with_refits_and_with_a_change_of_units(jit):
     def outlook(y):
         fit = core.fit(MODEL, y)
         ahead = core.forecast(MODEL, fit.params, y, 6)
@@ -28,7 +26,6 @@ def test_the_defaults_gradient_agrees_with_refits_and_with_a_change_of_units(jit
     run = jit(jax.vmap(jax.value_and_grad(outlook, has_aux=True)))
     (value, fit), gradient = jax.device_get(run(Y))
     assert fit.converged.all()
-    assert (np.max(list(fit.params.weights.values()), axis=0) < 0.9).all()
     assert not any(weight[1] for code, weight in fit.params.weights.items() if "M" in code)
     np.testing.assert_allclose(np.nansum(gradient * Y, axis=1), value, rtol=1e-5)
     change = 1e-3 * np.random.default_rng(0).normal(size=Y.shape) * (Y == Y)
@@ -71,7 +68,7 @@ def test_a_fixed_parameter_may_be_traced(jit):
         np.testing.assert_allclose(gradient, (up - down) / 2e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("code", ["MAdM", "combined"])
+@pytest.mark.parametrize("code", ["MAdM", "auto"])
 @pytest.mark.slow
 def test_a_warm_start_reaches_the_same_optimum_sooner(jit, code):
     model = core.Model(code, 4)
@@ -86,10 +83,38 @@ def test_a_warm_start_reaches_the_same_optimum_sooner(jit, code):
     assert few < many
 
 
-def test_students_quantiles_are_scipys():
-    dof, q = (
-        np.array([3, 3.5, 4, 7.3, 30, 1e4])[:, None],
-        np.array([1e-9, 1e-3, 0.07, 0.5, 0.6, 0.975]),
-    )
-    found = student(jnp.asarray(stats.norm.ppf(q)), jnp.asarray(dof))
-    np.testing.assert_allclose(found, stats.t.ppf(q, dof), rtol=1e-4, atol=1e-12)
+def test_a_users_weights_are_normalised_and_pass_over_what_was_not_fitted(jit):
+    def level(value):
+        return core.Params(alpha=0.5, initial=core.State(value), sigma2=value / 1000)
+
+    trend = level(np.nan).replace(beta=np.nan, initial=core.State(np.nan, np.nan))
+    candidates = {"ANN": level(10.0), "MNN": level(30.0), "AAN": trend}
+    dof = {"ANN": 9.0, "MNN": 9.0, "AAN": 0.0}
+    y, key = np.array([20.0]), jax.random.key(0)
+
+    def answers(model, params):
+        ahead = core.forecast(model, params, y, 2)
+        paths = core.simulate(model, params, y, 2, key)[0]
+        return jnp.hstack([*ahead, paths, core.filter(model, params, y).fitted])
+
+    def mixed(weights):
+        weights = dict(zip(candidates, weights, strict=True))
+        return answers(
+            core.Model("ZZN"), core.Mixture(candidates=candidates, weights=weights, dof=dof)
+        )
+
+    first, second = (answers(core.Model(code), candidates[code]) for code in ("ANN", "MNN"))
+    found, slopes = jit(lambda w: (mixed(w), jax.jacrev(mixed)(w)))(np.array([2.0, 6.0, 5.0]))
+    np.testing.assert_allclose(found, (first + 3 * second) / 4)
+    np.testing.assert_allclose(slopes, np.outer(first - second, [6, -2, 0]) / 64, atol=1e-12)
+    with pytest.raises(ValueError, match="weight for 'MAN'"):
+        answers(core.Model("ZZN"), core.Mixture(candidates=candidates, weights={"MAN": 1}, dof=dof))
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"loss": "squared"}, {"alpha": 0.3}, {"criterion": "bic"}, {"log_prior": lambda params: 0.0}],
+)
+def test_the_default_refuses_what_needs_a_search(option):
+    with pytest.raises(ValueError, match="'auto'"):
+        core.fit(core.Model("combined"), Y[0], **option)

@@ -7,6 +7,7 @@ import optax
 import pytest
 from support import seasonal_series
 
+from etsjax.core._estimate.coordinates import STARTS
 from etsjax.core._estimate.fast_objective import swept
 from etsjax.core._estimate.objective import objective
 from etsjax.core._estimate.problem import Recipe, Series
@@ -14,7 +15,6 @@ from etsjax.core._estimate.setup import Lanes, set_up
 from etsjax.core._model.bounds import make_bounds
 from etsjax.core._model.names import forms_of
 from etsjax.core._model.types import Smoothing
-from etsjax.core._settings import STARTS
 from etsjax.core._solve.optimisers import tracked
 from etsjax.core._solve.sweep import blank_tape
 from etsjax.core._solve.xla import each_lane

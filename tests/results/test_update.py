@@ -32,7 +32,7 @@ def test_a_new_series_is_fitted_by_the_saved_method_and_the_rest_move_on(name, t
     first = etsjax.fit(TABLE[EARLY & ~new], model, ceiling=135)
     first.save(tmp_path / "fit")
     fit = etsjax.load(tmp_path / "fit").update(TABLE, refit=False)
-    assert fit.summary()["refitted"].tolist() == [False, True, False]
+    assert fit.summary()["refitted"].tolist() == [name == "default", True, name == "default"]
     for ids, expected in (
         ("b", etsjax.fit(TABLE[new], model, ceiling=135)),
         (["c", "a"], first.update(TABLE[~new & ~EARLY], refit=False)),
@@ -57,16 +57,62 @@ def test_a_changed_row_needs_restate(library):
     np.testing.assert_allclose(fit.forecast(1).mean[:, 0], changed.groupby("unique_id")["y"].mean())
 
 
-def test_only_a_contradicted_series_is_refitted():
-    fit, later = etsjax.fit(TABLE[EARLY]), TABLE[~EARLY].copy()
-    later.loc[later["unique_id"] == "b", "y"] *= 2
-    updated = fit.update(later)
-    assert updated.summary()["refitted"].tolist() == [False, True, False]
-    assert not fit.update(later, refit=False).summary()["refitted"].any()
-    np.testing.assert_allclose(
-        updated.forecast(3).mean[1],
-        etsjax.fit(pd.concat([TABLE[EARLY], later])).forecast(3).mean[1],
+DEFAULTS = {
+    "plain": ("combined", {}),
+    "boxcox": ("combined", {"transform": "boxcox"}),
+    "chosen": (
+        etsjax.Best({"default": "combined", "mean": etsjax.Mean()}, h=3),
+        {"transform": "log"},
+    ),
+}
+
+
+@pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.parametrize("name", DEFAULTS)
+def test_an_update_of_the_default_is_a_fit_of_all_the_rows(name, alone, tmp_path):
+    def made(table):
+        fit = etsjax.fit(table, DEFAULTS[name][0], **DEFAULTS[name][1])
+        return fit.best() if alone else fit
+
+    known = TABLE["unique_id"] != ("none" if alone else "b")
+    made(TABLE[EARLY & known]).save(tmp_path / "fit")
+    table = TABLE.assign(y=TABLE["y"].mask(TABLE.index == 170, 200.0))
+    table = table if name != "chosen" or not alone else TABLE  # a refit of Best is whole again
+    fit = etsjax.load(tmp_path / "fit").update(table, restate=True)
+    assert fit.summary()["refitted"].all()
+    for ours, rows in ((fit, table), (fit.select(["b", "c"]), table[table["unique_id"] != "a"])):
+        pd.testing.assert_frame_equal(
+            ours.forecast(3).to_frame(80), made(rows).forecast(3).to_frame(80)
+        )
+
+
+def test_only_the_series_that_got_rows_count_as_refitted():
+    fit = etsjax.fit(TABLE[EARLY]).update(TABLE[TABLE["unique_id"] == "b"], refit=False)
+    assert fit.summary()["refitted"].tolist() == [False, True, False]
+
+
+def test_the_default_refuses_a_new_row_that_its_transformation_cannot_take():
+    fit = etsjax.fit(TABLE[EARLY], transform="log")
+    with pytest.raises(ValueError, match="series 'a': has the value 0"):
+        fit.update(TABLE[~EARLY].assign(y=0.0))
+
+
+def test_an_update_of_the_default_reads_only_its_window_up_to_the_last_value():
+    y = 100 + np.random.default_rng(0).normal(size=(2, 4000)).cumsum(axis=1)
+    y[1, 1000:] = np.nan
+    fit = etsjax.fit(y[:, :-9]).update(y[:, -9:-4]).update(y[:, -4:])
+    assert fit._models["ETS"].fitted.window.lengths[0] < 1000
+    pd.testing.assert_frame_equal(
+        fit.forecast(3).to_frame(80), etsjax.fit(y).forecast(3).to_frame(80)
     )
+
+
+@pytest.mark.slow
+def test_an_update_of_the_default_keeps_to_the_local_clock():
+    hours = pd.date_range("2021-10-18", periods=400, freq="h", tz="Europe/Berlin")
+    y = pd.Series(50 + 20 * (hours.hour == 8) + np.sin(np.arange(400) ** 2), hours)
+    fit = etsjax.fit(y[:300]).update(y[300:315]).update(y[315:])
+    assert fit.forecast(24).to_frame(80).equals(etsjax.fit(y).forecast(24).to_frame(80))
 
 
 def test_a_series_that_was_too_short_is_fitted_once_it_can_be():

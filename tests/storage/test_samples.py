@@ -1,11 +1,24 @@
-"""Files that earlier versions saved still open, and answer as they did."""
+"""Files that earlier versions saved still open, and answer as they did.
+
+The default keeps no estimates, so it answers as a new fit of the same data does.
+"""
 
 import json
 import re
 import zipfile
 
+import numpy as np
+import pandas as pd
 import pytest
-from storage.samples.make import FITTED, FOLDER, UPDATED, answers, keyed_answers, made_up_table
+from storage.samples.make import (
+    FITTED,
+    FOLDER,
+    UPDATED,
+    answers,
+    keyed_answers,
+    keyed_fit,
+    made_up_table,
+)
 
 import etsjax
 from etsjax._storage.files import FORMAT
@@ -22,8 +35,52 @@ def test_a_sample_gives_its_recorded_forecasts_updates_and_report(path):
         if isinstance(recorded[0], float):
             recorded = pytest.approx(recorded, rel=1e-6, nan_ok=True)
         assert found[name] == recorded, name
-    assert fit["default"].fitted()["discounted"].sum() == ("keyed" not in path.name)
     assert str(fit.fitted()["ds"].dt.tz) == "Europe/Berlin"
+
+
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.name)
+@pytest.mark.filterwarnings("ignore::etsjax.FitWarning", "error:the file has")
+def test_a_samples_default_is_a_new_fit_of_its_data(path):
+    table = made_up_table()
+    if "keyed" in path.name:
+        new, options = keyed_fit()["default"], {}
+    else:
+        new = etsjax.fit(table[table["ds"] < FITTED], {"default": "combined"}, regressors="price")
+        options = {"future": table}
+    fits = etsjax.load(path)["default"], new
+    pd.testing.assert_frame_equal(*(fit.forecast(4, **options).to_frame(80) for fit in fits))
+
+
+def old_default(name):
+    return etsjax.load(FOLDER / "defaults" / f"{name}.etsjax")
+
+
+def assert_alike(loaded, new):
+    ours, theirs = (fit.forecast(4).to_frame(80).select_dtypes(float) for fit in (loaded, new))
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("error:the file has")
+def test_an_old_default_is_made_again_with_its_options_and_wrappers():
+    fit = old_default("options")
+    y = fit["plain"].fitted()["y"].to_numpy()
+    assert_alike(fit["plain"], etsjax.fit(y, period=4, ceiling=70))
+    assert_alike(fit["chosen"], etsjax.fit(y, period=4, ceiling=70))
+    assert_alike(fit["adjusted"], etsjax.fit(y, etsjax.Deseasonalised(etsjax.ETS()), 4, ceiling=70))
+    assert_alike(old_default("best"), etsjax.fit(y, period=4, transform="log").best())
+
+
+@pytest.mark.slow
+def test_an_old_default_with_a_fixed_parameter_is_fitted_as_auto():
+    fit = old_default("fixed")
+    y = fit.fitted()["y"].to_numpy()
+    assert_alike(fit, etsjax.fit(y, etsjax.ETS("auto", alpha=0.3), 4, ceiling=70))
+
+
+def test_an_old_defaults_own_parameters_are_given_up_with_a_warning():
+    with pytest.warns(UserWarning, match="fitted again from its data"):
+        fit = old_default("from-core")
+    assert_alike(fit, etsjax.fit(fit.fitted()["y"].to_numpy(), period=4))
 
 
 def test_the_samples_hold_every_format_and_every_kind_of_record():
@@ -31,7 +88,8 @@ def test_the_samples_hold_every_format_and_every_kind_of_record():
     for path in SAMPLES:
         index = zipfile.Path(path, "etsjax.json").read_text()
         formats.add(json.loads(index)["format"])
-        tags.update(re.findall(r'"record": "([\w-]+)"', index))
+        if json.loads(index)["format"] == FORMAT:
+            tags.update(re.findall(r'"record": "([\w-]+)"', index))
     assert formats == set(range(1, FORMAT + 1))
     assert tags == {tag for tag, each in SCHEMAS.items() if "etsjax." in each.kind.__module__}
 

@@ -12,6 +12,7 @@ from table_support import Walk, in_library, long, months
 
 import etsjax
 from etsjax._batch import atomic
+from etsjax._storage.files import FORMAT
 
 TIMES = {
     "zoned hours": pd.date_range("2021-10-30 14:00", periods=14, freq="h", tz="Europe/Berlin"),
@@ -117,7 +118,7 @@ def test_a_pickled_array_is_never_opened(saved):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda index: json.dumps({**json.loads(index), "format": 3}),
+        lambda index: json.dumps({**json.loads(index), "format": FORMAT + 1}),
         lambda index: index.replace(b"test.WalkFit", b"Unheard"),
         lambda index: index.replace(b'"fitted_to"', b'"unheard": 1, "fitted_to"'),
     ],

@@ -8,22 +8,18 @@ from etsjax._batch.panel import Panel
 from etsjax._methods.base import statuses
 from etsjax._methods.protocol import OK
 from etsjax._statistics.least_squares import collinearity, least_squares
-from etsjax.core._combine.candidates import Status
-from etsjax.core._combine.choice import Chosen
+from etsjax.core._estimate.candidates import Status
+from etsjax.core._estimate.choice import Chosen
 from etsjax.core._model.names import Model, is_seasonal, label
 from etsjax.core._model.types import COUNTS
 
 NO_VALUES = "has no observed values"
 
 
-def statuses_of(
-    model: Model, codes: tuple[str, ...], panel: Panel, chosen: Chosen, counts: np.ndarray
-) -> np.ndarray:
-    name, found, collinear = (
-        label(codes[0]),
-        np.where(counts, Status.OK, chosen.status),
-        _collinear(panel),
-    )
+def statuses_of(model: Model, codes: tuple[str, ...], panel: Panel, chosen: Chosen) -> np.ndarray:
+    name = label(codes[0])
+    found = np.asarray(chosen.status)
+    collinear = _collinear(panel)
     with_period = f" with period {model.period}" * is_seasonal(codes[0])
     return statuses(
         (found == Status.NO_VALUES, NO_VALUES),

@@ -10,18 +10,19 @@ from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import statuses
 from etsjax._methods.ets.causes import not_counts, not_for
-from etsjax._methods.ets.fitted import ETSFit, grid_codes, holidays_in
-from etsjax._methods.ets.watch import Watch
+from etsjax._methods.ets.fitted import ETSFit
+from etsjax._methods.ets.method import ETS
 from etsjax._methods.host import for_core
-from etsjax._methods.protocol import OK
+from etsjax._methods.protocol import OK, Method
 from etsjax._methods.searching import unit_for
 from etsjax._methods.state_space import StateSpace, forms_for
 from etsjax.core._api import checks
+from etsjax.core._api.combined import Combination
 from etsjax.core._api.mixture import Mixture, codes_in, ensemble_of, public_params
-from etsjax.core._combine.ensemble import Ensemble, Kind, rescaled_ensemble
-from etsjax.core._combine.filter import restart
-from etsjax.core._model.arrays import present, take_lanes
+from etsjax.core._default.learned import shipped
+from etsjax.core._model.arrays import take_lanes
 from etsjax.core._model.cycles import slots
+from etsjax.core._model.ensemble import Ensemble, rescaled_ensemble
 from etsjax.core._model.errors import deviance, innovation_variance, parameter_count, residual_dof
 from etsjax.core._model.names import Model, by_group, forms_of, is_seasonal, parameters_of
 from etsjax.core._model.types import NORMAL, Group, Params, Smoothing
@@ -29,7 +30,7 @@ from etsjax.core._model.types import NORMAL, Group, Params, Smoothing
 
 def to_params(fitted: ETSFit, row: int) -> tuple[Model, Params | Mixture]:
     """One series' model and parameters, as NumPy arrays in its own units."""
-    space, model = fitted.current, fitted.model
+    space, model = fitted.space, fitted.model
     unit, ensemble = space.unit[row], take_lanes(space.ensemble, np.array([row]))
     ensemble = rescaled_ensemble(ensemble, unit)
     model = replace(model, skip_leading=model.skip_leading or bool(space.first[row]))
@@ -46,20 +47,30 @@ class Given:
 
     @property
     def seasonal(self) -> bool:
-        return self.model.seasonal or self.model.combined
+        return self.model.seasonal
 
     def fit(self, panel: Panel, runtime: Runtime) -> ETSFit:
-        model = self.model
-        if model.combined and isinstance(self.params, Mixture):
-            if self.params.grid is not None:
-                return from_params(present(self.params.grid.grid).model, self.params, panel)
-            if (
-                model.period == 1
-                and panel.period > 1
-                and any(map(is_seasonal, self.params.candidates))
-            ):
-                model = replace(model, period=panel.period)  # it came of a calendar
-        return from_params(model.by_search(), self.params, panel)
+        return from_params(self.model, self.params, panel)
+
+
+def default_of(model: Model, params: object) -> Method:
+    """The default with these learned numbers. A `vmap` has repeated them for each series."""
+    if not isinstance(params, Combination):
+        raise ValueError(
+            f"params of {model} must be a core.Combination, not a {type(params).__name__}"
+        )
+    if params.weights is not None and (np.asarray(params.weights) != 1).any():
+        raise ValueError("a table's rows all count alike, so params must not have weights")
+
+    def common(given: np.ndarray, like: np.ndarray) -> np.ndarray:
+        if np.ndim(given) <= like.ndim:
+            return given
+        if (given != given[0]).any():
+            raise ValueError("a table's series share one `learned`, but those of params differ")
+        return given[0]
+
+    learned = jax.tree.map(common, jax.device_get(params.learned), shipped())
+    return ETS(learned=learned).within(model.nonnegative, model.ceiling)
 
 
 def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
@@ -72,30 +83,16 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
 
     def started(group: Group, alike: tuple[str, ...]) -> Group:
         sigma2 = group.sigma2 if known_variance else for_core(np.ones_like(group.weight))
-        form = (
-            group.form
-            if model.gridded
-            else forms_for(alike, len(panel), model.family)._replace(periods=group.form.periods)
-        )
+        form = forms_for(alike, len(panel), model.family)._replace(periods=group.form.periods)
         return group._replace(form=form, final=group.initial, sigma2=sigma2)
 
     if not known_variance and model.family != NORMAL:
         raise ValueError(f"{model} with family={model.family!r} needs sigma2")
-    codes = grid_codes(model) if model.gridded else codes
     groups = tuple(map(started, ensemble.groups, by_group(codes)))
-    ensemble = rescaled_ensemble(restart(ensemble._replace(groups=groups)), 1 / unit)
+    ensemble = rescaled_ensemble(ensemble._replace(groups=groups), 1 / unit)
     first = np.minimum(panel.first_observed, panel.lengths) * model.skip_leading
-    space = StateSpace(Kind.of(model), ensemble, unit, first, 0 * first, (*panel.regressors,))
-    rows, watch, odd = panel.windows(np.arange(len(panel)), first, panel.lengths), None, None
-    if model.combined:
-        nothing = panel.windows(np.arange(len(panel)), first, first)
-        watch = replace(
-            Watch.after_fit(nothing, np.zeros((2, 0), np.int64), len(codes)),
-            lengths=first,
-            fitted_rows=panel.lengths,
-        )
-        watch, rows, odd = watch.judged(rows, space, model)
-    space, found = space.advance(rows, odd, follows_data=model.nonnegative is None, delayed=True)
+    space = StateSpace(ensemble, unit, first, 0 * first, (*panel.regressors,))
+    space, found = space.advance(panel.windows(np.arange(len(panel)), first, panel.lengths))
     total, count = found.total, found.taken
 
     estimated = np.array([sum(parameters_of(code)) for code in codes])
@@ -125,7 +122,7 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
             lambda row: not_for(codes[space.leaders[row]], panel.extremes[0][row]),
         ),
         (
-            ~np.isfinite(sound).all(axis=0) | ~(space.weights.any(axis=0) | space.counts),
+            ~np.isfinite(sound).all(axis=0) | ~space.weights.any(axis=0),
             "has parameters that are not finite, or whose one-step forecasts are not",
         ),
     )
@@ -135,22 +132,16 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
         model=model,
         space=space.only(status == OK),
         count=np.asarray(count),
-        watch=watch,
-        holidays=holidays_in(model, panel),
         estimated=estimated,
-        loglik=np.where(tried & (not model.gridded), loglik, np.nan),
-        parameters=k * tried * (not model.gridded),
+        loglik=np.where(tried, loglik, np.nan),
+        parameters=k * tried,
     )
 
 
 def _stacked(model: Model, params: Params | Mixture, series: int) -> Ensemble:
     """An ensemble of NumPy arrays for these series. Parameters with no leading axis serve all."""
-    if isinstance(params, Mixture) and params.demand is params.grid is None:
-        leading = np.shape(next(iter(params.weights.values())))
-    elif isinstance(params, Mixture):
-        leading = np.shape(present(params.demand or present(params.grid).demand).phase)
-    else:
-        leading = np.shape(params.initial.level)
+    one = next(iter(params.candidates.values())) if isinstance(params, Mixture) else params
+    leading = np.shape(one.initial.level)
     if leading not in ((), (series,)):
         raise ValueError(
             f"the data has {series:,} series, but params has the leading axes {leading}"

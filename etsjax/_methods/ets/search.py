@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from etsjax._batch.blocks import FEW, MANY, ByRow, map_blocks, rounded_up, where_needed
+from etsjax._batch.blocks import FEW, MANY, map_blocks, rounded_up
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel
 from etsjax._batch.programs import Call, Target
@@ -30,17 +30,15 @@ from etsjax._methods.state_space import (
     unfitted,
     without_start,
 )
-from etsjax.core._combine.choice import Choice, Chosen
-from etsjax.core._combine.ensemble import Kind
-from etsjax.core._combine.fit import fit_model
-from etsjax.core._estimate.data import Data
+from etsjax.core._estimate.choice import Choice, Chosen, FittedGroup, admit, fit_group, select
+from etsjax.core._estimate.data import Data, Scaled
 from etsjax.core._estimate.fit import Plan, Task
 from etsjax.core._model.arrays import UNSET
 from etsjax.core._model.bounds import Bounds
 from etsjax.core._model.names import Model, by_group
 from etsjax.core._model.types import Form
 
-_GRID_POINTS = 1 << 13  # in a block
+_CYCLED_POINTS = 1 << 13  # in a block of series with several seasons
 _MOST_DIRECT = 96  # steps, past which a forecast needs narrower blocks than a fit
 
 
@@ -61,41 +59,29 @@ class Search(NamedTuple):
         self, whole: Panel, horizon: Horizon, probabilities: Sequence[float]
     ) -> tuple[np.ndarray, Distribution] | None:
         """Each block stays on the device from its values to its quantiles."""
-        kind, steps, dates = (
-            Kind.of(self.model),
-            horizon_size(horizon.steps, len(whole)),
-            whole.dates,
-        )
-        closes = dates is not None and dates.almanac is not None and dates.almanac.closes
-        if not self._searched or kind is Kind.SIMULATED or steps > _MOST_DIRECT or closes:
+        steps = horizon_size(horizon.steps, len(whole))
+        if self.model.cycled or self.model.simulated or steps > _MOST_DIRECT:
             return None
-        ahead = _Ahead(kind, steps, horizon.steps, tuple(map(NormalDist().inv_cdf, probabilities)))
+        ahead = _Ahead(steps, horizon.steps, tuple(map(NormalDist().inv_cdf, probabilities)))
         future = future_of(horizon, (*self.panel.regressors,), steps)
         rows = (whole.lengths - self.first).astype(np.int32)
-        chosen, counts, values = self._in_blocks(
-            partial(_forecast_block, ahead), (rows, future), steps
-        )
-        status = statuses_of(self.model, self.codes, self.panel, chosen, counts)
+        chosen, values = self._in_blocks(partial(_forecast_block, ahead), (rows, future), steps)
+        status = statuses_of(self.model, self.codes, self.panel, chosen)
         unit = np.where(status == OK, self.unit, np.nan)
         mean, *quantiles = (in_units(part, unit) for part in values)
         return status, Tabulated(mean, dict(zip(probabilities, quantiles, strict=True)))
-
-    @property
-    def _searched(self) -> bool:
-        """Else a block costs by its size, and not by its longest series."""
-        return not (self.model.gridded or self.model.cycled)
 
     def _in_blocks(
         self, function: Callable[..., Any], more: tuple[Any, ...], steps: int = 12
     ) -> Any:
         """The forecast that will be wanted next is likely to have these `steps`."""
         model, panel, groups = self.model, self.panel, by_group(self.codes)
-        data = data_of(panel, self.unit, model)
-        if callable(self.choice.plan.recipe.loss) or model.ceiling is not None:
-            data = data._replace(unit=for_core(self.unit))  # they are in the user's units
+        data = data_of(panel, self.unit)
+        if callable(self.choice.plan.recipe.loss):
+            data = data._replace(unit=for_core(self.unit))  # it is in the user's units
         forms = [forms_for(alike, len(panel), model.family) for alike in groups]
-        sizes, width = rounded_up(panel.lengths, 64, 2), _grid_width
-        if self._searched:
+        sizes, width = rounded_up(panel.lengths, 64, 2), _cycled_width
+        if not model.cycled:  # else a block costs by its size, and not by its longest series
             lanes = max(map(len, groups)) * len(self.choice.plan.starts)
             sizes = capacities(panel.lengths, Hardware.of(self.runtime, len(panel)).on_cpu)
             width = partial(search_width, lanes, len(panel))
@@ -116,14 +102,13 @@ class Search(NamedTuple):
 
 
 class _Ahead(NamedTuple):
-    kind: Kind
     size: int  # the steps that are compiled for
     steps: int
     scores: tuple[float, ...]
 
 
-def _grid_width(size: int) -> int:
-    return max(1, _GRID_POINTS // size)
+def _cycled_width(size: int) -> int:
+    return max(1, _CYCLED_POINTS // size)
 
 
 def _fit_block(
@@ -134,39 +119,34 @@ def _fit_block(
     bounds: Bounds,
     data: Data,
 ) -> Chosen:
-    def compiled(calls: Sequence[Call], needed: Any = None, otherwise: Any = None) -> list[Any]:
-        searches = isinstance(calls[0][1][0], Plan)
-        staged = [(_stage, (function, *static), args) for function, static, args in calls]
-        if needed is None:
-            return run(staged, [next_programs] * searches)
-        return [where_needed(run, staged[0], np.asarray(needed), otherwise)]
-
-    chosen = fit_model(choice, forms, bounds, data, run=compiled)
-    odd: Any = None if chosen.odd is None else ByRow(chosen.odd)  # `map_blocks` unwraps it
-    return chosen._replace(odd=odd)
+    """`fit_choice`, with a program for each of its steps."""
+    ((scaled, admitted),) = run([(_stage, (admit, choice.periods), (forms, bounds, data))])
+    searches: list[Call] = [
+        (_search, (choice.plan, period), (Task(form, bounds, wanted), scaled))
+        for period, form, wanted in zip(choice.periods, forms, admitted.wanted, strict=True)
+    ]
+    fitted = run(searches, [next_programs])
+    return run([(_stage, (select, choice.criterion), (fitted, scaled, admitted))])[0]
 
 
 def _forecast_block(ahead: _Ahead, run: Callable[..., list[Any]], *args: Any) -> tuple[Any, ...]:
     *args_of_fit, rows, future = args
     chosen = _fit_block(run, *args_of_fit)
     ensemble, gap = without_start(chosen.ensemble), rows - np.asarray(chosen.reached, np.int32)
-    call = forecast_block, (ahead.kind, ahead.size), (ensemble, gap, future, None)
+    call = forecast_block, (ahead.size,), (ensemble, gap, future)
     (found,) = run([call], size=int(gap_sizes(gap).max()))
     scores = np.array(ahead.scores, found.mean.dtype)
     quantiles = run([(at_score, (), (found, np.asarray(score))) for score in scores], size=0)
-    counts = ensemble.demand and np.asarray(ensemble.demand.rates.counts) > 0
-    return (
-        chosen._replace(ensemble=UNSET, tried=UNSET, odd=None),
-        np.zeros(len(gap), bool) if counts is None else counts,
-        [np.asarray(part)[: ahead.steps] for part in (found.mean, *quantiles)],
-    )
+    values = [np.asarray(part)[: ahead.steps] for part in (found.mean, *quantiles)]
+    return chosen._replace(ensemble=UNSET, tried=UNSET), values
 
 
 def _stage(target: Target, function: Callable[..., Any], *args: Any) -> Any:
-    if isinstance(args[0], Plan):
-        lanes = sum(arg.wanted.size for arg in args if isinstance(arg, Task))
-        return function(laid_out(args[0], target, max(lanes, 1)), *args[1:])
     return function(*args)
+
+
+def _search(target: Target, plan: Plan, period: Any, task: Task, scaled: Scaled) -> FittedGroup:
+    return fit_group(laid_out(plan, target, task.wanted.size), period, task, scaled)
 
 
 @lru_cache(maxsize=256)
@@ -174,9 +154,9 @@ def _compile_forecast(
     model: Model, codes: tuple[str, ...], columns: tuple[str, ...], series: int, steps: int
 ) -> None:
     """Compiling is most of a first call's time, so the next programs share it with the fit's."""
-    if Kind.of(model) is not Kind.SIMULATED and not (model.gridded or model.cycled):
+    if not (model.simulated or model.cycled):
         none, ensemble = np.zeros(series, np.int64), unfitted(model, codes, series, len(columns))
-        space = StateSpace(Kind.of(model), ensemble, np.ones(series), none, none, columns)
+        space = StateSpace(ensemble, np.ones(series), none, none, columns)
         space.distribution(
             Horizon(steps, dict.fromkeys(columns, np.zeros((series, steps))))
         ).quantile(0.5)

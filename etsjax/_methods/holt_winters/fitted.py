@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import jax
 import numpy as np
 
 from etsjax._batch.panel import Panel, SeriesError
 from etsjax._methods.base import Details, SingleModel
 from etsjax._methods.distributions import Distribution
-from etsjax._methods.host import for_core
 from etsjax._methods.protocol import Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace
 from etsjax._methods.streams import Streams
@@ -83,8 +83,13 @@ class HoltWintersFit(SingleModel):
 
     def forecast(self, horizon: Horizon) -> Distribution:
         found = self.space.distribution(horizon)
-        variance = np.where(self._has_variance, found.forecast.variance, np.nan)
-        return replace(found, forecast=replace(found.forecast, variance=for_core(variance)))
+        spread = found.forecast.variance, found.forecast.distribution
+        variance, distribution = jax.tree.map(
+            lambda part: np.where(self._has_variance, part, np.nan), spread
+        )
+        return replace(
+            found, forecast=replace(found.forecast, variance=variance, distribution=distribution)
+        )
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         paths = self.space.paths(horizon, shocks, streams)

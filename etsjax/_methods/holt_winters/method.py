@@ -23,7 +23,6 @@ from etsjax._methods.searching import capacities, laid_out, plan_for, search_wid
 from etsjax._methods.state_space import StateSpace, alone, forms_for
 from etsjax._statistics.decomposition import not_positive
 from etsjax._statistics.series import check_seasons
-from etsjax.core._combine.ensemble import Kind
 from etsjax.core._estimate import holt_winters
 from etsjax.core._estimate.data import Data
 from etsjax.core._estimate.fit import Plan, Task
@@ -31,7 +30,6 @@ from etsjax.core._model.arrays import PerSeries, SeriesMask
 from etsjax.core._model.bounds import USUAL, Bounds, Limit, free_parameters, from_shares
 from etsjax.core._model.names import Model, parameters_of
 from etsjax.core._model.types import Group, Smoothing, State
-from etsjax.core._settings import TABLE_TOLERANCE
 from etsjax.core._solve.xla import kernel_if
 from etsjax.core.losses import Loss, Squared, as_loss
 
@@ -93,7 +91,7 @@ class HoltWinters:
         status = _status(panel, model, start, scored.counts, free)
 
         ok = status == OK
-        plan, way = plan_for(self.loss, None, TABLE_TOLERANCE, runtime), "search"
+        plan, way = plan_for(self.loss, None, runtime), "search"
         if not start.unknowns[ok].any():
             quick = model.code == "ANN" and plan.recipe.loss == Squared()
             way = "fixed" if not free else "grid" if quick else way
@@ -111,12 +109,11 @@ class HoltWinters:
             width=partial(search_width, len(plan.starts), len(panel)) if searching else width_for,
             runtime=runtime,
         )
-        kind = Kind.CLASSICAL if model.form.relative_season else Kind.EXACT
-        if kind is Kind.EXACT:  # then it shares the programs of ETS
+        if not model.form.relative_season:  # then it shares the programs of ETS
             group = group._replace(
                 form=jax.tree.map(lambda flag: flag[0], forms_for([model.code], len(ok)))
             )
-        space = StateSpace(kind, alone(group), unit, first, gap_after(panel))
+        space = StateSpace(alone(group), unit, first, gap_after(panel))
         remedy = "an additive season" if model.form.relative_season else "smaller parameters"
         status[ok & (group.weight == 0)] = f"has forecasts that run away; use {remedy}"
         beta_star, gamma_star = _starred(space, bounds)

@@ -10,10 +10,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from etsjax.core._api.forks import check_process
-from etsjax.core._combine.ensemble import Ensemble
 from etsjax.core._model.arrays import BlockColumns, Flag, Index, OneMask, OneSeries, Scalar, Values
 from etsjax.core._model.bounds import Limit
 from etsjax.core._model.cycles import slots
+from etsjax.core._model.dates import Calendar
+from etsjax.core._model.ensemble import Ensemble
 from etsjax.core._model.errors import parameter_count
 from etsjax.core._model.names import Model, form_of, parameters_of
 from etsjax.core._model.types import COUNTS, STUDENT, Params, Smoothing, State
@@ -68,8 +69,20 @@ def check_model(model: Model) -> None:
         raise ValueError(f"model must be a Model, such as Model('AAdA', period=12), not {model!r}")
 
 
+def check_calendar(model: Model, calendar: Calendar | None) -> None:
+    check_model(model)
+    if not isinstance(calendar, Calendar | None):
+        raise ValueError(
+            f"calendar must come from etsjax.calendar, not be a {type(calendar).__name__}"
+        )
+    if calendar is not None and calendar.holidays is not None and not model.combined:
+        raise ValueError(f"holidays need the default model; give {model} its own as regressors")
+
+
 def check_single(model: Model, use: str) -> None:
     check_model(model)
+    if model.combined:
+        raise ValueError(f"{use} needs a single model, such as Model('AAdN'), not the default")
     if model.cycled and use != "log_likelihood":
         raise ValueError(f"{use} needs one whole period, not {model.period}")
     if model.chooses:
@@ -107,10 +120,8 @@ def check_values(
         raise ValueError("y has an infinite value; NaN marks a missing one")
     if model.family == COUNTS and ((y[used] < 0) | (y[used] % 1 > 0)).any():
         raise ValueError("negative binomial errors need counts: whole numbers from 0 up")
-    if (
-        all(form_of(code, model.family).needs_positive for code in model.codes)
-        and (y[used] <= 0).any()
-    ):
+    positive = [form_of(code, model.family).needs_positive for code in model.codes]
+    if positive and all(positive) and (y[used] <= 0).any():
         raise ValueError(f"{model} needs positive values, and y has {np.nanmin(y[used]):g}")
     if weights is not None and not (np.asarray(weights)[used & (y == y)] >= 0).all():
         raise ValueError("weights must be 0 or more")
@@ -230,8 +241,7 @@ def centres_of(params: Params, dtype: jnp.dtype) -> Float[Array, "regressors"]:
 
 
 def check_columns(ensemble: Ensemble, regressors: BlockColumns | None, name: str) -> None:
-    count = 0 if ensemble.regressors is None else len(ensemble.regressors.centres)
-    count -= ensemble.grid is not None  # the calendar's effect
+    count = 0 if ensemble.centres is None else len(ensemble.centres)
     if count == 0:
         if regressors is not None:
             raise ValueError(f"{name} were given, but params has no coefficients")

@@ -58,7 +58,9 @@ def fit(
             )
     learned = shipped() if learned is None else checked(learned)
     learned = jax.tree.map(lambda part: jnp.asarray(part, series.y.dtype), learned)
-    return Combination(learned=learned, weights=weights, dated=_timescale(model, series).dated)
+    calendar = series.calendar
+    dated = calendar is not None and (model.period == 1 or calendar.holidays is not None)
+    return Combination(learned=learned, weights=weights, dated=dated)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -8,13 +8,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from etsjax.core._api import checks
+from etsjax.core._api import checks, combined
+from etsjax.core._api.combined import Combination, Series
 from etsjax.core._api.mixture import Mixture, by_code, codes_in
-from etsjax.core._api.rows import filtered, on_calendar, rows_of
+from etsjax.core._api.rows import filtered, rows_of
 from etsjax.core._model.admissibility import is_admissible
 from etsjax.core._model.arrays import OneSeries, Scalar, present, take_lanes
 from etsjax.core._model.dates import Calendar
 from etsjax.core._model.errors import log_densities
+from etsjax.core._model.meshes import on_any_mesh
 from etsjax.core._model.names import Model
 from etsjax.core._model.recursion import state_after
 from etsjax.core._model.types import Params, State
@@ -23,7 +25,8 @@ from etsjax.core._model.types import Params, State
 class Filtered(NamedTuple):
     """A value for each row of y. At a missing one, the residual and the innovation are 0.
 
-    For a choice of models, `states` and `final` are dicts with each candidate's `State`.
+    For a choice of models, `states` and `final` are dicts with each candidate's `State`. The
+    default's are its recursions' weighted states, and its `season` is the sum of its seasons.
     """
 
     fitted: Float[Array, "time"]  # the one-step forecast
@@ -35,9 +38,10 @@ class Filtered(NamedTuple):
     final: State | dict[str, State]  # after the last row, or `length` rows
 
 
+@on_any_mesh
 def filter(
     model: Model,
-    params: Params | Mixture,
+    params: Params | Mixture | Combination,
     y: Float[ArrayLike, "time"],
     *,
     length: Int[ArrayLike, ""] | None = None,
@@ -62,8 +66,22 @@ def filter(
         >>> filter(Model("ANN"), params, jnp.array([12.0, 9.0])).fitted.tolist()
         [10.0, 11.0]
     """
-    model = on_calendar(model, calendar, params)
-    return _filter(model, params, checks.series(y, length), length, regressors, calendar)
+    checks.check_calendar(model, calendar)
+    y = checks.series(y, length)
+    if model.combined:
+        return _filter_default(model, params, Series(y, length, regressors, None, calendar))
+    return _filter(model, params, y, length, regressors, calendar)
+
+
+@partial(jax.jit, static_argnums=0)
+def _filter_default(model: Model, params: Combination, series: Series) -> Filtered:
+    past, observed = combined.filter(model, params, series)
+    residuals = jnp.where(observed, series.y - past.fitted, 0)
+    seasons = [*past.parts.seasons.values()]
+    states = State(past.level, past.slope, jnp.stack(seasons).sum(axis=0) if seasons else None)
+    last = checks.observed(series.y, series.length).length - 1
+    final = jax.tree.map(lambda part: part[last.clip(0)], states)
+    return Filtered(past.fitted, residuals, residuals, observed, states, final)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -80,25 +98,22 @@ def _filter(
     fitted, *errors = take_lanes((past.fitted, past.errors, past.innovations, past.seen), 0)
 
     def public(states: list[State]) -> Any:
-        if model.gridded:
-            return take_lanes(states[0], 0)
         each = {c: checks.public_state(c, state) for c, state in by_code(codes, states).items()}
         return each if model.chooses else each[model.code]
 
-    after = public(past.in_place([State(*steps[:3]) for steps in past.steps]))
+    after = public([State(*steps[:3]) for steps in past.steps])
     if rows.places is not None:  # a row before the first value repeats its forecast and states
         fitted, after, errors = jax.tree.map(
             lambda a: a[present(rows.places).clip(0)], (fitted, after, errors)
         )
         errors = [jnp.where(rows.places >= 0, part, False).astype(part.dtype) for part in errors]
-    demand = past.ensemble.demand
-    taken = rows.length - (0 if demand is None else demand.delay.astype(jnp.int32))
-    finals = [state_after(states, taken) for states in past.states]
+    finals = [state_after(states, rows.length) for states in past.states]
     final = public(finals or [past.ensemble.groups[0].final])
     residuals, innovations, observed = errors
     return Filtered(fitted, residuals, innovations, observed, after, final)
 
 
+@on_any_mesh
 def log_likelihood(
     model: Model,
     params: Params,
@@ -142,6 +157,7 @@ def _log_likelihood(
     return jnp.sum(jnp.where(past.seen, terms[:, 0], 0))
 
 
+@on_any_mesh
 def update(
     model: Model,
     params: Params | Mixture,
@@ -166,11 +182,12 @@ def update(
         >>> float(update(Model("ANN"), params, params.initial, 14.0).level)
         12.0
     """
+    checks.check_model(model)
+    if model.combined:
+        raise ValueError("the default has no state apart from its last rows: use `filter`")
     y, codes = checks.floating(y, "y"), codes_in(model, params)
     if y.ndim:
         raise ValueError(f"update takes one observation, not shape {y.shape}; `filter` takes many")
-    if model.combined:
-        raise ValueError("the combination judges each value by those around it: use `filter`")
     if isinstance(params, Mixture):
         moved = {code: params.candidates[code].replace(initial=state[code]) for code in codes}
         params = params.replace(candidates=moved)
@@ -180,6 +197,7 @@ def update(
     return _filter(replace(model, skip_leading=False), params, y[None], None, row).final
 
 
+@on_any_mesh
 def admissible(model: Model, params: Params) -> Bool[Array, ""]:
     """Whether the weight of the distant past in a forecast dies away.
 

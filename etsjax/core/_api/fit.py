@@ -11,15 +11,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from etsjax.core._api import checks
+from etsjax.core._api import checks, combined
+from etsjax.core._api.combined import Combination, Series
 from etsjax.core._api.mixture import Mixture, codes_in, ensemble_of, public_params
-from etsjax.core._api.rows import on_calendar, rows_of
-from etsjax.core._combine.choice import Choice
-from etsjax.core._combine.ensemble import Ensemble
-from etsjax.core._combine.fit import fit_model
-from etsjax.core._combine.predict import has_model
-from etsjax.core._combine.weights import all_converged
+from etsjax.core._api.rows import rows_of
 from etsjax.core._estimate import uncertainty
+from etsjax.core._estimate.choice import Choice, best_converged, fit_choice
 from etsjax.core._estimate.data import Data, at_unit_size, suits
 from etsjax.core._estimate.fit import Plan, Task, best_optima
 from etsjax.core._estimate.objective import params_of
@@ -29,7 +26,9 @@ from etsjax.core._estimate.uncertainty import Neighbourhood
 from etsjax.core._model.arrays import Index, OneSeries, take_lanes, with_lane_axis
 from etsjax.core._model.bounds import Bounds, Limit, codes_with, make_bounds
 from etsjax.core._model.dates import Calendar
+from etsjax.core._model.ensemble import Ensemble
 from etsjax.core._model.errors import residual_dof
+from etsjax.core._model.meshes import on_any_mesh
 from etsjax.core._model.names import Model, by_group, forms_of
 from etsjax.core._model.types import Params, Smoothing, rescaled_group
 from etsjax.core._solve.optimisers import Optimizer
@@ -37,7 +36,7 @@ from etsjax.core.losses import ErrorLoss, Likelihood, Loss, as_loss
 
 
 class Fit(NamedTuple):
-    params: Params | Mixture
+    params: Params | Mixture | Combination
     converged: Bool[Array, "*series"]  # False too where the model cannot take the series
     # Of the loss and its gradient, from the start that won, over all candidates.
     evaluations: Int[Array, "*series"]
@@ -54,6 +53,7 @@ class _Given(NamedTuple):
     start: Params | Mixture | None
 
 
+@on_any_mesh
 def fit(
     model: Model,
     y: Float[ArrayLike, "time"],
@@ -74,6 +74,7 @@ def fit(
     phi: Limit = None,
     criterion: str = "aicc",
     standard_errors: bool = False,
+    learned: Any = None,
 ) -> Fit:
     """Estimate the smoothing parameters, the initial state and the variance.
 
@@ -82,7 +83,8 @@ def fit(
     Those derivatives, and the standard errors, hold only where `converged` does.
 
     Args:
-        model: A single model, or a choice such as `Model("combined", period=12)`.
+        model: A single model, a choice such as `Model("auto", period=12)`, or the default. That
+            has no search, so it refuses the options that say what to search for.
         y: `(time,)`, with NaN for a missing value.
         length: Where a padded series ends.
         regressors: `(time, columns)`. A row that lacks one is missing.
@@ -96,29 +98,38 @@ def fit(
             forecast needs, so that refits agree with gradients.
         start: Earlier parameters to search from, in place of the usual starts.
         alpha, beta, gamma, phi: A number fixes one, and a pair bounds it. They may be traced.
-        criterion: What chooses or weights the candidates: "aicc", "aic" or "bic".
+        criterion: What chooses among the candidates: "aicc", "aic" or "bic".
         standard_errors: Whether to find them, for a single model.
+        learned: The default's numbers, in place of `pretrained()`. Gradients reach them.
 
     Returns:
-        A `Fit`, whose `params` are a `Params`, or a `Mixture` for a choice of models.
+        A `Fit`, whose `params` are a `Params`, a `Mixture` for a choice of models, or the
+        default's `Combination`.
 
     Example:
         >>> y = jnp.array([10.0, 12.0, 11.0, 13.0, 12.0, 14.0])
         >>> float(fit(Model("ANN"), y, alpha=0.5).params.alpha)
         0.5
     """
-    model = on_calendar(model, calendar)
+    checks.check_calendar(model, calendar)
     if standard_errors:
         checks.check_single(model, "standard_errors")
     limits, values = Smoothing(alpha, beta, gamma, phi), checks.series(y, length)
     recipe = Recipe(as_loss(loss), optimizer, log_prior)
-    if not recipe.plain or any(option is not None for option in (weights, *limits)):
-        model = model.by_search()
+    if model.combined:
+        if not recipe.plain or criterion != "aicc" or any(limit is not None for limit in limits):
+            raise ValueError(
+                "the default has no likelihood search, so it takes no loss, optimizer, log_prior, "
+                "criterion or fixed parameter: use Model('auto')"
+            )
+        checks.check_values(model, y, length, weights)
+        params = combined.fit(model, Series(values, length, calendar=calendar), weights, learned)
+        return Fit(params, checks.observed(values, length).seen.any(), jnp.int32(0))
+    if learned is not None:
+        raise ValueError(f"learned= is for Model('combined'), not {model}")
     codes = codes_with(model.codes, limits)
     plan = Plan(recipe, stopping_for(recipe, values.dtype, tolerance, max_steps))
     choice = Choice.of(model, codes, plan, criterion)
-    if model.gridded:
-        start = None  # it has no search
     if start is not None:
         if codes_in(model, start) != codes:
             raise ValueError(f"start must hold the candidates {', '.join(codes)}")
@@ -162,9 +173,8 @@ def _fit(static: tuple[Model, tuple[str, ...], Choice, bool], given: _Given) -> 
     if not model.chooses and not model.cycled:
         return _fit_single(model, choice.plan, bounds, data, warm, with_errors)
     forms = [with_lane_axis(forms_of(alike, model.family)) for alike in by_group(codes)]
-    chosen = fit_model(choice, forms, bounds, data, warm)
-    ensemble, tried = chosen.ensemble, chosen.tried
-    converged = has_model(ensemble) & all_converged(ensemble.weights, tried.converged)
+    ensemble, tried, *_ = fit_choice(choice, forms, bounds, data, warm)
+    converged = best_converged(ensemble.weights, tried.converged)
     return Fit(public_params(model, codes, ensemble), converged[0], tried.evaluations.sum())
 
 

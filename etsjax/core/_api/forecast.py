@@ -2,40 +2,33 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from etsjax.core._api import checks
+from etsjax.core._api import checks, combined
+from etsjax.core._api.combined import Combination, Series
 from etsjax.core._api.mixture import Mixture
-from etsjax.core._api.rows import filtered, on_calendar, rows_of
-from etsjax.core._combine import predict
-from etsjax.core._combine.ensemble import Ensemble, Kind
-from etsjax.core._model.arrays import ColumnsAhead, OneSeries, present, take_lanes
+from etsjax.core._api.rows import filtered, rows_of
+from etsjax.core._model.arrays import ColumnsAhead, take_lanes
 from etsjax.core._model.dates import Calendar
+from etsjax.core._model.ensemble import Ensemble
+from etsjax.core._model.meshes import on_any_mesh
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import Params
+from etsjax.core._predict import forecast as predict
 from etsjax.core._predict.distributions import Forecast
-from etsjax.core._predict.future import Ahead, Draws, normal_draws
-from etsjax.core._settings import SIMULATED_PATHS
+from etsjax.core._predict.future import SIMULATED_PATHS, Ahead, Draws, normal_draws
 
 MAX_DRAWS = 100_000_000  # paths times steps
 
 
-class _Given(NamedTuple):
-    params: Params | Mixture
-    y: OneSeries
-    length: Int[ArrayLike, ""] | None
-    regressors: Float[ArrayLike, "time columns"] | None
-    future_regressors: Float[ArrayLike, "h columns"] | None
-    calendar: Calendar | None
-
-
+@on_any_mesh
 def forecast(
     model: Model,
-    params: Params | Mixture,
+    params: Params | Mixture | Combination,
     y: Float[ArrayLike, "time"],
     h: int,
     *,
@@ -59,7 +52,7 @@ def forecast(
             additive error with a multiplicative season. It has a fixed default.
 
     Returns:
-        A `Forecast` of `(h,)` arrays, with `quantile(q)`.
+        A `Forecast` of `(h,)` arrays, with `quantile`, `cdf`, `log_prob` and `crps`.
 
     Example:
         >>> params = Params(alpha=0.5, initial=State(level=10.0), sigma2=4.0)
@@ -67,26 +60,29 @@ def forecast(
         >>> ahead.mean.tolist(), ahead.variance.tolist()
         ([11.0, 11.0], [4.0, 5.0])
     """
-    model = on_calendar(model, calendar, params)
-    given = _Given(
-        params, checks.series(y, length), length, regressors, future_regressors, calendar
-    )
-    most = MAX_DRAWS // SIMULATED_PATHS if Kind.of(model) is Kind.SIMULATED else checks.MAX_HORIZON
-    return _forecast(model, checks.count_of(h, "h", most), given, key)
+    checks.check_calendar(model, calendar)
+    given = Series(checks.series(y, length), length, regressors, future_regressors, calendar)
+    if model.combined:
+        return combined.forecast(model, params, given, checks.count_of(h, "h"))
+    most = MAX_DRAWS // SIMULATED_PATHS if model.simulated else checks.MAX_HORIZON
+    return _forecast(model, params, given, checks.count_of(h, "h", most), key)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _forecast(model: Model, h: int, given: _Given, key: PRNGKeyArray | None) -> Forecast:
-    ensemble, ahead, future, steps = _origin(model, h, given)
-    origin = Kind.of(model), ensemble, ahead, future
+@partial(jax.jit, static_argnums=(0, 3))
+def _forecast(
+    model: Model, params: Params | Mixture, given: Series, h: int, key: PRNGKeyArray | None
+) -> Forecast:
+    ensemble, ahead, future, steps = _origin(model, params, given, h)
+    origin = ensemble, ahead, future
     found = replace(predict.forecast(*origin, key), point=predict.point_forecast(*origin))
     found = jax.tree.map(lambda part: part[steps], found)
-    return take_lanes(found if model.combined else found.within(*_limits(model)), 0)
+    return take_lanes(found.within(*_limits(model)), 0)
 
 
+@on_any_mesh
 def simulate(
     model: Model,
-    params: Params | Mixture,
+    params: Params | Mixture | Combination,
     y: Float[ArrayLike, "time"],
     h: int,
     key: PRNGKeyArray,
@@ -113,23 +109,22 @@ def simulate(
         >>> simulate(Model("ANN"), params, jnp.array([12.0]), 3, jax.random.key(0), n=5).shape
         (5, 3)
     """
-    model = on_calendar(model, calendar, params)
+    checks.check_calendar(model, calendar)
     h = checks.count_of(h, "h")
-    given = _Given(
-        params, checks.series(y, length), length, regressors, future_regressors, calendar
-    )
-    return _simulate(model, h, checks.count_of(n, "n", MAX_DRAWS // h), given, key)
+    given = Series(checks.series(y, length), length, regressors, future_regressors, calendar)
+    paths = combined.simulate if model.combined else _simulate
+    return paths(model, params, given, h, key, checks.count_of(n, "n", MAX_DRAWS // h))
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@partial(jax.jit, static_argnums=(0, 3, 5))
 def _simulate(
-    model: Model, h: int, n: int, given: _Given, key: PRNGKeyArray
+    model: Model, params: Params | Mixture, given: Series, h: int, key: PRNGKeyArray, n: int
 ) -> Float[Array, "n h"]:
-    ensemble, ahead, future, steps = _origin(model, h, given)
+    ensemble, ahead, future, steps = _origin(model, params, given, h)
     shocks = normal_draws(key, jnp.arange(ahead.steps, dtype=jnp.int32), n, given.y.dtype)
     draws = Draws(shocks[..., None], jax.random.fold_in(key, checks.MAX_HORIZON)[None])
-    paths = predict.sample(Kind.of(model), ensemble, ahead, future, draws)[steps, :, 0].T
-    return paths if model.combined else paths.clip(*_limits(model))
+    paths = predict.sample(ensemble, ahead, future, draws)[steps, :, 0].T
+    return paths.clip(*_limits(model))
 
 
 def _limits(model: Model) -> tuple[float | None, float | None]:
@@ -137,15 +132,13 @@ def _limits(model: Model) -> tuple[float | None, float | None]:
 
 
 def _origin(
-    model: Model, h: int, given: _Given
+    model: Model, params: Params | Mixture, given: Series, h: int
 ) -> tuple[Ensemble, Ahead, ColumnsAhead | None, Any]:
     """The model after the last observed value, the steps from there, their regressors, and
     which of them are the user's."""
-    rows, future = (
-        rows_of(model, given.y, given.length, given.regressors, None, given.calendar, h),
-        given.future_regressors,
-    )
-    past = filtered(model, given.params, rows, ahead=h)
+    rows = rows_of(model, given.y, given.length, given.regressors, None, given.calendar, h)
+    future = given.future_regressors
+    past = filtered(model, params, rows, ahead=h)
     if any(group.sigma2 is None for group in past.ensemble.groups):
         raise ValueError(f"{model} needs sigma2")
     if future is not None:
@@ -153,8 +146,8 @@ def _origin(
     checks.check_columns(past.ensemble, future, "future_regressors")
     last, steps = past.reached, slice(None) if rows.future is None else rows.future
     if rows.future is not None:
-        h = len(present(rows.ahead).steps)
+        h += rows.spare
         if future is not None:
             future = jnp.zeros((h, *future.shape[1:]), future.dtype).at[steps].set(future)
-    ahead = Ahead(h, rows.length - last, len(rows.data.y), last[0], timing=rows.ahead)
+    ahead = Ahead(h, rows.length - last, len(rows.data.y), last[0])
     return past.ensemble, ahead, future, steps

@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from etsjax.core._api import checks
-from etsjax.core._combine.demand import Demand
-from etsjax.core._combine.ensemble import Ensemble, Regressors
 from etsjax.core._model.arrays import UNSET, Scalar, Tree, present, take_lanes, with_lane_axis
-from etsjax.core._model.names import Model, by_group, codes_of, forms_of, parameters_of
+from etsjax.core._model.ensemble import Ensemble, with_weights
+from etsjax.core._model.names import Model, by_group, forms_of, parameters_of
 from etsjax.core._model.types import Form, Group, Params, Smoothing
 
 
@@ -21,15 +21,15 @@ from etsjax.core._model.types import Form, Group, Params, Smoothing
 class Mixture:
     """The parameters of a choice of models. The dicts are keyed by code, such as "MAdM".
 
-    A candidate that was not fitted has a weight and a `dof` of 0, and values that mean nothing.
+    A fit gives one candidate all the weight. With other weights, a forecast's moments, and each of
+    its paths, are the weighted means of the candidates'. A candidate that was not fitted has a
+    `dof` of 0 and values that mean nothing, and gets no weight whatever it is given.
     """
 
     candidates: dict[str, Params]
-    weights: dict[str, Scalar]  # they add up to 1
+    weights: dict[str, Scalar]  # only their ratios count, and one that is left out is 0
     dof: dict[str, Scalar]  # n − k + 1, the values behind each `sigma2`
-    regressors: Regressors | None = None  # each column's range and standard error
-    demand: Demand | None = None  # the combination's zeros, counts and limits
-    grid: Ensemble | None = None  # all its parameters, if it is for long seasons or dates
+    coefficient_errors: Float[Array, "regressors"] | None = None  # the best candidate's
 
     def replace(self, **changes: Any) -> "Mixture":
         return replace(self, **changes)
@@ -46,75 +46,50 @@ def codes_in(model: Model, params: Params | Mixture) -> tuple[str, ...]:
             f"{model} is a choice of models, so params must be a core.Mixture, such as "
             f"fit(...).params, not a {type(params).__name__}"
         )
-    known = model.codes
-    if model.combined and params.candidates.keys() - set(known):  # from a file of format 1
-        known = codes_of("auto")
-    if strangers := sorted(params.candidates.keys() - set(known)):
+    if strangers := sorted(params.candidates.keys() - set(model.codes)):
         raise ValueError(f"params has the candidate {strangers[0]!r}, but {model} does not")
-    return tuple(code for code in known if code in params.candidates)
+    if strangers := sorted(params.weights.keys() - params.candidates.keys()):
+        raise ValueError(f"params has a weight for {strangers[0]!r}, which is not a candidate")
+    return tuple(code for code in model.codes if code in params.candidates)
 
 
 def ensemble_of(
     model: Model, params: Params | Mixture, dtype: jnp.dtype, steps: int | None = None
 ) -> Ensemble:
     """For a block of one series. Given `steps`, a single model's smoothing may vary over them."""
-    codes, one = codes_in(model, params), jnp.ones((), dtype)
-    if isinstance(params, Mixture) and params.grid is not None:
-        if present(params.grid.grid).model != model:
-            raise ValueError(
-                f"params are not those of a fit of {model} with this period and calendar"
-            )
-        return with_lane_axis(_typed(params.grid, dtype))
+    codes = codes_in(model, params)
     if isinstance(params, Params):
+        one = jnp.ones((), dtype)
         group = _group(model, params, dtype, None if model.skip_leading else steps, one, one)
-        groups, first, seen = (
-            [with_lane_axis(group)._replace(form=_with_periods(model, model.form))],
-            params,
-            None,
-        )
-    else:
-        groups, first, seen = [], params.candidates[codes[0]], params.regressors
-        for alike in by_group(codes):
-            own, weights, dof = params.candidates, params.weights, params.dof
-            members = [
-                _group(_single(model, code), own[code], dtype, None, weights[code], dof[code])
-                for code in alike
-            ]
-            stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves, axis=-1), *members)
-            groups.append(
-                stacked._replace(form=_with_periods(model, forms_of(alike, model.family)))
-            )
-    if first.coefficients is not None:
-        centres = checks.centres_of(first, dtype)
-        seen = Regressors(centres) if seen is None else seen._replace(centres=centres)
-        seen = jax.tree.map(lambda part: jnp.asarray(part, dtype), seen)
-    demand = None
-    if isinstance(params, Mixture) and model.combined:
-        if params.demand is None:
-            raise ValueError(f"{model} needs the Mixture that its own fit gives, with `demand`")
-        demand = jax.tree.map(lambda part: jnp.asarray(part, dtype), params.demand)
-    return with_lane_axis(Ensemble(tuple(groups), seen, demand))
-
-
-def _typed(ensemble: Ensemble, dtype: jnp.dtype) -> Ensemble:
-    """Its flags are held as floats, so that it has gradients."""
-    ensemble = jax.tree.map(lambda part: jnp.asarray(part, dtype), ensemble)
-    return ensemble.each(
-        lambda group: group._replace(form=jax.tree.map(lambda flag: flag > 0, group.form))
+        group = with_lane_axis(group)._replace(form=_with_periods(model, model.form))
+        return with_lane_axis(Ensemble((group,), _centres(params, dtype)))
+    groups = tuple(_stacked(model, params, alike, dtype) for alike in by_group(codes))
+    errors = jax.tree.map(lambda part: jnp.asarray(part, dtype), params.coefficient_errors)
+    ensemble = with_lane_axis(
+        Ensemble(groups, _centres(params.candidates[codes[0]], dtype), errors)
     )
+    fitted = ensemble.joined(lambda group: group.dof) > 0
+    return with_weights(ensemble, jnp.where(fitted & (ensemble.weights > 0), ensemble.weights, 0))
+
+
+def _stacked(model: Model, params: Mixture, codes: Sequence[str], dtype: jnp.dtype) -> Group:
+    """These candidates side by side."""
+
+    def member(code: str) -> Group:
+        single = Model(code, model.period, family=model.family)
+        weight = params.weights.get(code, jnp.zeros(()))
+        return _group(single, params.candidates[code], dtype, None, weight, params.dof[code])
+
+    group = jax.tree.map(lambda *leaves: jnp.stack(leaves, axis=-1), *map(member, codes))
+    return group._replace(form=_with_periods(model, forms_of(codes, model.family)))
+
+
+def _centres(params: Params, dtype: jnp.dtype) -> Float[Array, "regressors"] | None:
+    return None if params.coefficients is None else checks.centres_of(params, dtype).astype(dtype)
 
 
 def _with_periods(model: Model, form: Form) -> Form:
     return form._replace(periods=model.periods) if model.cycled else form
-
-
-def _single(model: Model, code: str) -> Model:
-    """One with the same parameters as this candidate."""
-    return Model(
-        code.replace("L", "A"),
-        model.period if model.cycled else model.first_period,
-        family=model.family,
-    )
 
 
 def _group(
@@ -160,12 +135,7 @@ def by_code(codes: Sequence[str], parts: Sequence[Tree]) -> dict[str, Tree]:
 
 def public_params(model: Model, codes: Sequence[str], ensemble: Ensemble) -> Params | Mixture:
     """The reverse of `ensemble_of`."""
-    if ensemble.grid is not None:
-        own = jax.tree.map(
-            lambda part: part.astype(ensemble.weights.dtype), take_lanes(ensemble, 0)
-        )
-        return Mixture(candidates={}, weights={}, dof={}, grid=own)
-    members, seen = by_code(codes, ensemble.groups), take_lanes(ensemble.regressors, 0)
+    members = by_code(codes, ensemble.groups)
     candidates = {}
     for code, own in members.items():
         smoothing = (
@@ -178,7 +148,7 @@ def public_params(model: Model, codes: Sequence[str], ensemble: Ensemble) -> Par
             sigma2=own.sigma2,
             dof=own.tail,
             coefficients=own.coefficients,
-            centres=seen and seen.centres,
+            centres=take_lanes(ensemble.centres, 0),
         )
     if not model.chooses:
         return candidates[model.code]
@@ -186,6 +156,5 @@ def public_params(model: Model, codes: Sequence[str], ensemble: Ensemble) -> Par
         candidates=candidates,
         weights={code: own.weight for code, own in members.items()},
         dof={code: own.dof for code, own in members.items()},
-        regressors=seen and seen._replace(centres=UNSET),
-        demand=take_lanes(ensemble.demand, 0),
+        coefficient_errors=take_lanes(ensemble.errors, 0),
     )

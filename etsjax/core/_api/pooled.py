@@ -19,7 +19,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from etsjax.core._api import checks
 from etsjax.core._api.fit import Fit, stopping_for
 from etsjax.core._api.rows import rows_of
-from etsjax.core._estimate.coordinates import inverse_strides
+from etsjax.core._estimate.coordinates import STARTS, inverse_strides
 from etsjax.core._estimate.data import Data, at_unit_size, suits
 from etsjax.core._estimate.fast_objective import swept
 from etsjax.core._estimate.objective import objective, params_of
@@ -36,9 +36,9 @@ from etsjax.core._model.arrays import (
 )
 from etsjax.core._model.bounds import Bounds, Limit, codes_with, free_parameters, make_bounds
 from etsjax.core._model.errors import parameter_count, residual_dof
+from etsjax.core._model.meshes import on_any_mesh
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import NORMAL, Params, Smoothing
-from etsjax.core._settings import STARTS
 from etsjax.core._solve.implicit import arrow_step, at_optimum, undifferentiated
 from etsjax.core._solve.optimisers import Search, bfgs, minimise
 from etsjax.core._solve.sweep import blank_tape
@@ -47,6 +47,7 @@ from etsjax.core._solve.xla import each_lane
 _OUTER_STEPS = 100
 
 
+@on_any_mesh
 def fit_pooled(
     model: Model,
     y: Float[ArrayLike, "series time"],

@@ -32,6 +32,16 @@ from etsjax.core._settings import MAX_FREE_SEASON
 # unless they are normal, and then the coefficients'.
 SMOOTHING, LEVEL, SLOPE = slice(0, 4), 4, 5
 
+# The likelihood has local optima, so a search has several starts: how far alpha, beta, gamma and
+# phi lie through their ranges, and whether to use the guessed slope and season. The last start
+# suits erratic series.
+STARTS = (
+    (0.3, 0.1, 0.05, 0.8, 1.0),
+    (0.02, 0.02, 0.01, 0.8, 1.0),
+    (0.8, 0.4, 0.3, 0.5, 1.0),
+    (0.1, 0.002, 0.3, 0.5, 0.0),
+)
+
 _STRIDE = 0.25  # the longest move of a phase in one step
 _CLEARANCE = 1e-3  # of its range: a warm start on a bound would be stuck, as the wave is flat there
 
@@ -66,7 +76,6 @@ class Point(NamedTuple):
     smoothing: Smoothing
     initial: State
     coefficients: Coefficients | None
-    shares: Smoothing
     excess: Lanes  # how far beta is beyond the admissible region
     dispersion: Float[Array, "dispersions *lanes"]  # as `dispersion_at` takes it
 
@@ -190,7 +199,6 @@ def point_at(space: Space, x: Position) -> Point:
         smoothing,
         initial,
         coefficients if len(coefficients) else None,
-        shares,
         excess,
         values[space.dispersion_axes],
     )

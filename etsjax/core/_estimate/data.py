@@ -10,14 +10,12 @@ from etsjax.core._estimate.problem import Series
 from etsjax.core._model.arrays import (
     Block,
     BlockColumns,
-    BlockMask,
     LaneMask,
     Lanes,
     PerRegressor,
     PerSeries,
     Rows,
 )
-from etsjax.core._model.dates import Timing
 from etsjax.core._model.types import COUNTS, Form
 
 
@@ -29,7 +27,6 @@ class Data(NamedTuple):
     weights: Block | None = None
     # What y was divided by already, for a loss that is in the user's units.
     unit: PerSeries | None = None
-    timing: Timing | None = None  # for the default with long seasons or dates
 
 
 class Scaled(NamedTuple):
@@ -76,12 +73,6 @@ def extremes(y: Rows) -> tuple[Lanes, Lanes]:
     """Each series' lowest and highest value: +∞ and −∞ if it has none."""
     seen = y == y
     return jnp.where(seen, y, jnp.inf).min(axis=0), jnp.where(seen, y, -jnp.inf).max(axis=0)
-
-
-def ranges_of(regressors: BlockColumns, seen: BlockMask) -> tuple[PerRegressor, PerRegressor]:
-    """Each regressor's lowest and highest value in these rows: without end if there are none."""
-    ends = extremes(jnp.where(seen[:, None], regressors, jnp.nan))
-    return jnp.minimum(*ends), jnp.maximum(*ends)
 
 
 def suits(form: Form, series: Series) -> LaneMask:

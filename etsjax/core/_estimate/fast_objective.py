@@ -42,7 +42,7 @@ def swept(
     def decode(x: Position) -> tuple[tuple[_sweep.Inputs, State, Lanes], Point]:
         point = point_at(problem.space, x)
         inputs = _sweep.Inputs(point.smoothing, point.coefficients)
-        return (inputs, point.initial, penalty(recipe, point)), point
+        return (inputs, point.initial, penalty(point)), point
 
     decoded, to_position, point = jax.vjp(decode, x, has_aux=True)
     inputs, initial, extra = decoded

@@ -22,7 +22,7 @@ from etsjax.core._model.names import form_of
 from etsjax.core._model.recursion import history, run, state_after, step
 from etsjax.core._model.types import Form, Group, Smoothing, State, rescaled
 from etsjax.core._predict.runaway import overshoot
-from etsjax.core._settings import HOPELESS_CLASSICAL
+from etsjax.core._settings import RUNAWAY_LIMITS
 
 _GRID = 8  # values of alpha that are tried at once
 _ZOOMS = 5  # each narrows the grid 3.5 times, to a spacing of 0.001 at the last
@@ -104,5 +104,5 @@ def smoothed(
     form = form._replace(relative_error=form.relative_season)
     group = Group(form, smoothing, initial, final, sigma2, None, UNSET, dof)
     sound = jnp.isfinite(jnp.vstack([*jax.tree.leaves(final), squares])).all(axis=0)
-    sound &= overshoot(group, *sizes) <= HOPELESS_CLASSICAL
+    sound &= overshoot(group, *sizes) <= RUNAWAY_LIMITS["holt-winters"]
     return group._replace(weight=sound.astype(y.dtype)), squares

@@ -59,7 +59,7 @@ def objective(
     """
     point = point_at(problem.space, x)
     value, estimate = misfit(recipe, problem, series, point, factor)
-    return value + penalty(recipe, point), estimate
+    return value + penalty(point), estimate
 
 
 def misfit(

@@ -5,8 +5,8 @@ parameters are plain axes, and each bound that the optimum touches is an equalit
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,21 +17,20 @@ from jaxtyping import Array, Float
 from etsjax.core._estimate.coordinates import SMOOTHING, Point, point_at
 from etsjax.core._estimate.fast_objective import swept_barrier
 from etsjax.core._estimate.objective import loss_factor, misfit
-from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series, prior_deviance
+from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series
 from etsjax.core._model.admissibility import beta_ceiling
 from etsjax.core._model.arrays import Flag, Matrix, OneSeries, Scalar, Vector, choose
-from etsjax.core._model.bounds import INSIDE, free_parameters, to_shares
+from etsjax.core._model.bounds import INSIDE, free_parameters
 from etsjax.core._model.positivity import lowest_counted
 from etsjax.core._model.types import Params, Smoothing
 from etsjax.core._solve.hessian import Case, Variables, derivatives
 from etsjax.core._solve.implicit import (
     at_optimum,
     dense_step,
-    gradient_and_hessian,
     inverse_hessian,
 )
 from etsjax.core._solve.sweep import Inputs
-from etsjax.core.losses import ErrorLoss, Likelihood
+from etsjax.core.losses import Likelihood
 
 
 class Neighbourhood(NamedTuple):
@@ -63,14 +62,7 @@ class Neighbourhood(NamedTuple):
         slacks = jnp.where(touching, self._slacks(self._point(move).smoothing), 0)
         if len(season := move[self.problem.space.season_axes]):  # its sum changes nothing
             slacks = jnp.append(slacks, 0.01 * season.sum())
-        return self._misfit(move)[0] + self._prior(move), slacks
-
-    def _prior(self, move: Vector) -> Scalar:
-        if not self.recipe.weak_priors:
-            return cast(Scalar, 0.0)
-        space = self.problem.space
-        shares = to_shares(space.form, space.period, space.bounds, self._point(move).smoothing)
-        return prior_deviance(self.recipe, shares)
+        return self._misfit(move)[0], slacks
 
     def _misfit(self, move: Vector) -> tuple[Scalar, Estimate]:
         return misfit(self.recipe, self.problem, self.series, self._point(move), self.factor)
@@ -105,10 +97,7 @@ class Neighbourhood(NamedTuple):
         barrier = swept_barrier(recipe, problem, lowest_counted(series.y, series.y == series.y))
         form, data = problem.space.form, (series.y, series.regressors)
         case = Case(form, *data, *sizes, factor, barrier, at, directions)
-        prior = None
-        if recipe.weak_priors:
-            prior = gradient_and_hessian(self._prior, jnp.zeros_like(self.optimum))
-        return Partial(_with_prior, _Static(loss), *lax.stop_gradient((case, prior)))
+        return Partial(partial(derivatives, loss), lax.stop_gradient(case))
 
     def _slacks(self, smoothing: Smoothing) -> Float[Array, "edges"]:
         """The distance to each edge of the region that `from_shares` maps onto.
@@ -134,19 +123,6 @@ class Neighbourhood(NamedTuple):
         return jnp.stack([choose(exists, slack, 1.0) for exists, slack in edges])
 
 
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class _Static:
-    loss: ErrorLoss | None
-
-
-def _with_prior(
-    static: _Static, case: Case, prior: tuple[Vector, Matrix] | None
-) -> tuple[Vector, Matrix]:
-    found = derivatives(static.loss, case)
-    return found if prior is None else jax.tree.map(jnp.add, found, prior)
-
-
 def covariance(near: Neighbourhood, move: Vector) -> Matrix:
     """Of the optimum's position: the inverse Hessian or, for another loss, the sandwich."""
     inverse = inverse_hessian(near.constrained, move, near.shortcut())
@@ -169,7 +145,7 @@ def coefficient_errors(
         origin=space.origin + space.scale * x, scale=space.scale.at[SMOOTHING].set(0)
     )
     problem, origin = problem._replace(space=held), jnp.zeros_like(x)
-    near = Neighbourhood.of(replace(recipe, weak_priors=False), problem, series, origin)
+    near = Neighbourhood.of(recipe, problem, series, origin)
     variances = jnp.abs(jnp.diag(covariance(near, origin))) * held.scale**2
     return jnp.where(held.scale > 0, jnp.sqrt(variances), jnp.inf)[space.coefficient_axes]
 

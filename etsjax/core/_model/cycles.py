@@ -14,7 +14,6 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from etsjax.core._model.arrays import (
-    BlockMask,
     Index,
     Lanes,
     PerCandidate,
@@ -122,9 +121,3 @@ def _shares(period: float, steps: Lanes) -> Season | None:
     below, share = _between(period, steps)
     slot = time_axis(slots(period), below.ndim + 1)
     return (slot == below) * (1 - share) + (slot == (below + 1) % slots(period)) * share
-
-
-def last_error(steps: Step, seen: BlockMask) -> PerCandidate:
-    """The error of each series' last observed value, or 0."""
-    last = (last_observed(seen) - 1).clip(0)
-    return jnp.take_along_axis(steps.error, last[None, None], axis=0)[0]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, Num, Shaped
+from jaxtyping import Array, Int, Num, Shaped
 
 from etsjax.core._model.arrays import RowInts, Rows
 
@@ -27,15 +27,6 @@ class Calendar:
     closed: Shaped[Array | np.ndarray, "steps"] | None = None
     periods: tuple[int, ...] = field(default=(), metadata={"static": True})  # the day, the week
     days_per_step: float = field(default=1.0, metadata={"static": True})
-
-
-class Timing(NamedTuple):
-    """Rows that follow each other on the local clock."""
-
-    steps: Rows  # since the series' first row
-    days: Rows | None = None
-    holidays: Float[Array, "time names *lanes"] | None = None
-    closed: Rows | None = None
 
 
 class Places(NamedTuple):

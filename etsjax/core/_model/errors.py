@@ -13,7 +13,6 @@ from jax.scipy.special import gammaln
 from etsjax.core._model.arrays import AnyArray, Flag, Lanes, Position, Rows, Values, choose, present
 from etsjax.core._model.recursion import Step
 from etsjax.core._model.types import COUNTS, NORMAL, STUDENT, Form, Smoothing
-from etsjax.core._settings import RECENT_FADING, RECENT_SAY
 
 DISPERSIONS = {NORMAL: 0, STUDENT: 2, COUNTS: 1}
 
@@ -21,28 +20,15 @@ DISPERSIONS = {NORMAL: 0, STUDENT: 2, COUNTS: 1}
 class Sums(NamedTuple):
     squares: Lanes  # Σ ε²
     log_spread: Lanes | float  # Σ log |μ| for a multiplicative error, else 0
-    absolutes: Lanes | None = None  # Σ |ε|
-    recent: Lanes | None = None  # Σ ε², with each fading by `RECENT_FADING` at every later error
     # Σ of another loss of y − μ, and of any `Barrier`, where it is wanted.
     loss: Lanes | None = None
 
 
 def sums(steps: Step, weights: Rows | float = 1.0) -> Sums:
-    errs = steps.innovation != 0
-    later = (errs.sum(axis=0) - jnp.cumsum(errs, axis=0)).astype(steps.innovation.dtype)
     return Sums(
         jnp.sum(weights * steps.innovation**2, axis=0),
         jnp.sum(weights * jnp.log(jnp.abs(steps.spread)), axis=0),
-        jnp.sum(weights * jnp.abs(steps.innovation), axis=0),
-        jnp.sum(weights * RECENT_FADING**later * steps.innovation**2, axis=0),
     )
-
-
-def recent_factor(total: Sums, count: Lanes) -> Lanes:
-    """What moves a variance some of the way to that of the latest errors."""
-    floor = resolution(total.squares.dtype) ** 2
-    recent = present(total.recent) * (1 - RECENT_FADING) / (1 - RECENT_FADING**count)
-    return ((recent + floor) / (total.squares / count + floor)) ** RECENT_SAY
 
 
 def resolution(dtype: np.dtype) -> float:

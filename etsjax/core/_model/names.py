@@ -4,16 +4,14 @@ import math
 import operator
 import re
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass
 from itertools import product
 from numbers import Real
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from jaxtyping import Array
 
 from etsjax.core._model.types import FAMILIES, NORMAL, Form, Smoothing
-from etsjax.core._settings import COMBINED_CODES, LONG_PERIOD
 
 MAX_PERIOD = 100_000
 MAX_SEASONS = 5
@@ -27,13 +25,13 @@ class Model:
     """An ETS model, or a choice of them. It is static under `jit`.
 
     Args:
-        code: "combined" for the weighted mixture of every sensible model, "auto" for the one with
+        code: "combined" for the default, a learned mixture of recursions, "auto" for the model with
             the lowest AICc, or an error (A, M), a trend (N, A, Ad, M, Md) and a season (N, A, M),
             as in "MAdM". A Z in any place chooses that part.
         period: The steps in a season, which may be fractional, or a tuple of several.
         family: The errors of any model but "combined": "normal", "student" or "negative-binomial".
-        nonnegative: Whether no mean, quantile or path may be negative. By default the combination
-            follows the data, and other models take False.
+        nonnegative: Whether no mean, quantile or path may be negative. If it is not given, the
+            default follows the data, and other models take False.
         ceiling: A value that no mean, quantile or path is above.
         skip_leading: Whether the model starts at the first observed value, as it does in a table,
             or at the first row. By default a choice of models skips, and a single one does not.
@@ -50,26 +48,21 @@ class Model:
     nonnegative: bool | None = None
     ceiling: float | None = None
     skip_leading: bool | None = None
-    days_per_step: float | None = field(default=None, repr=False)  # a calendar sets these three
-    dated: bool = field(default=False, repr=False)  # whether the year and the month are sought
-    holidays: bool = field(default=False, repr=False)
-    searched: bool = field(default=False, repr=False)  # whether an option calls for a search
 
     def __post_init__(self) -> None:
-        codes = codes_of(self.code)
         check_family(self.code, self.family)
         check_limits(self.nonnegative, self.ceiling)
         object.__setattr__(self, "period", checked_period(self.period))
+        codes = codes_of(self.code)
         if self.cycled and (self.family != NORMAL or any(code[1] == "M" for code in codes)):
             raise ValueError(
                 "several seasons, or a fractional one, need normal errors "
                 "and no multiplicative trend"
             )
-        skips = (
-            (self.chooses or self.cycled) if self.skip_leading is None else bool(self.skip_leading)
-        )
+        usual = self.combined or self.chooses or self.cycled
+        skips = usual if self.skip_leading is None else bool(self.skip_leading)
         object.__setattr__(self, "skip_leading", skips)
-        if self.period == 1 and all(map(is_seasonal, codes)):
+        if self.period == 1 and codes and is_seasonal(codes[0]):
             raise ValueError(f"{self} is seasonal and needs a period above 1")
 
     def __str__(self) -> str:
@@ -82,7 +75,7 @@ class Model:
     @property
     def chooses(self) -> bool:
         """Whether its parameters are a `Mixture`, not a single `Params`."""
-        return self.code in ("combined", "auto") or "Z" in self.code
+        return self.code == "auto" or "Z" in self.code
 
     @property
     def codes(self) -> tuple[str, ...]:
@@ -95,6 +88,10 @@ class Model:
     @property
     def form(self) -> Form:
         return form_of(self.code, self.family)
+
+    @property
+    def simulated(self) -> bool:
+        return not self.cycled and forms_of(self.codes, self.family).simulated
 
     @property
     def seasonal(self) -> bool:
@@ -111,14 +108,6 @@ class Model:
         return self.period if isinstance(self.period, tuple) else (self.period,) * (self.period > 1)
 
     @property
-    def whole_periods(self) -> tuple[int, ...]:
-        return tuple(int(period) for period in self.periods if not period % 1)
-
-    @property
-    def fractional(self) -> tuple[float, ...]:
-        return tuple(period for period in self.periods if period % 1)
-
-    @property
     def first_period(self) -> int:
         return round(min(self.periods, default=1))
 
@@ -126,36 +115,7 @@ class Model:
     def cycled(self) -> bool:
         """Whether it is a named model with several seasons, or with a fractional one."""
         several = not isinstance(self.period, int)
-        return several and not self.combined and any(map(is_seasonal, codes_of(self.code)))
-
-    @property
-    def gridded(self) -> bool:
-        """Whether it is the combination for long seasons and dates."""
-        plain = isinstance(self.period, int) and self.period < LONG_PERIOD
-        return self.combined and not self.searched and (self.dated or self.holidays or not plain)
-
-    def on(self, periods: tuple[int, ...], days_per_step: float, holidays: bool) -> "Model":
-        """For dated rows. Without a period, the combination takes every season that they have."""
-        if holidays and not self.combined:
-            raise ValueError(f"holidays need the default model; give {self} its own as regressors")
-        if not self.combined or self.dated:
-            return self
-        own = self.period == 1
-        dated, period = own and days_per_step < 28, (periods or 1) if own else self.period
-        days = days_per_step if dated or holidays else None
-        return replace(self, period=period, days_per_step=days, dated=dated, holidays=holidays)
-
-    def by_search(self) -> "Model":
-        """The combination of searched candidates, which follows a loss or a fixed parameter."""
-        if not self.gridded:
-            return self
-        if self.holidays or not (self.dated or isinstance(self.period, int)):
-            raise ValueError(
-                "with holidays or several seasons, the combination takes no loss, weights, prior, "
-                "optimizer or fixed parameter"
-            )
-        period = self.first_period if self.periods else round(364 / (self.days_per_step or 364))
-        return replace(self, period=period, dated=False, days_per_step=None, searched=True)
+        return several and any(map(is_seasonal, codes_of(self.code)))
 
 
 def checked_period(period: Any) -> float | tuple[float, ...]:
@@ -175,9 +135,12 @@ def checked_period(period: Any) -> float | tuple[float, ...]:
 
 
 def codes_of(name: str) -> tuple[str, ...]:
-    """The models that a name stands for, simplest first, and so with the seasonal ones last."""
+    """The models that a name stands for, simplest first, and so with the seasonal ones last.
+
+    The default is none of the textbook's.
+    """
     if isinstance(name, str) and name == "combined":
-        return COMBINED_CODES
+        return ()
     pattern = "ZZZ" if isinstance(name, str) and name == "auto" else name
     if not isinstance(pattern, str) or not (parts := _CODE.fullmatch(pattern)):
         raise ValueError(
@@ -198,8 +161,6 @@ def codes_of(name: str) -> tuple[str, ...]:
 
 
 def label(code: str) -> str:
-    if code[0] == "L":
-        return f"{label('A' + code[1:])} of log y"
     return f"ETS({code[0]},{code[1:-1]},{code[-1]})"
 
 
@@ -220,25 +181,30 @@ def parameters_of(code: str) -> Smoothing[bool]:
 
 def form_of(code: str, family: str = NORMAL) -> Form:
     flags = code[0] == "M", code[1] != "N", "d" in code, code[1] == "M", code[-1] == "M"
-    return Form(*flags, logarithmic=code[0] == "L", family=family)
+    return Form(*flags, family=family)
+
+
+def code_of(form: Form, seasonal: bool) -> str:
+    """The reverse of `form_of`."""
+    trend = "AM"[bool(form.relative_trend)] + "d" * bool(form.damped) if form.trended else "N"
+    season = "AM"[bool(form.relative_season)] if seasonal else "N"
+    return "AM"[bool(form.relative_error)] + trend + season
 
 
 def forms_of(codes: Sequence[str], family: str = NORMAL) -> Form:
     """Several models as data, so that one program serves any. Flags have shape (codes,).
 
     The flag of a costly part that none of them has is a plain False, so that it is not compiled.
+    So is that of the error where it is additive beside a multiplicative season: see `simulated`.
     """
     flags = np.array([form_of(code)[:5] for code in codes]).T
     relative_error, trended, damped, relative_trend, relative_season = flags
-    logs = np.array([code[0] == "L" for code in codes])
-    linear = bool(logs.any() and not (relative_error | relative_trend | relative_season).any())
     return Form(
-        relative_error=not linear and relative_error,
+        relative_error=bool(relative_error.any() or not relative_season.any()) and relative_error,
         trended=trended,
         damped=bool(damped.any() or not relative_trend.any()) and damped,
         relative_trend=bool(relative_trend.any()) and relative_trend,
-        relative_season=any(map(is_seasonal, codes)) and not linear and relative_season,
-        logarithmic=bool(logs.any()) and cast(Array, logs),
+        relative_season=any(map(is_seasonal, codes)) and relative_season,
         family=family,
     )
 
@@ -247,7 +213,7 @@ def check_family(name: str, family: str) -> None:
     if family not in FAMILIES:
         raise ValueError(f"family must be one of {', '.join(map(repr, FAMILIES))}, not {family!r}")
     if family != NORMAL and name == "combined":
-        raise ValueError("the combination chooses its own error family; name a model, as in 'MNM'")
+        raise ValueError("the default learns its errors' shape, so family= needs 'auto' or a code")
     if family != NORMAL and any(code[1] == "M" for code in codes_of(name)):
         raise ValueError(f"a multiplicative trend needs normal errors, not family={family!r}")
 

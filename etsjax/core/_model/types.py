@@ -40,7 +40,6 @@ class Form(NamedTuple):
     relative_season: Flag
     # Holt-Winters' variant: bounds are on β* and γ*, and a relative season divides by the new level
     classical: bool = False
-    logarithmic: Flag = False  # the model is of log y
     family: str = "normal"  # of the errors
     periods: tuple[float, ...] | None = None  # of the seasons, where `cycles` runs the model
 
@@ -50,7 +49,14 @@ class Form(NamedTuple):
 
     @property
     def needs_positive(self) -> Flag:
-        return self.logarithmic | (self.multiplicative & (self.family != COUNTS))
+        return self.multiplicative & (self.family != COUNTS)
+
+    @property
+    def simulated(self) -> bool:
+        """Whether its forecast is found from paths, since its moments have no closed form."""
+        mixed = self.relative_season is not False and self.relative_error is False
+        normal = self.family == NORMAL and self.periods is None
+        return normal and (mixed or self.relative_trend is not False)
 
 
 _DATA = ...  # marks a flag that is an array
@@ -139,16 +145,10 @@ class Group(NamedTuple):
 
 def rescaled(form: Form, state: State, factor: Lanes) -> State:
     """The same state for a series that is multiplied by `factor`."""
-    level, season = state.level * factor, state.season
-    if form.logarithmic is not False:
-        level = choose(
-            form.logarithmic, state.level + factor.__array_namespace__().log(factor), level
-        )
-        factor = choose(form.logarithmic, 1, factor)
-    season = jax.tree.map(lambda table: table * choose(form.relative_season, 1, factor), season)
-    return State(
-        level, present(state.slope) * choose(form.relative_trend, 1, factor), season, state.elapsed
-    )
+    slope = present(state.slope) * choose(form.relative_trend, 1, factor)
+    additive = choose(form.relative_season, 1, factor)
+    season = jax.tree.map(lambda table: table * additive, state.season)
+    return State(state.level * factor, slope, season, state.elapsed)
 
 
 def variance_factor(form: Form, factor: Lanes) -> Lanes:
@@ -159,7 +159,6 @@ def variance_factor(form: Form, factor: Lanes) -> Lanes:
 def rescaled_group(group: Group, factor: PerSeries) -> Group:
     """The same models for series that are multiplied by `factor`."""
     initial, final = (s and rescaled(group.form, s, factor) for s in (group.initial, group.final))
-    factor = choose(group.form.logarithmic, 1, factor)
     return group._replace(
         initial=initial,
         final=final,

@@ -17,20 +17,21 @@ from etsjax.core._model.arrays import (
     Paths,
     PerCandidate,
     Season,
+    SeriesAhead,
     SeriesInts,
     Tree,
     present,
     time_axis,
 )
-from etsjax.core._model.dates import Timing
 from etsjax.core._model.recursion import drawn, paths, step, varying
 from etsjax.core._model.types import Group, Smoothing, State
-from etsjax.core._predict.distributions import SCORES, Forecast
+from etsjax.core._predict.distributions import SCORES, Forecast, Sampled, ShiftedLognormal
 from etsjax.core._predict.moments import Track, moments_from, track_step, tracks_of
-from etsjax.core._settings import FENCE, FENCE_LEVELS, SIMULATED_PATHS
+from etsjax.core._settings import FENCES
 from etsjax.core._solve.loops import repeat
 from etsjax.core._solve.xla import kernel_if, materialised, row, sort, with_row
 
+SIMULATED_PATHS = 5000  # for the models whose moments have no closed form
 _MOST_SKEWED = 2.0  # beyond this, three moments no longer describe the paths
 
 
@@ -42,7 +43,6 @@ class Ahead(NamedTuple):
     longest_gap: int  # a bound on that, known at trace time
     start: Index | int = 0  # the row where the gap begins, for parameters that vary over time
     fused: bool = False  # whether to ask for a CPU kernel
-    timing: Timing | None = None  # of the steps
 
 
 def exact_moments(group: Group, ahead: Ahead) -> tuple[CandidatesAhead, CandidatesAhead]:
@@ -129,7 +129,9 @@ class Draws(NamedTuple):
         return jax.vmap(draw, in_axes=(0, None), out_axes=-1)(self.keys, numbers)
 
 
-def simulated_forecast(group: Group, ahead: Ahead, key: PRNGKeyArray | None) -> Forecast:
+def simulated_forecast(
+    group: Group, ahead: Ahead, effect: SeriesAhead, key: PRNGKeyArray | None
+) -> Forecast:
     """Of one model whose moments have no closed form. Every series meets the same draws.
 
     A path whose level passes near zero can explode, and would swamp the others. So the moments
@@ -151,9 +153,11 @@ def simulated_forecast(group: Group, ahead: Ahead, key: PRNGKeyArray | None) -> 
     unit = lax.stop_gradient(level + (level == 0))  # so that float32 holds them in any units
     quantiles = tuple(point + unit * sort((values - point) / unit)[ranks])
     low, middle, high = (quantiles[np.abs(SCORES - score).argmin()] for score in (-1, 0, 1))
-    for centre, reach in ((middle, FENCE * (high - low) / 2), (point, FENCE_LEVELS * level)):
+    for centre, reach in ((middle, FENCES[0] * (high - low) / 2), (point, FENCES[1] * level)):
         values = jnp.fmin(jnp.fmax(values, centre - reach), centre + reach)
-    return Forecast(values.mean(axis=0), values.var(axis=0), simulated=quantiles)
+    variance = values.var(axis=0)
+    sampled = Sampled(tuple(quantile + effect for quantile in quantiles), variance)
+    return Forecast(values.mean(axis=0) + effect, variance, distribution=sampled)
 
 
 def classical_forecast(group: Group, ahead: Ahead) -> Forecast:
@@ -170,7 +174,8 @@ def classical_forecast(group: Group, ahead: Ahead) -> Forecast:
     variation, earlier = jnp.sqrt(variance) / size, ahead.gap + time_axis(ahead.steps, 2)
     last = group.sigma2 / variation**2
     skewness = 3 * variation * (1 - last**2 - (1 - last) ** 2 / earlier.clip(1))
-    return Forecast(mean, variance, skewness=jnp.nan_to_num(skewness).clip(0, _MOST_SKEWED))
+    skewness = jnp.nan_to_num(skewness).clip(0, _MOST_SKEWED)
+    return Forecast(mean, variance, distribution=ShiftedLognormal(mean, variance, skewness))
 
 
 def _period(group: Group) -> int:

@@ -4,12 +4,13 @@ It is judged when fitting, over a fixed horizon, so that no result depends on th
 """
 
 import jax.numpy as jnp
-import numpy as np
 
 from etsjax.core._model.arrays import Lanes, choose, present
 from etsjax.core._model.types import COUNTS, Form, Group, State
 from etsjax.core._predict.moments import moments_from, tracks_of
-from etsjax.core._settings import RUNAWAY_LEADS, RUNAWAY_PACE
+from etsjax.core._settings import RUNAWAY_PACE
+
+_LEADS = 1, 6, 12, 24  # the steps ahead at which a model is judged
 
 
 def overshoot(group: Group, lowest: Lanes, highest: Lanes, count: Lanes) -> Lanes:
@@ -18,14 +19,14 @@ def overshoot(group: Group, lowest: Lanes, highest: Lanes, count: Lanes) -> Lane
     Plausible is the range of the data, which is of unit size, and more at each step: a short
     series may have only begun to move. A linear model with additive errors cannot run away.
     """
-    form, state, leads = group.form, group.final, np.array(RUNAWAY_LEADS)
+    form, state = group.form, group.final
     if form.multiplicative is False or form.family == COUNTS:
         return jnp.zeros_like(state.level)
     peak = _at_peak(group)
     tracks = tracks_of(peak.form, peak.final)
-    found = moments_from(peak.form, peak.smoothing, tracks, peak.sigma2, max(RUNAWAY_LEADS))
+    found = moments_from(peak.form, peak.smoothing, tracks, peak.sigma2, max(_LEADS))
     pace, result = jnp.minimum(1, RUNAWAY_PACE / count), jnp.zeros_like(state.level)
-    for lead in leads.tolist():
+    for lead in _LEADS:
         mean, variance = (part[lead - 1] for part in found)
         moved = jnp.maximum(mean - highest, 2 * (lowest - mean))
         allowed = (highest - lowest + 1e-4) * (1 + pace * lead)

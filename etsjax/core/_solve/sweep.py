@@ -18,7 +18,6 @@ from etsjax.core._model.errors import Sums
 from etsjax.core._model.positivity import Barrier
 from etsjax.core._model.recursion import Step, less_regression, reciprocal, step
 from etsjax.core._model.types import Form, Smoothing, State
-from etsjax.core._settings import RECENT_FADING
 from etsjax.core._solve.xla import row, with_row
 from etsjax.core.losses import ErrorLoss
 
@@ -62,15 +61,12 @@ class Sweep(NamedTuple):
 
     def zeros(self) -> Sums:
         zero = jnp.zeros_like(self.noise)
-        return Sums(zero, zero, zero, zero, zero if self.loss else None)
+        return Sums(zero, zero, zero if self.loss else None)
 
     def added(self, total: Sums, t: Index | int, after: Step) -> Sums:
         """All but the logarithm, which costs several steps and so is taken of a run's product."""
         return total._replace(
             squares=total.squares + after.innovation**2,
-            absolutes=present(total.absolutes) + jnp.abs(after.innovation),
-            recent=jnp.where(after.innovation != 0, RECENT_FADING, 1) * present(total.recent)
-            + after.innovation**2,
             loss=present(total.loss) + self.loss_at(t, after) if self.loss else None,
         )
 

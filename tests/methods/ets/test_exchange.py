@@ -11,7 +11,7 @@ from support import seasonal_series
 
 import etsjax
 from etsjax import core
-from etsjax.core import _settings as settings
+from etsjax._methods.searching import TABLE_TOLERANCE
 
 NAMED = ["".join(parts) for parts in product("AM", ["N", "A", "Ad", "M", "Md"], "NAM")]
 ROWS, STEPS = 48, 6
@@ -53,9 +53,7 @@ def mostly_slow(codes, quick):
     return [pytest.param(code, marks=[] if code in quick else pytest.mark.slow) for code in codes]
 
 
-@pytest.mark.parametrize(
-    "code", mostly_slow(["combined", "auto", "ZZN", *NAMED], ["combined", "AAdA", "MAdM", "MMN"])
-)
+@pytest.mark.parametrize("code", mostly_slow(["auto", "ZZN", *NAMED], ["AAdA", "MAdM", "MMN"]))
 def test_a_tables_forecast_is_cores_at_the_same_parameters(jit, code):
     fit = etsjax.fit(PAST, code, 4, regressors="price")
     models, params = zip(*map(fit.to_core, "abc"), strict=True)
@@ -64,13 +62,12 @@ def test_a_tables_forecast_is_cores_at_the_same_parameters(jit, code):
     np.testing.assert_allclose(found, bands(fit.forecast(STEPS, future=TABLE)), rtol=1e-9)
 
 
-@pytest.mark.parametrize("code", mostly_slow(["combined", "auto", "MAdM", "AMN"], ["combined"]))
+@pytest.mark.parametrize("code", mostly_slow(["auto", "MAdM", "AMN"], ["MAdM"]))
 def test_a_tables_fit_is_cores(jit, code):
     model = core.Model(code, 4, skip_leading=True)
-    tolerance = settings.COMBINED_TOLERANCE if model.combined else settings.TABLE_TOLERANCE
 
     def whole(y, price):
-        fit = core.fit(model, y, regressors=price[:ROWS], tolerance=tolerance)
+        fit = core.fit(model, y, regressors=price[:ROWS], tolerance=TABLE_TOLERANCE)
         return in_core(model, fit.params, y, price), fit
 
     found, fit = jit(jax.vmap(whole))(Y, PRICE)
@@ -82,6 +79,40 @@ def test_a_tables_fit_is_cores(jit, code):
     for verb in ("summary", "fitted", "components"):
         ours, theirs = (getattr(each, verb)().select_dtypes(float) for each in (back, table))
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+def test_the_default_crosses_both_ways_with_its_learned_numbers(jit, tmp_path):
+    learned = core.pretrained()
+    learned["bank"]["alpha"] += 1
+    fit = etsjax.fit(PAST, etsjax.ETS(learned=learned), 4, regressors="price", dtype="float64")
+    model, params = fit.to_core("a")
+    assert model == core.Model("combined", 4)
+
+    def whole(y, price):
+        own = core.fit(model, y, regressors=price[:ROWS], learned=params.learned).params
+        return (
+            in_core(model, own, y, price),
+            own,
+            core.filter(model, own, y, regressors=price[:ROWS]),
+        )
+
+    found, each, past = jit(jax.vmap(whole))(Y, PRICE)
+    np.testing.assert_allclose(found, bands(fit.forecast(STEPS, future=TABLE)), rtol=1e-4)
+    np.testing.assert_allclose((past.fitted + past.residuals)[past.observed], Y[~np.isnan(Y)])
+    etsjax.from_core(PAST, model, each, regressors="price").save(tmp_path / "fit")
+    back = etsjax.load(tmp_path / "fit").forecast(STEPS, future=TABLE)
+    np.testing.assert_allclose(bands(back), found, rtol=1e-4)
+    shipped = etsjax.fit(PAST, period=4, regressors="price").forecast(STEPS, future=TABLE)
+    assert np.abs(shipped.mean / back.mean - 1).max() > 1e-3
+
+
+@pytest.mark.parametrize(
+    "option", [{"loss": "squared"}, {"phi": 0.9}, {"family": "student"}, {"criterion": "bic"}]
+)
+def test_an_option_that_needs_a_search_means_auto(option):
+    assert etsjax.ETS(**option) == etsjax.ETS("auto", **option)
+    with pytest.raises(ValueError, match="learned= is for the default"):
+        etsjax.ETS(**option, learned=core.pretrained())
 
 
 def test_trained_parameters_get_every_verb(tmp_path):
@@ -101,7 +132,7 @@ def test_trained_parameters_get_every_verb(tmp_path):
 
 @pytest.mark.slow
 def test_parameters_follow_an_update():
-    fit = etsjax.fit(Y[0, :40], period=4).update(Y[0, 40:])
+    fit = etsjax.fit(Y[0, :40], "auto", period=4).update(Y[0, 40:])
     ahead = core.forecast(*fit.to_core(), Y[0], STEPS)
     np.testing.assert_allclose(bands(ahead), bands(fit.forecast(STEPS)), rtol=1e-9)
 

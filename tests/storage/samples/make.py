@@ -45,17 +45,19 @@ def answers(fit: etsjax.Fit) -> dict[str, list]:
     """Tables as columns of text or numbers, and the report as lines."""
     table = made_up_table()
     updated = fit.update(table[(table["ds"] >= FITTED) & (table["ds"] < UPDATED)], refit=False)
+    accuracy = fit.accuracy()[["unique_id", "name", "RMSE"]]
     tables = {
         "forecast": fit.forecast(4, future=table).to_frame(level=80),
         "updated": updated.forecast(4, future=table).to_frame(level=80),
-        "accuracy": fit.accuracy()[["unique_id", "name", "RMSE"]],
+        "accuracy": accuracy[accuracy["name"] != "default"],
     }
     columns = {
         f"{name} {header}": _plain(column)
         for name, frame in tables.items()
         for header, column in frame.items()
     }
-    return columns | {"report": fit.report("north").splitlines()}
+    report = fit.report("north").partition("\n\n\n")[2]  # the default's part is the first
+    return columns | {"report": report.splitlines()}
 
 
 def keyed_table() -> pd.DataFrame:
@@ -75,6 +77,12 @@ def _plain(column: pd.Series) -> list:
     if column.dtype.kind == "f":
         return [float(f"{value:.10g}") for value in column]
     return list(map(str, column))
+
+
+def keyed_fit() -> etsjax.Fit:
+    models = {"default": "combined", "seasonal": etsjax.SeasonalNaive()}
+    marked = pd.DataFrame({"ds": ["2021-03-25", "2021-03-30"], "name": "fair"})
+    return etsjax.fit(keyed_table()[:-48], models, hierarchy="site * opened", holidays=marked)
 
 
 def main() -> None:
@@ -100,15 +108,18 @@ def main() -> None:
     with warnings.catch_warnings(action="ignore", category=etsjax.FitWarning):
         fit = etsjax.fit(table[table["ds"] < FITTED], models, regressors=["price"])
     _record(fit, FOLDER / f"format-{FORMAT}.etsjax", answers)
-    models = {"default": "combined", "seasonal": etsjax.SeasonalNaive()}
-    marked = pd.DataFrame({"ds": ["2021-03-25", "2021-03-30"], "name": "fair"})
-    fit = etsjax.fit(keyed_table()[:-48], models, hierarchy="site * opened", holidays=marked)
-    _record(fit, FOLDER / f"format-{FORMAT}-keyed.etsjax", keyed_answers)
+    _record(keyed_fit(), FOLDER / f"format-{FORMAT}-keyed.etsjax", keyed_answers)
+
+
+def is_lasting(name: str) -> bool:
+    """Whether an answer stays as it is when the default's learned numbers change."""
+    return "default" not in name
 
 
 def _record(fit: etsjax.Fit, path: Path, ask: Callable[[etsjax.Fit], dict[str, list]]) -> None:
     fit.save(path)
-    path.with_suffix(".json").write_text(json.dumps(ask(fit)).replace("], ", "],\n ") + "\n")
+    found = {name: answer for name, answer in ask(fit).items() if is_lasting(name)}
+    path.with_suffix(".json").write_text(json.dumps(found).replace("], ", "],\n ") + "\n")
 
 
 if __name__ == "__main__":

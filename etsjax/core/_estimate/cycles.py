@@ -5,24 +5,22 @@ parameters, the level, the slope and the regressors' coefficients.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.tree_util import Partial
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from etsjax.core._calendar.profiles import centred_mean, recurring, season_widths, slot_of
 from etsjax.core._estimate.coordinates import phase_of, share_at
-from etsjax.core._estimate.fit import Plan, Task
+from etsjax.core._estimate.fit import Plan, Task, Tried
 from etsjax.core._estimate.initial import guess, guess_coefficients
 from etsjax.core._estimate.problem import Series
+from etsjax.core._estimate.seasons import initial_seasons
 from etsjax.core._model.arrays import (
     UNSET,
     Block,
-    CandidateMask,
-    OneSeries,
     PerCandidate,
     Position,
     Scalar,
@@ -35,21 +33,16 @@ from etsjax.core._model.bounds import free_parameters, from_shares
 from etsjax.core._model.cycles import run_cycles, slots
 from etsjax.core._model.errors import Sums, deviance, innovation_variance, residual_dof, sums
 from etsjax.core._model.types import Group, Smoothing, State
-from etsjax.core._settings import CYCLED_STARTS
 from etsjax.core._solve.implicit import at_optimum, lane_step, undifferentiated
 from etsjax.core._solve.optimisers import Search, minimise
 from etsjax.core._solve.xla import each_lane, kernel_if
 
-
-class Cycled(NamedTuple):
-    group: Group
-    total: Sums
-    parameters: PerCandidate  # k
-    converged: CandidateMask
-    evaluations: Int[Array, "candidates series"]
+_STARTS = 0.05, 0.6  # of α: correlated errors give an optimum near each
 
 
-def fit_cycles(plan: Plan, periods: tuple[float, ...], task: Task, series: Series) -> Cycled:
+def fit_cycles(
+    plan: Plan, periods: tuple[float, ...], task: Task, series: Series
+) -> tuple[Group, Tried]:
     """Arrays end in (candidates, series)."""
     fused = plan.layout is not None and plan.layout.kernel is not None
     shape = task.wanted.shape
@@ -62,7 +55,7 @@ def fit_cycles(plan: Plan, periods: tuple[float, ...], task: Task, series: Serie
     plain = series.less_regression(regression and regression[0])
 
     def seasons(z: Block) -> tuple[list[Float[Array, "slots series"]], Block]:
-        return each_lane(partial(_initial_seasons, periods), z)
+        return each_lane(partial(initial_seasons, periods), z)
 
     (added, rest), (multiplied, log_rest) = seasons(plain), seasons(jnp.log(plain.clip(1e-6)))
     relative = form.relative_season
@@ -140,7 +133,7 @@ def fit_cycles(plan: Plan, periods: tuple[float, ...], task: Task, series: Serie
         return start + scale * found.best, found._replace(memory=None)
 
     def search_all() -> tuple[Float[Array, "starts axes candidates series"], Search]:
-        return kernel_if(fused, partial(lax.map, search_from))(jnp.array(CYCLED_STARTS, y.dtype))
+        return kernel_if(fused, partial(lax.map, search_from))(jnp.array(_STARTS, y.dtype))
 
     both = undifferentiated(search_all) if plan.layout is None else search_all()
     first_wins = both[1].value[0] <= both[1].value[1]
@@ -166,21 +159,8 @@ def fit_cycles(plan: Plan, periods: tuple[float, ...], task: Task, series: Serie
     group = group._replace(
         sigma2=innovation_variance(total, dof.clip(1)), weight=0 * dof + 1, dof=dof
     )
-    return Cycled(group, total, k + 0 * dof, found.converged & usable, found.evaluations)
-
-
-def _initial_seasons(
-    periods: tuple[float, ...], z: OneSeries
-) -> tuple[list[Float[Array, "slots"]], OneSeries]:
-    """One series' table for each period, shortest first, and what they leave of it."""
-    seen, steps, tables = z == z, jnp.arange(len(z), dtype=z.dtype), []
-    z = jnp.where(seen, z, 0)
-    trend = centred_mean(z, seen, slots(max(periods)))
-    for period in periods:
-        cycle, shape = (steps / period).astype(jnp.int32), (int(len(z) / period) + 2, slots(period))
-        place = slot_of(steps, period)
-        tables.append(
-            recurring(z - trend, seen, cycle, place, shape, season_widths(slots(period)))[0]
-        )
-        z -= tables[-1][place]
-    return tables, jnp.where(seen, z, jnp.nan)
+    found_one = task.wanted & usable
+    fitness = jnp.where(found_one, deviance(total, count), jnp.nan)
+    overshoot = jnp.where(found_one, jnp.zeros_like(dof), jnp.inf)
+    k = jnp.broadcast_to(k, shape)
+    return group, Tried(fitness, k, overshoot, found.converged & usable, found.evaluations)

@@ -1,0 +1,62 @@
+"""The default keeps no estimates, so to update or load a fit of it is to fit it again."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from etsjax._batch.panel import Panel
+from etsjax._batch.runtime import Runtime
+from etsjax._methods.assorted import Assorted
+from etsjax._methods.base import Wrapper
+from etsjax._methods.default import Combined, CombinedFit
+from etsjax._methods.protocol import Method
+
+
+@dataclass(frozen=True)
+class Pending:
+    """Stands for a fit of the default until it is `remade`."""
+
+    method: Combined
+    alone: bool  # whether it is the fit's `best()`
+
+
+def default_in(fitted: Any) -> CombinedFit | Pending | None:
+    """The default's fit, if every series has it, under whatever wrappers."""
+    if isinstance(fitted, Wrapper):
+        return default_in(fitted.inner)
+    if isinstance(fitted, Assorted) and not any(fitted.names):  # its parts have one method
+        return default_in(fitted.parts[0])
+    return fitted if isinstance(fitted, CombinedFit | Pending) else None
+
+
+def has_default(fitted: Any, series: int) -> np.ndarray:
+    """Which series have it."""
+    if isinstance(fitted, Wrapper):
+        return has_default(fitted.inner, series)
+    if not isinstance(fitted, Assorted):
+        return np.full(series, default_in(fitted) is not None)
+    found = np.zeros(series, bool)
+    for part, rows in zip(fitted.parts, fitted.rows, strict=True):
+        found[rows] = has_default(part, len(rows))
+    return found
+
+
+def remade(fitted: Any, method: Method | None, history: Panel, runtime: Runtime) -> Any:
+    """With the default fitted again to its series, and the other methods' estimates as they are.
+
+    Where the `method` is known, the wrappers around the default are fitted again with it.
+    """
+    default = default_in(fitted)
+    if default is not None and (method is not None or default is fitted):
+        again = (method or default.method).fit(history, runtime)
+        return again.best() if default.alone else again
+    if not has_default(fitted, len(history)).any():
+        return fitted
+    if isinstance(fitted, Wrapper):
+        inner = getattr(method, "method", method)
+        return replace(fitted, inner=remade(fitted.inner, inner, fitted.altered(history), runtime))
+    choices = getattr(method, "methods", {})  # those of a `Best`
+    named = zip(fitted.names, fitted.split(history), strict=True)
+    parts = tuple(remade(part, choices.get(name), own, runtime) for name, (part, own) in named)
+    return replace(fitted, parts=parts)

@@ -1,1 +1,0 @@
-"""Seasons that are long, several, or tied to the date."""

@@ -1,1 +1,0 @@
-"""From candidate models to one forecast: eligibility, weights and the mixture."""

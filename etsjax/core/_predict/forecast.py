@@ -1,0 +1,124 @@
+"""An ensemble's forecasts and paths. Every layer gets them from here.
+
+Arrays end in the series, and are NaN for one that has no model.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from etsjax.core._model.arrays import ColumnsAhead, Index, Paths, SeriesAhead, Tree
+from etsjax.core._model.ensemble import Ensemble, candidate, guarded
+from etsjax.core._model.errors import positive_mean
+from etsjax.core._model.names import form_of
+from etsjax.core._model.types import COUNTS, NORMAL, Group
+from etsjax.core._predict.cycles import cycle_means, cycle_moments, cycle_scores
+from etsjax.core._predict.distributions import Forecast, NegativeBinomial, StudentT
+from etsjax.core._predict.future import (
+    Ahead,
+    Draws,
+    classical_forecast,
+    exact_moments,
+    point_path,
+    simulated_forecast,
+)
+from etsjax.core._solve.loops import repeat
+
+
+def forecast(
+    ensemble: Ensemble,
+    ahead: Ahead,
+    regressors: ColumnsAhead | None,
+    key: PRNGKeyArray | None = None,
+) -> Forecast:
+    found = _averaged(ensemble, lambda one: _forecast(one, ahead, regressors, key))
+    # Very far ahead, a variance may overflow.
+    overflows = jnp.isnan(found.variance) & ensemble.has_model
+    return replace(found, variance=jnp.where(overflows, jnp.inf, found.variance))
+
+
+def point_forecast(
+    ensemble: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None
+) -> SeriesAhead:
+    """The path without errors."""
+
+    def point(one: Ensemble) -> SeriesAhead:
+        (group,) = one.groups
+        path = point_path if group.form.periods is None else cycle_means
+        return (path(group, ahead) + one.effects(regressors))[:, 0]
+
+    return _averaged(ensemble, point)
+
+
+def sample(
+    ensemble: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None, draws: Draws
+) -> Paths:
+    """Future values, from draws of mean 0 and variance 1.
+
+    With other errors, or several seasons, each step has the forecast's own distribution, and the
+    steps' normal scores are correlated as a linear model's errors are: a Gaussian copula.
+    """
+    form = ensemble.groups[0].form
+    if form.family == NORMAL and form.periods is None:
+        return _averaged(
+            ensemble, lambda one: draws.paths(one.groups[0], ahead) + one.effects(regressors)
+        )
+    scores = _linear_scores if form.periods is None else cycle_scores
+    found = jax.tree.map(lambda part: part[:, None], forecast(ensemble, ahead, regressors))
+    return found.at_score(_averaged(ensemble, lambda one: scores(one.groups[0], ahead, draws)))
+
+
+def _averaged(ensemble: Ensemble, result_of: Callable[[Ensemble], Tree]) -> Tree:
+    """The weighted mean of each candidate's result. Only those that have weight are run."""
+    if len(ensemble.weights) == 1:
+        total = result_of(ensemble)
+    else:
+        ensemble = guarded(ensemble)
+        heaviest_first = jnp.argsort(-ensemble.weights, axis=0)
+        count = jnp.sum(ensemble.weights > 0, axis=0)
+
+        @jax.jit  # so that it is traced once
+        def share(rank: Index) -> Tree:
+            one = candidate(ensemble, heaviest_first[rank])
+            return jax.tree.map(lambda part: one.weights[0] * part, result_of(one))
+
+        def add(total: Tree, rank: Index, _: None) -> Tree:
+            return jax.tree.map(jnp.add, total, share(rank))
+
+        zeros = jax.tree.map(jnp.zeros_like, share.eval_shape(jnp.int32(0)))
+        total = repeat(add, zeros, None, count, len(ensemble.weights))
+    return jax.tree.map(lambda part: jnp.where(ensemble.has_model, part, jnp.nan), total)
+
+
+def _forecast(
+    one: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None, key: PRNGKeyArray | None
+) -> Forecast:
+    (group,) = one.groups
+    form = group.form
+    effect = jnp.broadcast_to(one.effects(regressors), (ahead.steps, *group.weight.shape))[:, 0]
+    if form.classical:  # which has no regressors
+        return classical_forecast(group, ahead)
+    if form.simulated:
+        return simulated_forecast(group, ahead, effect, key)
+    means, variances = (exact_moments if form.periods is None else cycle_moments)(group, ahead)
+    mean = means[:, 0] + effect
+    variance = variances[:, 0]
+    if form.family == COUNTS:
+        mean = positive_mean(mean)
+        variance = jnp.maximum(variance, mean)
+        return Forecast(mean, variance, distribution=NegativeBinomial(mean, variance / mean))
+    if group.tail is not None:
+        dof = jnp.broadcast_to(group.tail, mean.shape)
+        scale = jnp.sqrt(variance * (1 - 2 / dof))
+        return Forecast(mean, variance, distribution=StudentT(mean, scale, dof))
+    return Forecast(mean, variance)
+
+
+def _linear_scores(group: Group, ahead: Ahead, draws: Draws) -> Paths:
+    """The errors of an additive model with this one's smoothing, each over its deviation."""
+    zero = jax.tree.map(jnp.zeros_like, group.final)
+    linear = group._replace(form=form_of("AAdA"), final=zero, sigma2=jnp.ones_like(group.sigma2))
+    return draws.paths(linear, ahead) / jnp.sqrt(exact_moments(linear, ahead)[1])

@@ -11,7 +11,6 @@ from table_support import as_pandas, in_library, months
 
 import etsjax
 from etsjax._batch import programs
-from etsjax._methods.default import Combined
 
 FORMULA, KEYS = "region/store * item", ["region", "store", "item"]
 
@@ -260,7 +259,7 @@ def test_items_own_promotions_do_not_blur_the_total():
 def test_slow_movers_paths_are_whole_and_agree_with_their_forecast(bootstrap):
     rng = np.random.default_rng(1)
     table = TABLE.assign(y=rng.poisson(np.where(TABLE["item"] == 1, 0.1, 20)))
-    forecast = etsjax.fit(table, Combined(), hierarchy=FORMULA).forecast(3)
+    forecast = etsjax.fit(table, hierarchy=FORMULA).forecast(3)
     paths = forecast.sample(8000, bootstrap=bootstrap)
     high = forecast.quantile(0.95)
     assert (paths % 1 == 0).all()

@@ -3,7 +3,6 @@ import pytest
 from table_support import Walk
 
 import etsjax
-from etsjax._methods.default import Combined
 
 DATA = [[10, 11, 10, 11, 10, 11, 10], [5, 5, 5], [1, 2, 3, 4, 9]]
 FIT = etsjax.fit(DATA, Walk())
@@ -66,12 +65,10 @@ def test_a_total_needs_only_the_few_shared_paths_at_any_horizon(steps, monkeypat
     assert found - 10 * steps == pytest.approx(spread, rel=0.02)
 
 
-@pytest.mark.parametrize(
-    "wrapper", [lambda method: method, lambda method: etsjax.Best([method], h=12)]
-)
-def test_bootstrapped_paths_of_a_slow_mover_keep_its_mean(wrapper):
+@pytest.mark.parametrize("model", ["combined", etsjax.Best({"only": etsjax.ETS()}, h=12)])
+def test_bootstrapped_paths_of_a_slow_mover_keep_its_mean(model):
     y = np.random.default_rng(9).poisson(0.1, 60)
-    forecast = etsjax.fit(y, wrapper(Combined()), period=12).forecast(12)
+    forecast = etsjax.fit(y, model, period=12).forecast(12)
     paths = forecast.sample(8000, bootstrap=True)
     assert paths.mean() == pytest.approx(forecast.mean.mean(), rel=0.05)
 
@@ -80,7 +77,7 @@ def test_the_defaults_totals_are_those_of_many_paths_at_any_scale():
     rng = np.random.default_rng(0)
     amounts = 100 * np.exp(rng.normal(0, 0.05, 60).cumsum() + rng.normal(0, 0.1, 60))
     data = [amounts, amounts * 1e60, rng.poisson(0.5, 60), rng.poisson(20, 60)]
-    forecast = etsjax.fit(data, Combined(), period=12).forecast(12)
+    forecast = etsjax.fit(data, period=12).forecast(12)
     paths = forecast.sample(20_000)
     for steps in (5, 12):
         found = forecast.totals(0.9, steps)["ETS"].to_numpy()

@@ -15,7 +15,7 @@ from etsjax.core._default.evidence import paths_ahead
 from etsjax.core._default.learned import Learned
 from etsjax.core._default.model import Given, Options, Outcome, Prepared, floor_of, prepare
 from etsjax.core._default.timescale import Timescale
-from etsjax.core._default.views import Views
+from etsjax.core._default.views import Views, bounded
 from etsjax.core._model.arrays import Block, BlockMask, SeriesAhead, Values
 
 
@@ -87,7 +87,7 @@ def past_of(
         return jnp.where(waiting.reshape(len(row), *[1] * (values.ndim - 2), -1), jnp.nan, values)
 
     found = jax.tree.map(begun, (fitted, units.base + level, slope, parts))
-    return Past(*found, observed & (influence < 0.5))
+    return Past(*found, observed & ((influence < 0.5) | (bounded(given.y) != given.y)))
 
 
 def _mixed(weights: Float[Array, "*time recursions series"], values: ByRecursion) -> Block:

@@ -17,7 +17,7 @@ from etsjax.core._default.evidence import evidence_of
 from etsjax.core._default.gate import Gated, gated
 from etsjax.core._default.learned import Learned
 from etsjax.core._default.timescale import Timescale
-from etsjax.core._default.views import Units, Views, units_of, views_of
+from etsjax.core._default.views import Units, Views, bounded, units_of, views_of
 from etsjax.core._effects.profiles import Steps
 from etsjax.core._effects.regression import Effects, Known, estimate_effects
 from etsjax.core._model.arrays import Block, Scalar, SeriesAhead
@@ -65,9 +65,10 @@ def prepare(
     timescale: Timescale, given: Given, signed: Scalar | float, dtype: jnp.dtype
 ) -> Prepared:
     """The units have the precision of y, and the rest has `dtype`."""
-    units = units_of(given.y, signed, timescale.smoothed)
+    y = bounded(given.y)
+    units = units_of(y, signed, timescale.smoothed)
     observed = ~jnp.isnan(given.y)
-    u = ((jnp.where(observed, given.y, units.base) - units.base) / units.size).astype(dtype)
+    u = ((jnp.where(observed, y, units.base) - units.base) / units.size).astype(dtype)
     u = jnp.where(u < 0, 0, u)
     trust = observed.astype(dtype)
     weights = (

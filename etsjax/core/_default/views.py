@@ -15,8 +15,9 @@ from jaxtyping import Array, Float
 
 from etsjax.core._default.timescale import Timescale
 from etsjax.core._effects.profiles import ByView, Pattern, Steps, patterns_of
-from etsjax.core._model.arrays import Block, PerSeries, Scalar, SeriesMask, Values
+from etsjax.core._model.arrays import Block, PerSeries, Scalar, SeriesMask, Values, time_axis
 from etsjax.core._settings import (
+    FARTHEST,
     LOG_OFFSETS,
     NEAR_ZERO,
     PROFILE_ROBUSTNESS,
@@ -80,6 +81,26 @@ class Views(NamedTuple):
 
 
 _IS_RATIO = (np.arange(1, len(VIEWS)) == RATIO)[:, None]
+
+
+def bounded(y: Block) -> Block:
+    """No one value counts as further than a few times beyond all the others.
+
+    That bounds its influence on every sum that follows, and keeps the gate among the series that
+    it was trained on. A few values other than zero are needed to say what is far.
+    """
+    observed = ~jnp.isnan(y)
+    row = time_axis(len(y), 2)
+
+    def second_highest(values: Block) -> PerSeries:
+        values = jnp.where(observed, values, -jnp.inf)
+        return jnp.where(row == jnp.argmax(values, axis=0), -jnp.inf, values).max(axis=0)
+
+    enough = jnp.sum(jnp.abs(y) > 0, axis=0) > 4
+    high = jnp.where(enough, second_highest(y), 0)
+    low = jnp.where(enough, -second_highest(-y), 0)
+    reach = jnp.where(enough, FARTHEST * jnp.maximum(jnp.abs(high), jnp.abs(low)), jnp.inf)
+    return jnp.where(observed, jnp.where(observed, y, 0).clip(low - reach, high + reach), jnp.nan)
 
 
 def units_of(y: Block, signed: Scalar, recent: int) -> Units:

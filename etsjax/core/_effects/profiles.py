@@ -29,6 +29,7 @@ from etsjax.core._settings import (
     CYCLES_NEEDED,
     CYCLES_REMEMBERED,
     PROFILE_EVIDENCE,
+    UNUSUAL_CYCLE,
     YEAR_BANDWIDTHS,
 )
 from etsjax.core._solve.xla import column_sums, kept
@@ -256,19 +257,26 @@ def _busy_share(factor: Float[Array, "rows 1 series"]) -> Float[Array, "rows 1 s
 
 
 def _robust_weights(sums: Cells, weights: Cells, robustness: np.ndarray) -> Cells:
-    """Cauchy weights for the cells that lie far from the other cycles, at the same place."""
+    """Lower for a cell that lies far from the other cycles at its place, and for a whole cycle
+    that does, as one with a closure or a shift in it."""
     known = weights > 0
     cells = sums / jnp.where(known, weights, 1)
     count = column_sums(known.astype(sums.dtype), 2).clip(1)
+    mass = weights.sum(axis=1)
 
     def reweighted(_: Index, robust: Cells) -> Cells:
         others = column_sums(robust * weights) - robust * weights
         expected = (column_sums(robust * sums) - robust * sums) / (others.clip(0) + 1e-6)
         residuals = jnp.where(known & (others > 1e-3), cells - expected, 0)
         typical = (column_sums(jnp.sqrt(jnp.abs(residuals) + 1e-20), 2) / count) ** 2
-        return 1 / (1 + (robustness * residuals / (typical + 1e-6)) ** 2)
+        squares = jnp.sum(kept(weights * residuals**2), axis=1) / (mass + 1e-9)
+        usual = (column_sums(mass * (squares + 1e-20) ** 0.25) / (column_sums(mass) + 1e-9)) ** 4
+        of_cycle = 1 / (1 + (squares / (UNUSUAL_CYCLE * usual + 1e-12)) ** 2)
+        return kept(of_cycle + 1e-3)[:, None] / (
+            1 + (robustness * residuals / (typical + 1e-6)) ** 2
+        )
 
-    return lax.fori_loop(0, 2, reweighted, jnp.ones_like(weights))
+    return lax.fori_loop(0, 3, reweighted, jnp.ones_like(weights))
 
 
 def _smoothed(cells: Values, bandwidth: float) -> Values:

@@ -28,7 +28,7 @@ def test_a_countrys_days_do_not_depend_on_the_locale(monkeypatch):
     for locale in ("en_US", "de", "C"):
         monkeypatch.setenv("LANGUAGE", locale)
         holidays._in_years.cache_clear()
-        names.add(fitted(long(a=DAYS), "DE")._dataset.holidays.names)
+        names.add(fitted(long(a=DAYS), "DE")._dataset.holidays.titles)
     assert len(names) == 1
 
 

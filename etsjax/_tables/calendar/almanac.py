@@ -2,7 +2,7 @@
 
 from dataclasses import astuple, dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import scipy
@@ -12,11 +12,13 @@ from etsjax._tables.calendar import days as daily
 from etsjax._tables.calendar.clock import DAY, HOUR
 from etsjax._tables.calendar.holidays import Holidays
 from etsjax._tables.calendar.steps import TimeGrid
+from etsjax.core._model.dates import holiday_sides
 from etsjax.core._model.names import MAX_PERIOD
 
 _RARE = 1 / 8  # of the rows that the series' fullest time of the week has
 _OPENING_ROWS = 3  # in twice as many weeks, which open a closed time
 _BY_CHANCE = 1e-3  # a time with few rows is closed if stray gaps are less likely than this
+_WEEKEND = 3  # a month's first or last business day is fewer days than this from its edge
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +59,8 @@ class TableAlmanac:
 
     @property
     def holiday_names(self) -> tuple[str, ...]:
-        """A week's date may be its last day or its first, so each holiday is tried both ways."""
-        names = () if self.holidays is None else self.holidays.names
-        if self._span == 1 or self.calendar.frequency.unit == "month":
-            return names
-        return tuple(f"{name}, {side} the date" for side in ("before", "after") for name in names)
+        titles = () if self.holidays is None else self.holidays.titles
+        return tuple(title + side for title in titles for side in holiday_sides(self.days_per_step))
 
     def local_steps(self, series: np.ndarray, steps: np.ndarray) -> np.ndarray:
         if not self.changes_clock:
@@ -76,22 +75,22 @@ class TableAlmanac:
         ) // stride
 
     def days(self, series: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        calendar, (unit, count) = self.calendar, astuple(self.calendar.frequency)
-        if unit == "time":
-            tick = calendar.clock.tick
-            days = (self._local_origins[series] + steps * (count // tick)) // (DAY // tick)
-        else:
-            days = calendar.origins[series] + steps * count
-        first = last = days = daily.from_business_days(days) if unit == "business" else days
-        if unit == "month":
-            first, last = daily.month_bounds(days)[0], daily.month_bounds(days + count - 1)[1]
-            days = first
-        if self.holidays is None:
+        days = self._first_days(series, steps)
+        if self.holidays is None or not self.holidays.titles:
             return days, None
-        if self._span == 1 or unit == "month":
-            return days, self.holidays.within(series, first, last)
-        spans = (days - self._span + 1, days), (days, days + self._span - 1)
-        return days, np.concatenate([self.holidays.within(series, *span) for span in spans])
+        within = partial(self.holidays.within, series)
+        if self.calendar.frequency.unit == "month":
+            sides = [within(days, self._first_days(series, steps + 1) - 1)]
+        elif (more := int(self.days_per_step) - 1) > 0:
+            sides = [within(days - more, days), within(days, days + more)]
+        else:
+            near = [days + 1, days - 1]
+            if self.calendar.frequency.unit == "business":
+                near = [self._first_days(series, steps + by) for by in (1, -1)]
+            on = within(days, days)
+            ordinary = ~on.any(axis=0)
+            sides = [on, *(ordinary * within(day, day) for day in near), within(days, days, True)]
+        return days, np.stack(sides, axis=1).reshape(-1, *days.shape)
 
     def alike(self, series: np.ndarray, steps: np.ndarray) -> bool:
         if self.holidays is not None and (self.holidays.series >= 0).any():
@@ -130,7 +129,21 @@ class TableAlmanac:
     def _local_origins(self) -> np.ndarray:
         return self.calendar.clock.local(self.calendar.origins)
 
-    @property
-    def _span(self) -> int:
-        """The days that a step's holidays may fall on."""
-        return max(1, int(self.days_per_step))
+    def _first_days(self, series: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        unit, count = astuple(self.calendar.frequency)
+        if unit == "time":
+            tick = self.calendar.clock.tick
+            return (self._local_origins[series] + steps * (count // tick)) // (DAY // tick)
+        if unit == "month":
+            return daily.month_bounds(self._first_months[series] + steps * count)[0]
+        days = self.calendar.origins[series] + steps * count
+        return daily.from_business_days(days) if unit == "business" else days
+
+    @cached_property
+    def _first_months(self) -> np.ndarray:
+        """A quarter or a year is dated by its start, by its end, or else by some day within it."""
+        months, count = self.calendar.origins, self.calendar.frequency.count
+        dated = daily.from_months(months, self.calendar.anchors)
+        first, last = daily.month_bounds(months)
+        at_start, at_end = dated - first < _WEEKEND, last - dated < _WEEKEND
+        return months - np.select([at_start, at_end], [0, count - 1], months % count)

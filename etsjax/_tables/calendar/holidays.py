@@ -1,7 +1,8 @@
 """Named days: a country's, from the `holidays` package, or those of a user's table."""
 
+import re
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import narwhals as nw
@@ -9,19 +10,23 @@ import numpy as np
 
 from etsjax._batch.panel import SeriesError
 from etsjax._tables.frames import is_frame
-from etsjax._tables.ids import AnyIds, grouped
+from etsjax._tables.ids import AnyIds, Ids, grouped, objects
 from etsjax._tables.rows import Names
 from etsjax._tables.times import read_times
 
 MAX_NAMES = 200
 _ALL, _ABSENT = -1, -2  # in place of a series: for every one, and for one that the data lacks
+_NAMED_UNTIL = 2040, 10  # a country's names are those up to this year, or so long after the data
+# What the `holidays` package adds to a name in some years.
+_OBSERVED = re.compile(r" \((observed|substitute day|in lieu).*\)$|^Alternative holiday for ", re.I)
+_OF_ONE_YEAR = re.compile(r" \((estimated|substituted from .*)\)$", re.I)
 
 
 @dataclass(frozen=True, eq=False)
 class Holidays:
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # as a table spells them
     country: str | None  # as "US" or "US-TX"; its days are looked up for whatever years are needed
-    days: np.ndarray  # since 1970: a row for each named day, or for a country one of each name
+    days: np.ndarray  # since 1970: a row for each named day, or for a country the data's two ends
     which: np.ndarray  # its place in `names`
     series: np.ndarray  # the row of its series in the data
     ids: AnyIds | None = None  # those that the table names, some of which may come later
@@ -31,15 +36,17 @@ class Holidays:
     def of(cls, given: Any, names: Names, ids: AnyIds, first: int, last: int) -> "Holidays":
         """For data from day `first` to day `last`."""
         if isinstance(given, str):
-            latest = dict(sorted((name, day) for day, name in _of_country(given, first, last)))
-            days, which = np.array([*latest.values()], np.int64), np.arange(len(latest))
-            return cls(tuple(latest), given, days, which, np.full(len(days), _ALL))
+            _of_country(given, first, first)  # which refuses an unknown one
+            return cls((), given, np.array([first, last]), np.zeros(2, np.int64), np.full(2, _ALL))
         if not is_frame(given):
             raise ValueError(
                 f"holidays must be a country such as 'US' or 'US-TX', or a table of {names.time!r} "
                 f"and 'name', not {type(given).__name__}"
             )
         table = nw.from_native(given, eager_only=True)
+        if len(table) == 0:
+            none = np.zeros(0, np.int64)
+            return cls((), None, none, none, none)
         time = names.time if names.time in table.columns else "ds"
         for column in (time, "name"):
             if column not in table.columns or table[column].is_null().any():
@@ -51,12 +58,8 @@ class Holidays:
         if not clock.dated:
             raise ValueError("the times of the holidays must be dates")
         labels, which = np.unique(table["name"].to_numpy().astype(str), return_inverse=True)
-        if len(labels) > MAX_NAMES:
-            raise ValueError(
-                f"the holidays have {len(labels):,} names, past the limit of {MAX_NAMES}"
-            )
         days, everyone = clock.split_days(ticks)[0], np.full(len(table), _ALL)
-        found = cls(tuple(labels.tolist()), None, days, which, everyone)
+        found = cls(tuple(labels.tolist()), None, days, which, everyone)._within_limit()
         if not (keys := [key for key in names.keys if key in table.columns]):
             return found
         nulls = np.array([table[key].is_null().to_numpy() for key in keys])
@@ -69,13 +72,46 @@ class Holidays:
         owners[~nulls[0]] = np.repeat(codes, np.diff(starts, append=len(own)))
         return replace(found, ids=named, owners=owners).among(ids)
 
+    @cached_property
+    def titles(self) -> tuple[str, ...]:
+        """One name for each holiday, however it is spelt from year to year."""
+        names = self.names
+        if self.country is not None and len(self.days):
+            year, ahead = _NAMED_UNTIL
+            last = max(self.days.max() + 366 * ahead, 365 * (year - 1969))
+            names = tuple(name for _, name in _of_country(self.country, self.days.min(), last))
+        titles = {_title(name).casefold(): _title(name) for name in sorted(names, reverse=True)}
+        return tuple(titles[key] for key in sorted(titles))
+
     def among(self, ids: AnyIds) -> "Holidays":
         """For data that has these series."""
         if self.ids is None or self.owners is None:
             return self
-        rows = ids.find(self.ids.values)[self.owners]
-        series = np.where(self.owners == _ALL, _ALL, np.where(rows < 0, _ABSENT, rows))
-        return replace(self, series=series)
+        places = {text: row for row, text in enumerate(_as_text(ids))}
+        rows = np.array([places.get(text, _ABSENT) for text in _as_text(self.ids)])
+        return replace(self, series=np.where(self.owners == _ALL, _ALL, rows[self.owners]))
+
+    def extended(self, more: "Holidays") -> "Holidays":
+        """With the rows of another table, for the same data."""
+        if self.country is not None or more.country is not None:
+            if self.country == more.country:
+                return self
+            raise ValueError("only a table of holidays can be extended, and only by another table")
+        texts: list[str] = []
+        owners = []
+        for each in (self, more):
+            own = each.series if each.owners is None else each.owners
+            owners.append(np.where(own == _ALL, _ALL, own + len(texts)))
+            texts += [] if each.ids is None else _as_text(each.ids)
+        names = tuple(dict.fromkeys(self.names + more.names))
+        places = np.array([names.index(name) for name in more.names], np.int64)
+        days = np.append(self.days, more.days)
+        which = np.append(self.which, places[more.which])
+        found = Holidays(names, None, days, which, np.append(self.series, more.series))
+        if texts:
+            ids = Ids(objects(texts), "pandas", "object")
+            found = replace(found, ids=ids, owners=np.concatenate(owners))
+        return found._within_limit()
 
     def with_sums(self, groups: np.ndarray) -> "Holidays":
         """For a hierarchy, in which a sum has the days of all its series."""
@@ -85,31 +121,58 @@ class Holidays:
         kept = np.append(np.tile(own, len(rows)), common)
         return Holidays(self.names, self.country, self.days[kept], self.which[kept], series)
 
-    def within(self, series: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
-        """(names, ...) how many of each lie from day `first` to day `last`."""
-        days, which, owners = self.days, self.which, self.series
-        if self.country is not None and first.size and self.names:
-            days, which = self._looked_up(self.country, int(first.min()), int(last.max()))
-            owners = np.full(len(which), _ALL)
-        counts = np.zeros((len(self.names), *first.shape), np.float32)
-        for name, count in enumerate(counts):
+    def within(
+        self, series: np.ndarray, first: np.ndarray, last: np.ndarray, observed: bool = False
+    ) -> np.ndarray:
+        """(titles, ...) the days of each from `first` to `last`, or just its `observed` ones."""
+        names, days, which, owners = self.names, self.days, self.which, self.series
+        if self.country is not None:
+            found = _of_country(self.country, first.min(), last.max()) if first.size else ()
+            names = tuple(name for _, name in found)
+            days = np.array([day for day, _ in found], np.int64)
+            which = np.arange(len(found))
+            owners = np.full(len(found), _ALL)
+        places = {title.casefold(): place for place, title in enumerate(self.titles)}
+        titles = [
+            places.get(_title(name).casefold(), -1) if _is_observed(name) or not observed else -1
+            for name in names
+        ]
+        which = np.array(titles, np.int64)[which]
+        counts = np.zeros((len(self.titles), *first.shape), np.float32)
+        for place in np.unique(which[which >= 0]):
             # A day of one series sorts apart from those of the others, and of all.
-            keys = np.unique(((owners + 1) << 32)[which == name] + days[which == name])
-            for shift in [0] + [(series + 1) << 32] * bool((owners >= 0).any()):
-                count += np.searchsorted(keys, shift + last, "right") - np.searchsorted(
-                    keys, shift + first
-                )
+            common = days[(which == place) & (owners == _ALL)]
+            own = (which == place) & (owners >= 0) & ~np.isin(days, common)
+            counts[place] = _count_between(common, first, last)
+            if own.any():
+                keys = (owners[own] << 32) + days[own]
+                counts[place] += _count_between(keys, (series << 32) + first, (series << 32) + last)
         return counts
 
-    def _looked_up(self, country: str, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
-        """A holiday that the package has renamed since the fit is known by the day that it had."""
-        found = _of_country(country, min(first, self.days.min()), max(last, self.days.max()))
-        current = {name for _, name in found}
-        places = {name: place for place, name in enumerate(self.names)}
-        lost = {self.days[place]: place for name, place in places.items() if name not in current}
-        places = {name: lost[day] for day, name in found if day in lost} | places
-        days, which = np.array([(day, places.get(name, -1)) for day, name in found]).T
-        return days, which
+    def _within_limit(self) -> "Holidays":
+        if (count := len(self.titles)) > MAX_NAMES:
+            raise ValueError(f"the holidays have {count:,} names, past the limit of {MAX_NAMES}")
+        return self
+
+
+def _count_between(days: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+    days = np.unique(days)
+    return np.searchsorted(days, last, "right") - np.searchsorted(days, first)
+
+
+def _title(name: str) -> str:
+    return _OF_ONE_YEAR.sub("", _OBSERVED.sub("", " ".join(name.split())))
+
+
+def _is_observed(name: str) -> bool:
+    """Whether it is a day off in place of a holiday that fell at a weekend."""
+    return _OBSERVED.search(name.strip()) is not None
+
+
+def _as_text(ids: AnyIds) -> list[str]:
+    """So that 7, 7.0 and "7" are one id, as are a date and its midnight."""
+    keys = (each if isinstance(each, tuple) else (each,) for each in ids.plain())
+    return ["\t".join(re.sub(r"(\.0| 00:00:00)$", "", str(k).strip()) for k in key) for key in keys]
 
 
 def _of_country(code: str, first: int, last: int) -> tuple[tuple[int, str], ...]:

@@ -65,7 +65,7 @@ def past_of(
 ) -> Past:
     """The recursions over every row, mixed by these weights. The timescale is `unlimited`."""
     bank = jax.tree.map(lambda part: jnp.asarray(part, weights.dtype), learned["bank"])
-    prepared = units, _, views = prepare(timescale, given, options.signed, weights.dtype)
+    prepared = units, effects, views = prepare(timescale, given, options.signed, weights.dtype)
     states = smooth(timescale, bank, views)
     rows = slice(len(given.y))
     observed = ~jnp.isnan(given.y)
@@ -79,6 +79,9 @@ def past_of(
     parts = _in_units(prepared, *_seasons(timescale, views, weights, trend, due, rows), rows)
     level = units.size * _mixed(weights, views.restored(states.level))
     slope = units.size * _mixed(weights, views.restored(following)) - level
+    if effects is not None:
+        level = level / effects.mean_factor - units.size * effects.mean_shift
+        slope /= effects.mean_factor
     fitted = parts.total.clip(floor_of(units), options.ceiling)
     influence = _mixed(weights, states.influence / states.trust.clip(1e-9))
 
@@ -121,12 +124,9 @@ def _in_units(
     units, effects, _ = prepared
     parts = {}
     if effects is not None:
-        adjusted = trend + sum(seasons.values())
-        lift = adjusted * (effects.factor[rows] - 1) + effects.shift[rows]
-        shares = {kind: share[rows] for kind, share in effects.shares.items()}
-        total = Parts(jnp.zeros_like(lift), {}, shares).total
-        clear = jnp.abs(total) > 1e-4
-        each = units.size * jnp.where(clear, lift / jnp.where(clear, total, 1), adjusted)
-        parts = {kind: a * (each[:, None] if a.ndim == 3 else each) for kind, a in shares.items()}
+        parts = effects.parts(trend + sum(seasons.values()), rows)
+        parts = {kind: units.size * part for kind, part in parts.items()}
+        trend = trend / effects.mean_factor - effects.mean_shift
+        seasons = {name: season / effects.mean_factor for name, season in seasons.items()}
     seasons = {name: units.size * season for name, season in seasons.items()}
     return Parts(units.base + units.size * trend, seasons, parts)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Int, Num, Shaped
 from etsjax.core._model.arrays import RowInts, Rows
 
 YEAR_DAYS, MONTH_DAYS = 366, 31
+_MEAN_MONTH = 365.25 / 12
 
 
 @jax.tree_util.register_dataclass
@@ -46,3 +47,18 @@ def places_of(days: Rows) -> Places:
     leap = ((year + 1) % 4 == 0) & (((year + 1) % 100 != 0) | ((year + 1) % 400 == 0))
     first, stop = (153 * month + 2) // 5, jnp.minimum((153 * month + 155) // 5, 365 + leap)
     return Places(year, of_year, 12 * year + month, of_year - first, stop - 1 - of_year)
+
+
+def months_in(days_per_step: float | None) -> int:
+    """The calendar months in a step, or 0 if it is not made of months."""
+    months = (days_per_step or 0) / _MEAN_MONTH
+    return round(months) if abs(months - round(months)) < 1e-9 else 0
+
+
+def holiday_sides(days_per_step: float) -> tuple[str, ...]:
+    """What follows a holiday's name, for each of the columns that it has."""
+    if months_in(days_per_step):
+        return ("",)
+    if days_per_step >= 2:  # a week's date may be its last day or its first, so both are tried
+        return ", before the date", ", after the date"
+    return "", ", the day before", ", the day after", ", more when observed"

@@ -52,7 +52,7 @@ from etsjax.core._predict.distributions import Sampled
 from etsjax.core._predict.filter import components, run_over, season_names
 from etsjax.core._predict.future import Ahead, Draws
 
-_SIMULATED_LANES = 48  # steps × series, whose paths are sorted side by side
+_SIMULATED_LANES = 48, 192  # steps × series whose paths are sorted side by side, of few and many
 _MOST_SIMULATED = 10_000  # steps
 _PATH_BATCHES = 8, 512  # paths in a block
 
@@ -111,14 +111,13 @@ class StateSpace:
             )
         if simulated and horizon.steps <= 24:  # each step costs thousands of paths
             steps = rounded_up(horizon.steps, 6, 2)
+        lanes = _SIMULATED_LANES[len(self.unit) > MANY]
         found = map_blocks(
             forecast_block,
             (steps,),
             self._origin(horizon, steps),
             sizes=gap_sizes(self.gap),
-            width=lambda _: (
-                max(1, _SIMULATED_LANES // steps) if simulated else self._width(steps, 1)
-            ),
+            width=lambda _: max(1, lanes // steps) if simulated else self._width(steps, 1),
             runtime=replace(QUIET, workers=horizon.workers),
         )
         return Predicted(found, self.unit, horizon.steps)

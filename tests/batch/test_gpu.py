@@ -19,11 +19,11 @@ from etsjax._batch.hardware import Hardware
 from etsjax._batch.programs import Program
 from etsjax._batch.runtime import Runtime
 from etsjax.core._estimate import search
+from etsjax.core._estimate.coordinates import STARTS
 from etsjax.core._estimate.problem import Recipe, Series
 from etsjax.core._estimate.setup import Lanes, set_up
 from etsjax.core._model.bounds import make_bounds
 from etsjax.core._model.types import Form, Smoothing
-from etsjax.core._settings import STARTS
 from etsjax.core._solve.gpu import as_gpu_kernel
 from etsjax.core._solve.optimisers import bfgs, folded
 from etsjax.core._solve.sweep import blank_tape

@@ -21,6 +21,7 @@ from etsjax.core._model.arrays import (
     SeriesInts,
     Tree,
     present,
+    take_lanes,
     time_axis,
 )
 from etsjax.core._model.recursion import drawn, paths, step, varying
@@ -29,7 +30,8 @@ from etsjax.core._predict.distributions import SCORES, Forecast, Sampled, Shifte
 from etsjax.core._predict.moments import Track, moments_from, track_step, tracks_of
 from etsjax.core._settings import FENCES
 from etsjax.core._solve.loops import repeat
-from etsjax.core._solve.xla import kernel_if, materialised, row, sort, with_row
+from etsjax.core._solve.sort import sort
+from etsjax.core._solve.xla import kernel_if, materialised, row, with_row
 
 SIMULATED_PATHS = 5000  # for the models whose moments have no closed form
 _MOST_SKEWED = 2.0  # beyond this, three moments no longer describe the paths
@@ -137,27 +139,38 @@ def simulated_forecast(
     A path whose level passes near zero can explode, and would swamp the others. So the moments
     count each value as at most a fence's distance from the median, and from the point forecast.
     """
-    key, sigma = jax.random.key(0) if key is None else key, jnp.sqrt(group.sigma2)
-
-    def innovations(steps: Int[Array, "steps"]) -> Float[Array, "steps paths series"]:
-        return sigma * balanced_draws(key, steps, SIMULATED_PATHS, sigma.dtype)[..., None]
-
-    future = innovations(jnp.arange(ahead.steps, dtype=jnp.int32))
-    values = future_paths(group, ahead, future, lambda i: innovations(-1 - i[None])[0])
-    values = jnp.swapaxes(jnp.where(values == values, values, jnp.inf), 0, 1)
+    key = jax.random.key(0) if key is None else key
+    sigma = jnp.sqrt(group.sigma2)
     point = point_path(group, ahead)[:, 0]
     noise = jnp.where(group.form.relative_error, 0, sigma)[0]
     noise *= jnp.sqrt(ahead.gap + time_axis(ahead.steps, 2) + 1).astype(sigma.dtype)
     level = jnp.maximum(jnp.maximum(jnp.abs(group.final.level[0]), jnp.abs(point)), noise)
+    unit = lax.stop_gradient(level + (level == 0))  # so that float32 holds the errors in any units
+
+    def draws(steps: Int[Array, "steps"]) -> Float[Array, "steps paths 1"]:
+        return balanced_draws(key, steps, SIMULATED_PATHS, sigma.dtype)[..., None]
+
+    future = draws(jnp.arange(ahead.steps, dtype=jnp.int32))
+
+    def errors_of(series: Index) -> Float[Array, "steps paths"]:
+        """One series at a time, so that a CPU's vectors run along the paths."""
+        own, gap, scale, centre, size = take_lanes(
+            (group, ahead.gap, sigma, point, unit), series[None]
+        )
+        values = future_paths(
+            own, ahead._replace(gap=gap), scale * future, lambda i: scale * draws(-1 - i[None])[0]
+        )[..., 0]
+        return ((jnp.where(jnp.isnan(values), jnp.inf, values) - centre) / size).astype(jnp.float32)
+
+    errors = sort(ahead.fused, lax.map(errors_of, jnp.arange(len(ahead.gap))).T).astype(sigma.dtype)
     ranks = np.rint(np.array([*map(NormalDist().cdf, SCORES)]) * (SIMULATED_PATHS - 1)).astype(int)
-    unit = lax.stop_gradient(level + (level == 0))  # so that float32 holds them in any units
-    quantiles = tuple(point + unit * sort((values - point) / unit)[ranks])
+    quantiles = errors[ranks]
     low, middle, high = (quantiles[np.abs(SCORES - score).argmin()] for score in (-1, 0, 1))
-    for centre, reach in ((middle, FENCES[0] * (high - low) / 2), (point, FENCES[1] * level)):
-        values = jnp.fmin(jnp.fmax(values, centre - reach), centre + reach)
-    variance = values.var(axis=0)
-    sampled = Sampled(tuple(quantile + effect for quantile in quantiles), variance)
-    return Forecast(values.mean(axis=0) + effect, variance, distribution=sampled)
+    for centre, reach in ((middle, FENCES[0] * (high - low) / 2), (0, FENCES[1] * level / unit)):
+        errors = jnp.fmin(jnp.fmax(errors, centre - reach), centre + reach)
+    variance = unit**2 * errors.var(axis=0)
+    sampled = Sampled(tuple(point + effect + unit * quantiles), variance)
+    return Forecast(point + effect + unit * errors.mean(axis=0), variance, distribution=sampled)
 
 
 def classical_forecast(group: Group, ahead: Ahead) -> Forecast:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
-from jaxtyping import Array, Float, Int, Num, Shaped
+from jaxtyping import Array, Num, Shaped
 
 from etsjax.core._model.arrays import Index, MaybeArray, Scalar, Tree
 
@@ -73,43 +73,6 @@ def running_sum(values: Num[Array, "time *lanes"]) -> Num[Array, "time *lanes"]:
     if values.ndim == 1 or len(values) > 512:
         return jnp.cumsum(values, axis=0, dtype=values.dtype)
     return lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(values[0]), values)[1]
-
-
-@jax.custom_jvp
-def sort(values: Float[Array, "n *lanes"]) -> Float[Array, "n *lanes"]:
-    """Along the first axis, and rounded to float32. There must be no NaN."""
-
-    def flipped(bits: Int[Array, "..."]) -> Int[Array, "..."]:
-        """A float's bits are then in the order of its value, and integers compare faster."""
-        return jnp.where(bits < 0, bits ^ jnp.iinfo(jnp.int32).max, bits)
-
-    keys = flipped(lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32))
-    keys = keys.reshape(len(values), -1)
-    keys = lax.platform_dependent(keys, cpu=_bitonic, default=lambda keys: jnp.sort(keys, axis=0))
-    found = lax.bitcast_convert_type(flipped(keys), jnp.float32)
-    return found.astype(values.dtype).reshape(values.shape)
-
-
-sort.defjvp(lambda primals, tangents: (sort(*primals), _sorted_like(*primals, *tangents)))
-
-
-def _sorted_like(keys: Array, values: Array) -> Array:
-    return jnp.take_along_axis(values, jnp.argsort(keys, axis=0), axis=0)
-
-
-def _bitonic(keys: Int[Array, "n lanes"]) -> Int[Array, "n lanes"]:
-    """Batcher's sorting network. It works on all the lanes at once, where XLA's sort takes each in
-    turn and is several times slower."""
-    rows, masks = jnp.arange(len(keys), dtype=jnp.int32), []
-    for bits in range((len(keys) - 1).bit_length()):
-        masks += [(2 << bits) - 1, *(1 << bit for bit in reversed(range(bits)))]
-
-    def exchange(keys: Int[Array, "n lanes"], mask: Index) -> tuple[Int[Array, "n lanes"], None]:
-        partners = jnp.where(rows ^ mask < len(keys), rows ^ mask, rows)
-        others, lower = keys.at[partners].get(mode="promise_in_bounds"), (rows < partners)[:, None]
-        return jnp.where(lower, jnp.minimum(keys, others), jnp.maximum(keys, others)), None
-
-    return lax.scan(exchange, keys, jnp.array(masks, jnp.int32), unroll=2)[0]
 
 
 def row(array: MaybeArray, t: Index | int) -> MaybeArray:

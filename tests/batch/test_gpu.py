@@ -1,5 +1,6 @@
 """A GPU's programs, without a GPU: the kernel runs on the host, and it lowers for CUDA."""
 
+import re
 from functools import partial
 from types import SimpleNamespace
 
@@ -239,3 +240,19 @@ def test_a_few_series_stay_on_the_cpu_unless_a_device_is_named(with_a_gpu, monke
 @pytest.mark.parametrize(("gib", "width"), [(140, 4096), (60, 4096), (12, 1024), (11, 512), (0, 8)])
 def test_a_smaller_gpu_gets_narrower_blocks(with_a_gpu, gib, width):
     assert set(with_a_gpu([64] * 8192, gib)) == {("gpu", width)}
+
+
+@pytest.mark.parametrize("options", [{}, {"holidays": "US", "regressors": ["price"]}], ids=str)
+def test_the_default_never_waits_for_the_host(as_a_gpu, monkeypatch, options):
+    """On a GPU, it is the host that decides a branch or the end of a `while`."""
+
+    def trace(program, block):
+        raise InterruptedError(str(program.jitted(True).trace(*block).jaxpr))
+
+    dates = pd.date_range("2020", periods=PANEL.size)
+    table = pd.DataFrame({"ds": dates, "y": PANEL.ravel(), "price": PANEL.T.ravel()})
+    as_a_gpu()
+    monkeypatch.setattr(Program, "_start", trace)
+    with pytest.raises(InterruptedError, match=r" scan\[") as traced:
+        etsjax.fit(table, **options).summary()
+    assert not re.findall(r"= (while|cond|\w*callback)\[", str(traced.value))

@@ -34,6 +34,7 @@ def fit(
     time_col: str = "ds",
     target_col: str = "y",
     regressors: str | Sequence[str] | None = None,
+    signs: Mapping[str, int] | None = None,
     holidays: Any = None,
     absent: str | None = None,
     hierarchy: str | None = None,
@@ -59,6 +60,7 @@ def fit(
         freq: The step between rows, such as "month" or "15min", where the dates do not tell it.
         id_col, time_col, target_col: The columns of a long frame. `id_col` may list several.
         regressors: Further columns that explain the series: numbers, text or categories.
+        signs: For the default, the sign that a regressor's effect must have: {"price": -1}.
         holidays: A country such as "US" or "US-TX", or a table of `ds` and `name` (and ids).
         absent: What an absent row means: "zero" or "missing". By default it is missing, unless its
             time of the week never has a row, which is then closed.
@@ -86,6 +88,7 @@ def fit(
         time_col=time_col,
         target_col=target_col,
         regressors=regressors,
+        signs=signs,
         holidays=holidays,
         absent=absent,
         hierarchy=hierarchy,
@@ -163,7 +166,8 @@ def from_core(
         regressors: The columns that the coefficients belong to, in order.
     """
     checks.check_model(model)
-    default = default_of(model, params) if model.combined else None
+    names = Options(regressors=regressors).names().regressors
+    default = default_of(model, params, names) if model.combined else None
     if default is None:
         codes_in(model, params)  # which checks them
     # The default takes the dates' seasons only if it was fitted to them.

@@ -205,12 +205,10 @@ def _forecast_partition(
             f"{dataset.ids.label(0)}: in a Dask frame, times cannot be text with a UTC offset. "
             f"Convert {names.time!r} with dask.dataframe.to_datetime(..., utc=True)"
         )
-    if future is not None and future.empty:
-        raise ValueError(f"{dataset.ids.label(0)}: its future values are missing from future=")
     runtime = job.options.runtime()
     if job.schedule is None:
         steps = dataset.horizon(h)
-        regressors = matching.future_regressors(dataset, future, steps)
+        regressors = matching.future_regressors(dataset, future, steps, whole=False)
         table, statuses = forecast_table(
             dataset, job.methods, runtime, steps, job.levels, regressors
         )

@@ -5,6 +5,7 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,7 @@ class Options:
     time_col: str = "ds"
     target_col: str = "y"
     regressors: str | Sequence[str] | None = None
+    signs: Mapping[str, int] | None = None
     holidays: Any = None
     absent: str | None = None
     hierarchy: str | None = None
@@ -151,7 +153,20 @@ class Options:
             raise ValueError(f"regressors were named, but none of {list(methods)} can use them")
         if self.holidays is not None and not any(map(_is_default, methods.values())):
             raise ValueError("holidays need the default model; give another its own as regressors")
+        if self._signs() and not any(map(_is_default, methods.values())):
+            raise ValueError("signs need the default model: others fit a plain regression")
         return methods
+
+    def _signs(self) -> tuple[tuple[str, int], ...]:
+        signs = {} if self.signs is None else self.signs
+        if not isinstance(signs, Mapping):
+            raise ValueError(f"signs must be a dict such as {{'price': -1}}, not {signs!r}")
+        for name, sign in signs.items():
+            if name not in (regressors := self.names().regressors):
+                raise ValueError(f"signs has {name!r}, which is not in regressors={[*regressors]}")
+            if not isinstance(sign, Real) or sign not in (-1, 0, 1):
+                raise ValueError(f"the sign of {name!r} must be 1, -1 or 0, not {sign!r}")
+        return tuple((name, int(sign)) for name, sign in signs.items())
 
     def _method(self, model: Any) -> Method:
         tuning = {"loss": self.loss, "optimizer": self.optimizer}
@@ -175,9 +190,11 @@ class Options:
         nonnegative = None if self.nonnegative is None else bool(self.nonnegative)
         if isinstance(model, ETS) and _is_default(model):
             if self.transform is None:
-                return model.within(nonnegative, ceiling)
-            if self.transform in ("log", 0):  # on that scale, zero is a value like any other
-                model = model.within(False, None)
+                return model.within(nonnegative, ceiling, self._signs())
+            # On the log scale, zero is a value like any other.
+            model = model.within(
+                False if self.transform in ("log", 0) else None, None, self._signs()
+            )
         if self.transform is None and not nonnegative and ceiling is None:
             return model
         return Transformed(model, self.transform, bool(nonnegative), ceiling)

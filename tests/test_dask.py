@@ -184,8 +184,9 @@ def test_future_rows_find_ids_of_another_numeric_type():
 def test_a_series_missing_from_the_future_is_named(partitions):
     options = {"regressors": "price", "future": PLAN[PLAN["unique_id"] != "s3"]}
     lazy = etsjax.forecast(spread(PRICED, partitions), 3, Regression(), **options)
-    with pytest.raises(ValueError, match=r"series 's3'.*future.*missing"):
-        lazy.compute()
+    with pytest.warns(etsjax.FitWarning, match="series 's3': has no rows in future="):
+        found = lazy.compute()
+    assert (found["Regression"].isna() == (found["unique_id"] == "s3")).all()
 
 
 def test_the_call_computes_nothing_and_a_compute_reads_each_partition_once():

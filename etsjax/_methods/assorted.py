@@ -81,19 +81,19 @@ class Assorted:
         return replace(self, parts=tuple(parts))
 
     def forecast(self, horizon: Horizon) -> Distribution:
-        return _Interleaved(self._each(horizon, lambda part, own, _: part.forecast(own)), self.rows)
+        return _Interleaved(self.each(horizon, lambda part, own, _: part.forecast(own)), self.rows)
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         def paths(part: Fitted, own: Horizon, rows: np.ndarray) -> np.ndarray:
             return part.simulate(own, shocks[:, rows], streams.take(rows)).swapaxes(0, 1)
 
-        return _placed(self._each(horizon, paths), self.rows).swapaxes(0, 1)
+        return _placed(self.each(horizon, paths), self.rows).swapaxes(0, 1)
 
     def split(self, panel: Panel) -> Iterator[tuple[Fitted, Panel]]:
         for part, regressed, rows in zip(self.parts, self.regressed, self.rows, strict=True):
             yield part, (panel if regressed else replace(panel, regressors={})).take(rows)
 
-    def _each(
+    def each(
         self, horizon: Horizon, work: Callable[[Fitted, Horizon, np.ndarray], Any]
     ) -> list[Any]:
         results = []

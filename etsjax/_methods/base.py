@@ -45,6 +45,17 @@ def coefficient_table(
     }
 
 
+def named_effects(parts: Columns, effects: Columns) -> Columns:
+    """The parts, and then each regressor's effect. The levels of a category are one regressor."""
+    taken = {*parts, "level", "slope", "season", "remainder", "mean", "reconciliation"}
+    found = dict(parts)
+    for header, effect in effects.items():
+        name = header.partition("=")[0]
+        name += " (regressor)" * (name in taken)
+        found[name] = found.get(name, 0) + effect
+    return found
+
+
 def is_method(value: object) -> bool:
     return isinstance(value, Method) and not isinstance(value, type)
 

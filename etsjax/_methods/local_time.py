@@ -88,17 +88,17 @@ class LocalTimeFit(Wrapper):
         return replace(self, inner=self.inner.advance(local), reached=self.reached + local.lengths)
 
     def forecast(self, horizon: Horizon) -> Distribution:
-        local, places = self._horizon(horizon)
+        local, places = self.local_horizon(horizon)
         return Rearranged(self.inner.forecast(local), places)
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
-        local, places = self._horizon(horizon)
+        local, places = self.local_horizon(horizon)
         shocks = np.concatenate([shocks, streams.normal(local.steps)], axis=-1)[..., : local.steps]
         return np.take_along_axis(
             self.inner.simulate(local, shocks, streams), places[None], axis=-1
         )
 
-    def _horizon(self, horizon: Horizon) -> tuple[Horizon, np.ndarray]:
+    def local_horizon(self, horizon: Horizon) -> tuple[Horizon, np.ndarray]:
         assert horizon.dates is not None
         rows = np.arange(len(self.reached))[:, None]
         places = (

@@ -7,12 +7,14 @@ from typing import cast
 import narwhals as nw
 import numpy as np
 import pandas as pd
+from matplotlib import pyplot as plt
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from etsjax._batch.panel import Panel
 from etsjax._methods.distributions import Distribution
+from etsjax._methods.protocol import Columns
 from etsjax._plots import drawing
 from etsjax._tables import limits
 from etsjax._tables.dataset import Dataset
@@ -87,6 +89,25 @@ def _fans(
                 if len(forecasts) == 1:
                     entries[f"{level:g}%"] = band
     return entries
+
+
+def explanation_figure(
+    dataset: Dataset, row: int, past: Columns, ahead: Columns, history: int, figure: Figure | None
+) -> Figure:
+    """A chart of the mean, and one of each part beneath it."""
+    parts = {"mean": ahead["mean"]} | ahead
+    figure = figure or plt.figure(figsize=(8, 1 + 1.3 * len(parts)), layout="constrained")
+    axes = figure.subplots(len(parts), sharex=True, squeeze=False)[:, 0]
+    steps = dataset.lengths[row] + np.arange(ahead["mean"].shape[1])
+    for chart, (name, part) in zip(axes, parts.items(), strict=True):
+        values = past.get(name, np.full(len(past["mean"]), np.nan))
+        drawing.line(chart, dataset, row, drawing.series_values(dataset, row, values), history)
+        times = drawing.axis_times(chart, dataset, row, steps)
+        chart.plot(times, part[row], color="C0", marker="o" if len(times) == 1 else None)
+        chart.set_ylabel(drawing.value_label(dataset) if name == "mean" else name, parse_math=False)
+    figure.align_ylabels()
+    figure.suptitle(dataset.ids.title(row), parse_math=False)
+    return figure
 
 
 def backtest_figure(

@@ -8,11 +8,12 @@ import numpy as np
 
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.runtime import Runtime, progress_bar
+from etsjax._methods.base import takes_regressors
 from etsjax._methods.ets.method import ETS
 from etsjax._methods.local_time import needs_local_time
 from etsjax._methods.protocol import Columns, Horizon, Method
 from etsjax._results.forecast import forecast_columns
-from etsjax._results.models import FittedMethod
+from etsjax._results.models import FittedMethod, with_plans
 from etsjax._results.reconciled import reconciled
 from etsjax._tables import limits
 from etsjax._tables.categories import with_own_baselines
@@ -58,7 +59,8 @@ def forecast_table(
                     model.fitted.status,
                     reconciled(dataset.hierarchy, model, panel, distribution),
                 )
-            statuses[name][chunk], distribution = found
+            status, distribution = found
+            statuses[name][chunk] = with_plans(status, future if takes_regressors(method) else {})
             for header, values in forecast_columns(name, distribution, levels, copy=None).items():
                 if header not in columns[name]:
                     columns[name][header] = np.empty(len(dataset) * steps)

@@ -17,11 +17,11 @@ from etsjax._methods.ets.exchange import to_params
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.local_time import LocalTimeFit
 from etsjax._methods.protocol import OK, Columns
-from etsjax._methods.remaking import default_in
+from etsjax._methods.remaking import default_in, has_default
 from etsjax._methods.transformed import LimitedFit
 from etsjax._results import metrics, text
 from etsjax._results.forecast import Forecast
-from etsjax._results.models import FittedMethod, only, pick, report_failures
+from etsjax._results.models import FittedMethod, only, pick, report_failures, with_plans
 from etsjax._results.reconciled import reconciled
 from etsjax._storage import files
 from etsjax._storage.options import method_of, options_of
@@ -61,6 +61,8 @@ class Fit:
         regressors = {}
         if future is not None or self._uses_regressors:
             regressors = matching.future_regressors(self._dataset, future, steps)
+            status = with_plans(np.full(len(self._dataset), OK, object), regressors)
+            report_failures(self._dataset, {"": status} if self._uses_regressors else {})
         distributions = {
             name: self._ahead(m, steps, regressors) for name, m in self._models.items()
         }
@@ -171,7 +173,9 @@ class Fit:
 
         return self._by_series(columns)
 
-    def update(self, new_data: Any, *, restate: bool = False, refit: bool = True) -> "Fit":
+    def update(
+        self, new_data: Any, *, restate: bool = False, refit: bool = True, holidays: Any = None
+    ) -> "Fit":
         """A new fit that has seen these rows too, at a cost that does not grow with the history.
 
         The default gives what a fit of all the rows would. Any other model's states move over the
@@ -183,7 +187,10 @@ class Fit:
             restate: Accept rows that differ from those that the fit has, and refit their series.
             refit: Let a model other than the default try again on the series that it could not fit
                 before, or whose rows or regressors have changed.
+            holidays: Rows to add to the fit's table of holidays.
         """
+        if holidays is not None:
+            return self._with_holidays(holidays).update(new_data, restate=restate, refit=refit)
         restate, refit = limits.flag(restate, "restate"), limits.flag(refit, "refit")
         if isinstance(new_data, Sized) and len(new_data) == 0:  # a night with no new rows
             models = {name: replace(m, refitted=None) for name, m in self._models.items()}
@@ -283,6 +290,13 @@ class Fit:
             if dataset.hierarchy
             else base
         )
+
+    def _with_holidays(self, table: Any) -> "Fit":
+        if not any(has_default(m.fitted, len(self._dataset)).any() for m in self._models.values()):
+            raise ValueError("holidays need the default model; give another its own as regressors")
+        dataset = revision.with_more_holidays(self._dataset, table)
+        models = {name: model.remade(dataset) for name, model in self._models.items()}
+        return replace(self, _dataset=dataset, _models=models)
 
     def _revised(self, found: revision.Revision, refit: bool) -> "Fit":
         with naming(self._dataset.ids):

@@ -1,12 +1,15 @@
 """The forecast distribution, its intervals, its paths and its table."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from etsjax._methods.distributions import Distribution
+from etsjax._methods.explaining import explained
 from etsjax._methods.protocol import Columns
+from etsjax._methods.remaking import default_in
 from etsjax._results import text
 from etsjax._results.models import FittedMethod, only, pick
 from etsjax._results.sampling import Sampler, standardised
@@ -132,6 +135,29 @@ class Forecast:
         columns = [forecast_columns(name, d, levels) for name, d in self._distributions.items()]
         return self._dataset.future_table(self._steps, *columns)
 
+    def components(self) -> Frame:
+        """Why each mean is what it is: a row for each series and step, in the units of y.
+
+        The columns are `trend`, each season, `holidays`, `calendar` for the days in a month, each
+        regressor, and a hierarchy's `reconciliation`. They add up to `mean`, which comes last.
+        """
+        columns = {name: np.array(part, float).ravel() for name, part in self._parts.items()}
+        return self._dataset.future_table(self._steps, columns)
+
+    def plot_components(self, series: Any = None, *, figure: "Figure | None" = None) -> "Figure":
+        """Draw one series' mean above its components, after the recent history's."""
+        from etsjax._plots.forecasts import explanation_figure
+
+        dataset, model = self._dataset, only(self._models)
+        row = dataset.find_one(series)
+        past = {"mean": dataset.history.values}
+        if default_in(model.fitted) is not None:  # whose history is in the units of y
+            found = model.fitted.components(model.view(dataset.history))
+            if "transformed" not in found:
+                seasons = [name for name in self._parts if name.startswith("season_")]
+                past |= dict.fromkeys(seasons, found["season"]) | found | {"trend": found["level"]}
+        return explanation_figure(dataset, row, past, self._parts, self._usual_history, figure)
+
     def plot(
         self,
         level: Levels = (80, 95),
@@ -150,8 +176,7 @@ class Forecast:
         from etsjax._plots.forecasts import fan_charts
 
         rows = self._dataset.find(series, default=12)
-        usual = max(_SHOWN_HORIZONS * self._steps, 3 * self._dataset.period, _FEWEST_SHOWN)
-        shown = usual if history is None else self._dataset.steps(history, "history")
+        shown = self._usual_history if history is None else self._dataset.steps(history, "history")
         later = None if actual is None else revision.held_out(self._dataset, actual)
         levels = limits.percentages(level)
         return fan_charts(self._dataset, self._distributions, rows, levels, shown, ax, later)
@@ -172,6 +197,20 @@ class Forecast:
             columns += [(header, column[: len(rows)]) for header, column in shown.items()]
         title = f"Forecast of {len(dataset):,} series, {text.counted(self._steps, 'step')} ahead"
         return text.Preview(title, columns, total)
+
+    @property
+    def _usual_history(self) -> int:
+        return max(_SHOWN_HORIZONS * self._steps, 3 * self._dataset.period, _FEWEST_SHOWN)
+
+    @cached_property
+    def _parts(self) -> Columns:
+        model, mean = only(self._models), only(self._distributions).mean
+        horizon = model.horizon(self._steps, self._regressors, self._dataset.later)
+        parts = explained(model.fitted, horizon)
+        if self._dataset.hierarchy is not None:
+            parts = {name: np.nan_to_num(part) for name, part in parts.items()}
+            parts["reconciliation"] = mean - sum(parts.values())
+        return parts | {"mean": mean}
 
     def _shaped(self, array: np.ndarray) -> np.ndarray:
         return np.array(array[..., 0, :] if self._dataset.single else array, dtype=np.float64)

@@ -146,6 +146,13 @@ def only(items: Mapping[str, Value]) -> Value:
     return next(iter(items.values()))
 
 
+def with_plans(status: np.ndarray, regressors: Columns) -> np.ndarray:
+    """The statuses, once the future values of the regressors are known."""
+    for column in list(regressors.values())[:1]:
+        return np.where(np.isnan(column[:, 0]), "has no rows in future=", status)
+    return status
+
+
 def failure_message(
     dataset: Dataset,
     statuses: Mapping[str, np.ndarray],

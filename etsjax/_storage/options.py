@@ -44,7 +44,7 @@ def method_of(node: Any) -> Any:
         raise NewerFormat(f"it has the method {node['kind']!r}, which this one does not know")
     if node["kind"] != "ETS":
         return _KINDS[node["kind"]](**options)
-    limits = options.pop("nonnegative"), options.pop("ceiling")
+    limits = options.pop("nonnegative"), options.pop("ceiling"), options.pop("signs", ())
     return ETS(**options).within(*limits)
 
 

@@ -52,14 +52,17 @@ def read(
     dataset = replace(dataset, seasons=seasons)
     if strict and absent is None and present is not None:
         refuse_till(dataset, present)
+    return (
+        dataset if holidays is None else replace(dataset, holidays=holidays_for(dataset, holidays))
+    )
+
+
+def holidays_for(dataset: Dataset, given: Any) -> Holidays:
     if (almanac := dataset.almanac) is None:
-        if holidays is not None:
-            raise ValueError("holidays need data with dates")
-        return dataset
-    if holidays is not None:
-        ends = almanac.days(np.arange(len(dataset)), np.outer([0, 1], dataset.lengths))[0]
-        holidays = Holidays.of(holidays, names, rows.ids, int(ends.min()), int(ends.max()))
-    return replace(dataset, holidays=holidays)
+        raise ValueError("holidays need data with dates")
+    almanac = replace(almanac, holidays=None)
+    ends = almanac.days(np.arange(len(dataset)), np.outer([0, 1], dataset.lengths))[0]
+    return Holidays.of(given, dataset.names, dataset.ids, int(ends.min()), int(ends.max()))
 
 
 def on_grid(

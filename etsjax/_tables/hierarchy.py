@@ -96,10 +96,11 @@ def summed(bottom: Dataset, formula: str, method: str, nonnegative: bool) -> Dat
 
 def mean_over(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     """A regressor's mean over each sum's series: from (bottom series, steps) to (sums, steps)."""
-    totals = np.zeros((groups.max() + 1, values.shape[1]))
+    totals, counts = np.zeros((2, groups.max() + 1, values.shape[1]))
     for level in groups:
-        np.add.at(totals, level, values)
-    return totals / np.bincount(groups.ravel())[:, None]
+        np.add.at(totals, level, np.nan_to_num(values))
+        np.add.at(counts, level, ~np.isnan(values))
+    return totals / np.where(counts > 0, counts, np.nan)
 
 
 def _levels(

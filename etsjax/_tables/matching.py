@@ -46,12 +46,19 @@ def check_future(regressors: tuple[str, ...], future: Any) -> None:
         raise ValueError(f"pass the future values of the regressors {list(regressors)} as future=")
 
 
-def future_regressors(dataset: Dataset, future: Any, steps: int) -> dict[str, np.ndarray]:
-    """Each regressor as `(series, steps)`. Rows for other series or dates are ignored."""
+def future_regressors(
+    dataset: Dataset, future: Any, steps: int, whole: bool = True
+) -> dict[str, np.ndarray]:
+    """Each regressor as `(series, steps)`. Rows for other series or dates are ignored.
+
+    A series with no rows gets NaN, unless the `whole` table has none.
+    """
     names = dataset.stretches[0].regressors
     check_future(dataset.names.regressors, future)
     if not names:
         return {}
+    if not whole and len(future) == 0:
+        return {name: np.full((len(dataset), steps), np.nan) for name in names}
     if (tree := dataset.hierarchy) is not None:
         own = dataset.take(np.arange(len(dataset) - len(tree.bottom), len(dataset)))
         found = future_regressors(replace(own, ids=tree.bottom.ids, hierarchy=None), future, steps)
@@ -63,12 +70,13 @@ def future_regressors(dataset: Dataset, future: Any, steps: int) -> dict[str, np
     exact, owners = used.copy(), matched.series[used]
     times = dataset.calendar.ticks(owners, dataset.lengths[owners] + matched.ahead[used])
     exact[used] = matched.ticks[used] == times
+    needed = np.isin(np.arange(len(dataset)), owners) | (whole and not used.any())
     columns = {}
     for name in names:
         column = columns[name] = np.full((len(dataset), steps), np.nan)
         for rows in (used & ~exact, exact):
             column[matched.series[rows], matched.ahead[rows]] = matched.table.regressors[name][rows]
-        if (lacking := np.isnan(column)).any():
+        if (lacking := np.isnan(column) & needed[:, None]).any():
             series, step = divmod(int(lacking.argmax()), steps)
             date = dataset.calendar.text(series, dataset.lengths[series] + step)
             raise ValueError(

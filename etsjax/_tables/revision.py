@@ -10,7 +10,7 @@ from etsjax._batch.panel import Panel
 from etsjax._tables import categories, frames, hierarchy, matching
 from etsjax._tables.calendar.clock import DAY
 from etsjax._tables.dataset import Dataset
-from etsjax._tables.grid import on_grid
+from etsjax._tables.grid import holidays_for, on_grid
 from etsjax._tables.matching import Matched
 from etsjax._tables.strays import NEARLY_A_MONTH, count_dates, refuse_far_dates, stray_dates
 
@@ -35,6 +35,13 @@ def revised(dataset: Dataset, data: Any, restate: bool, refit: bool) -> Revision
     if widened is bottom:
         return found
     return found._replace(new=_nothing(dataset), source=np.full_like(found.source, -1))
+
+
+def with_more_holidays(dataset: Dataset, given: Any) -> Dataset:
+    if (tree := dataset.hierarchy) is not None:
+        return _summed_again(dataset, with_more_holidays(tree.bottom, given)).dataset
+    more = holidays_for(dataset, given)
+    return replace(dataset, holidays=dataset.holidays.extended(more) if dataset.holidays else more)
 
 
 def _with_rows(dataset: Dataset, data: Any, restate: bool) -> Revision:

@@ -1,5 +1,7 @@
 """Named days stay with a fit, wherever and whenever it is used."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -58,3 +60,56 @@ def test_a_sum_has_the_days_of_its_series():
     days = pd.DataFrame({"unique_id": ["b"], "ds": DAYS[-1:], "name": "fair"})
     fit = fitted(long(a=DAYS, b=DAYS), days, hierarchy="unique_id")
     assert marked(fit, "2024-06-30") == [1, 0, 1]
+
+
+def columns(dates, named):
+    """The calendar's holidays as a table, with only the columns that are ever used."""
+    calendar = etsjax.calendar(dates, holidays=named)
+    names = fitted(long(a=dates), named)._dataset.almanac.holiday_names
+    table = pd.DataFrame(calendar.holidays, dates, names)
+    return table.loc[:, table.any()]
+
+
+def test_a_holiday_has_one_name_and_the_days_beside_it():
+    spellings = ["Feast", " feast ", "Feast (estimated)", "Feast (observed, estimated)"]
+    table = columns(DAYS, pd.DataFrame({"ds": DAYS[[10, 11, 100, 200]], "name": spellings}))
+    assert {name: np.flatnonzero(column).tolist() for name, column in table.items()} == {
+        "Feast": [10, 11, 100, 200],
+        "Feast, the day before": [9, 99, 199],
+        "Feast, the day after": [12, 101, 201],
+        "Feast, more when observed": [200],
+    }
+
+
+@pytest.mark.parametrize("country", ["CN", "HU", "PK", "KR"])
+def test_a_countrys_names_do_not_change_with_the_year(country):
+    titles = fitted(long(a=DAYS), country)._dataset.holidays.titles
+    assert not re.search(r"estimated|observed|\d\d/|Alternative", " ".join(titles))
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        pd.date_range("2020", periods=8, freq="QS"),
+        pd.date_range("2020", periods=8, freq="QE"),
+        pd.date_range("2020", periods=8, freq="BQE"),
+        pd.date_range("2020", periods=8, freq="QS") + pd.DateOffset(months=1, days=14),
+        pd.period_range("2020", periods=8, freq="Q"),
+    ],
+)
+def test_a_holiday_is_in_its_own_quarter(dates):
+    named = pd.DataFrame({"ds": pd.to_datetime(["2020-04-01", "2020-06-30"]), "name": "x"})
+    assert etsjax.calendar(dates, holidays=named).holidays.ravel().tolist() == [0, 2, *[0] * 6]
+
+
+@pytest.mark.parametrize("key", [7, 7.0, "7", " 7"])
+def test_an_id_is_known_whatever_its_type(key):
+    table = long(a=DAYS, b=DAYS).assign(unique_id=lambda t: np.where(t["unique_id"] == "a", 3, 7))
+    days = pd.DataFrame({"unique_id": [key], "ds": DAYS[-1:], "name": "fair"})
+    assert marked(fitted(table, days), "2024-06-30") == [0, 1]
+
+
+def test_a_countrys_names_from_an_older_version_keep_their_days():
+    day = np.datetime64("2024-06-17").astype(int)[None]
+    old = holidays.Holidays(("Eid al-Adha (estimated)",), "PK", day, 0 * day, 0 * day - 1)
+    assert old.within(0 * day, day, day)[old.titles.index("Eid al-Adha")] == 1

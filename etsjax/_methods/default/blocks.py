@@ -14,9 +14,11 @@ from etsjax._methods.protocol import Columns
 from etsjax.core._default.model import Given
 from etsjax.core._default.timescale import Timescale
 from etsjax.core._effects.regression import Known
+from etsjax.core._model.dates import holiday_sides
 
 _ALONE = 16  # series, up to which each has a block to itself
 _BLOCK_VALUES = 1 << 14  # rows × series, so that the bank's states stay in a CPU's cache
+_NAMES = 16  # holidays, up to which all tables share one program
 _SHORT = 160  # rows, up to which all series share one program
 
 
@@ -35,6 +37,12 @@ def steps_size(steps: int, series: int) -> int:
     return _close_above(steps) if series > MANY else rounded_up(steps, 32, 4)
 
 
+def regressors_size(panel: Panel) -> int:
+    """The same for its regressors. The others are columns of zeros, which change nothing."""
+    count = len(panel.regressors)
+    return count if len(panel) > MANY or not count else rounded_up(count, 4, 2)
+
+
 @dataclass(frozen=True)
 class Blocks:
     """Some series, with the steps to forecast after a gap of missing rows."""
@@ -44,6 +52,7 @@ class Blocks:
     gaps: np.ndarray  # (series,)
     steps: int
     future: Columns  # the regressors, as (series, any steps); empty where they do not matter
+    signs: np.ndarray  # of their effects
 
     def map(
         self, function: Callable[..., Any], runtime: Runtime, *args: Any, by_row: bool = False
@@ -101,12 +110,14 @@ class Blocks:
         columns = rows[:1] if self._alike else np.resize(rows, width)
         ahead = (self.gaps[columns] + np.arange(1, self.steps + 1)[:, None]).astype(np.int32)
         y = panel.ending(rows, size, width).astype(runtime.dtype or float, copy=False)
-        regressors = days = holidays = closed = None
+        regressors = signs = days = holidays = closed = None
         if panel.regressors:
             regressors = np.stack(
                 [self._regressor(name, rows, size, width) for name in panel.regressors], 1
             )
             y[np.isnan(regressors[:size]).any(axis=1)] = np.nan
+            regressors = _widened(regressors, regressors_size(panel))
+            signs = _widened(self.signs[None], regressors_size(panel)).T.astype(dtype)
 
         dates = panel.dates
         if dates is not None and dates.almanac is not None:
@@ -116,7 +127,10 @@ class Blocks:
                     [np.arange(-size, 0)[:, None] + np.zeros_like(columns), ahead - 1]
                 )
                 days, holidays = almanac.days(dates.series[columns], ends[columns] + steps)
-                holidays = None if holidays is None else holidays.swapaxes(0, 1).astype(dtype, "C")
+                if holidays is not None:
+                    sides = len(holiday_sides(almanac.days_per_step))
+                    names = rounded_up(len(holidays) // sides, _NAMES, 2)
+                    holidays = _widened(holidays.swapaxes(0, 1).astype(dtype), names * sides)
                 found = days.astype(np.int32), holidays
                 if self._alike:
                     self._common_dates[size] = found
@@ -124,7 +138,7 @@ class Blocks:
             if almanac.closes:
                 every = np.resize(rows, width)
                 closed = almanac.closed(dates.series[every], ends[every] + ahead - 1)
-        given: Any = y, ahead, Known(regressors, days, holidays), None, closed  # type: ignore[arg-type]
+        given: Any = y, ahead, Known(regressors, days, holidays, signs), None, closed  # type: ignore[arg-type]
         return Given(*given)
 
     def _regressor(self, name: str, rows: np.ndarray, size: int, width: int) -> np.ndarray:
@@ -134,6 +148,13 @@ class Blocks:
             known = self.future[name][rows].T
             future[: len(known), : len(rows)] = known
         return np.vstack([past, future])
+
+
+def _widened(columns: np.ndarray, count: int) -> np.ndarray:
+    """With zeros along the second axis."""
+    wider = np.zeros((len(columns), count, *columns.shape[2:]), columns.dtype)
+    wider[:, : columns.shape[1]] = columns
+    return wider
 
 
 def _close_above(count: int) -> int:

@@ -3,6 +3,7 @@
 So an update gives what a fit of all the rows would, and costs no more than the window.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -13,9 +14,9 @@ import numpy as np
 from etsjax._batch.panel import Panel, join
 from etsjax._batch.programs import Common
 from etsjax._batch.runtime import Runtime
-from etsjax._methods.base import Details, coefficient_table, statuses
+from etsjax._methods.base import Details, coefficient_table, named_effects, statuses
 from etsjax._methods.default import programs
-from etsjax._methods.default.blocks import Blocks, steps_size, timescale_of
+from etsjax._methods.default.blocks import Blocks, regressors_size, steps_size, timescale_of
 from etsjax._methods.default.describing import Recursions, seasons_kept
 from etsjax._methods.default.paths import Predicted
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
@@ -25,9 +26,13 @@ from etsjax.core._default.components import Parts
 from etsjax.core._default.learned import Learned, checked, shipped
 from etsjax.core._default.model import Options
 from etsjax.core._default.timescale import Timescale
+from etsjax.core._model.dates import holiday_sides
 from etsjax.core._model.names import Model
 
 _CRITERIA = "loglik", "aic", "aicc", "bic"  # which it has none of
+_EVIDENT = 3  # standard errors, past which the effect of a day beside a holiday is listed
+
+Signs = tuple[tuple[str, int], ...]  # each a regressor's name, and 1 or -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +40,7 @@ class Combined:
     learned: Any = field(default=None, repr=False)  # None for the shipped numbers
     nonnegative: bool | None = None
     ceiling: float | None = None
+    signs: Signs = ()
 
     name: ClassVar[str] = "ETS"
     seasonal: ClassVar[bool] = True
@@ -47,6 +53,13 @@ class Combined:
     def window_rows(self, panel: Panel) -> int:
         """A forecast depends on this many rows, up to the last observed value."""
         return timescale_of(panel).window
+
+    def signs_of(self, headers: Iterable[str]) -> np.ndarray:
+        """Of these columns. A category's sign is that of each of its levels."""
+        signs = dict(self.signs)
+        return np.array(
+            [signs.get(each, signs.get(each.partition("=")[0], 0.0)) for each in headers], float
+        )
 
     @cached_property
     def numbers(self) -> Learned:
@@ -91,7 +104,10 @@ class CombinedFit:
 
     def coefficients(self) -> Columns:
         terms, (estimates, errors), logarithmic = self._coefficients
-        return coefficient_table(terms, estimates.T, errors.T, logarithmic)
+        table = coefficient_table(terms, estimates.T, errors.T, logarithmic)
+        beside = np.tile([term.endswith(holiday_sides(1)[1:]) for term in terms], len(self.status))
+        shown = (beside == 0) | (np.abs(table["estimate"]) > _EVIDENT * table["std_error"])
+        return {name: column[shown] for name, column in table.items()}
 
     def best(self) -> Self:
         return replace(self, alone=True)
@@ -113,7 +129,7 @@ class CombinedFit:
             "Seasons, by the mean size of their effect": {c.name: size for c, size in cycles},
             f"Coefficients{scale}": regressors,
             f"Holidays{scale}": {
-                name: pair for name, pair in effects.items() if abs(pair[0]) > pair[1]
+                name: pair for name, pair in effects.items() if abs(pair[0]) > 2 * pair[1]
             },
         }
 
@@ -127,13 +143,10 @@ class CombinedFit:
     def components(self, history: Panel) -> Columns:
         past = self._over(programs.history, history)
         seasons = past.parts.seasons
-        return {
-            "level": past.level,
-            "slope": past.slope,
-            "season": sum(seasons.values()) if seasons else np.full_like(past.level, np.nan),
-            **self._named(past.parts, len(seasons) > 1),
-            "remainder": history.values - past.fitted,
-        }
+        season = sum(seasons.values()) if seasons else np.full_like(past.level, np.nan)
+        states = {"level": past.level, "slope": past.slope, "season": season}
+        columns = self._named(states, past.parts, len(seasons) > 1)
+        return columns | {"remainder": history.values - past.fitted}
 
     def advance(self, new: Panel) -> "CombinedFit":
         panel = join([self.window, new])
@@ -154,9 +167,8 @@ class CombinedFit:
         parts = self._run(programs.components, horizon)
         if "regressors" in parts.effects:
             parts.effects["regressors"] = parts.effects["regressors"].swapaxes(0, 1)
-        columns = {"trend": parts.trend, **self._named(parts, True)}
-        fitted = np.where(self.status == OK, 1, np.nan)
-        return {name: (fitted * column[: horizon.steps]).T for name, column in columns.items()}
+        columns = self._named({"trend": parts.trend}, parts, True)
+        return {name: column[: horizon.steps].T for name, column in columns.items()}
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         return self.forecast(horizon).paths(shocks, streams)
@@ -165,7 +177,8 @@ class CombinedFit:
         method, timescale = self.method, self._timescale
         period = 1 if timescale.dated else timescale.periods or 1
         model = Model("combined", period, nonnegative=method.nonnegative, ceiling=method.ceiling)
-        return model, Combination(learned=method.numbers, dated=timescale.dated)
+        signs: Any = method.signs_of(self.window.regressors) if method.signs else None
+        return model, Combination(learned=method.numbers, signs=signs, dated=timescale.dated)
 
     @cached_property
     def _timescale(self) -> Timescale:
@@ -200,16 +213,19 @@ class CombinedFit:
         if not terms:
             return terms, np.zeros((2, 0, len(self.status))), np.zeros(len(self.status), bool)
         found, logarithmic = self._run(programs.coefficients, Horizon(1, {}))
+        count = len(self.window.regressors)
+        found = np.delete(found, np.s_[count : regressors_size(self.window)], axis=1)[
+            :, : len(terms)
+        ]
         return terms, np.where(self.status == OK, found, np.nan), logarithmic
 
-    def _named(self, parts: Parts, with_seasons: bool) -> Columns:
+    def _named(self, first: Columns, parts: Parts, with_seasons: bool) -> Columns:
         """Each season and effect under its own name, in the order that they are shown."""
         cycles = self._timescale.cycles if with_seasons else ()
         effects: dict[str, Any] = dict(parts.effects)
         regressors = zip(self.window.regressors, effects.pop("regressors", ()), strict=False)
-        return (
-            {cycle.name: parts.seasons[cycle.name] for cycle in cycles} | effects | dict(regressors)
-        )
+        seasons = {cycle.name: parts.seasons[cycle.name] for cycle in cycles}
+        return named_effects(first | seasons | effects, dict(regressors))
 
     def _options(self) -> tuple[Common, Options]:
         options = Options.of(self.method.nonnegative, self.method.ceiling)
@@ -220,9 +236,13 @@ class CombinedFit:
         if self._gaps.any():
             panel = panel.windows(np.arange(len(panel)), 0 * self._gaps, panel.lengths - self._gaps)
         steps = steps_size(horizon.steps, len(panel))
-        blocks = Blocks(self._timescale, panel, self._gaps, steps, horizon.regressors)
+        signs = self.method.signs_of(panel.regressors)
+        blocks = Blocks(self._timescale, panel, self._gaps, steps, horizon.regressors, signs)
         return blocks.map(function, self.runtime, *self._options())
 
     def _over(self, function: Any, history: Panel) -> Any:
-        blocks = Blocks(replace(self._timescale, unlimited=True), history, 0 * self._gaps, 1, {})
+        signs = self.method.signs_of(history.regressors)
+        blocks = Blocks(
+            replace(self._timescale, unlimited=True), history, 0 * self._gaps, 1, {}, signs
+        )
         return blocks.map(function, self.runtime, *self._options(), self._weights, by_row=True)

@@ -53,7 +53,7 @@ class Given:
         return from_params(self.model, self.params, panel)
 
 
-def default_of(model: Model, params: object) -> Method:
+def default_of(model: Model, params: object, regressors: tuple[str, ...]) -> Method:
     """The default with these learned numbers. A `vmap` has repeated them for each series."""
     if not isinstance(params, Combination):
         raise ValueError(
@@ -66,11 +66,17 @@ def default_of(model: Model, params: object) -> Method:
         if np.ndim(given) <= like.ndim:
             return given
         if (given != given[0]).any():
-            raise ValueError("a table's series share one `learned`, but those of params differ")
+            raise ValueError(
+                "a table's series share one `learned` and one `signs`, but those of params differ"
+            )
         return given[0]
 
     learned = jax.tree.map(common, jax.device_get(params.learned), shipped())
-    return ETS(learned=learned).within(model.nonnegative, model.ceiling)
+    given = np.zeros(len(regressors)) if params.signs is None else np.asarray(params.signs)
+    if given.shape[-1:] != (len(regressors),):
+        raise ValueError(f"params.signs needs one number for each of {list(regressors)}")
+    signs = zip(regressors, np.sign(common(given, np.zeros(1))).astype(int).tolist(), strict=True)
+    return ETS(learned=learned).within(model.nonnegative, model.ceiling, tuple(signs))
 
 
 def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:

@@ -11,6 +11,7 @@ from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import statuses
 from etsjax._methods.default import Combined
+from etsjax._methods.default.fitted import Signs
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.ets.causes import NO_VALUES, statuses_of
 from etsjax._methods.ets.fitted import ETSFit
@@ -67,6 +68,7 @@ class ETS:
     learned: Any = field(default=None, repr=False, compare=False)
     nonnegative: bool | None = field(default=None, init=False, repr=False)
     ceiling: float | None = field(default=None, init=False, repr=False)
+    signs: Signs = field(default=(), init=False, repr=False)
 
     name: ClassVar[str] = "ETS"
     takes_regressors: ClassVar[bool] = True
@@ -98,15 +100,15 @@ class ETS:
         return self.is_default or is_seasonal(codes_of(self.model)[-1])
 
     def default(self) -> Combined:
-        return Combined(learned=self.learned, nonnegative=self.nonnegative, ceiling=self.ceiling)
+        return Combined(self.learned, self.nonnegative, self.ceiling, self.signs)
 
-    def within(self, nonnegative: bool | None, ceiling: float | None) -> Method:
+    def within(self, nonnegative: bool | None, ceiling: float | None, signs: Signs = ()) -> Method:
         """With a call's limits. They are part of the default's model, and cut any other off."""
         if not self.is_default:
             unlimited = not nonnegative and ceiling is None
             return self if unlimited else Transformed(self, None, bool(nonnegative), ceiling)
         method = copy.copy(self)
-        vars(method).update(nonnegative=nonnegative, ceiling=ceiling)
+        vars(method).update(nonnegative=nonnegative, ceiling=ceiling, signs=signs)
         return method
 
     def fit(self, panel: Panel, runtime: Runtime) -> Fitted:

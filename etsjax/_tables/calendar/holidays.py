@@ -80,7 +80,7 @@ class Holidays:
             year, ahead = _NAMED_UNTIL
             last = max(self.days.max() + 366 * ahead, 365 * (year - 1969))
             names = tuple(name for _, name in _of_country(self.country, self.days.min(), last))
-        titles = {_title(name).casefold(): _title(name) for name in sorted(names, reverse=True)}
+        titles = {title.casefold(): title for title in sorted(map(_title, names), reverse=True)}
         return tuple(titles[key] for key in sorted(titles))
 
     def among(self, ids: AnyIds) -> "Holidays":

@@ -31,6 +31,7 @@ class Combination:
     learned: Learned  # the bank and the gate
     # How much each of the first rows counts in the patterns and the evidence. Later ones count 1.
     weights: Float[Array, "time"] | None = None
+    signs: Float[Array, "columns"] | None = None  # of the regressors' effects; 0 leaves one free
     dated: bool = field(default=False, metadata={"static": True})  # whether it needs its calendar
 
     def replace(self, **changes: Any) -> "Combination":
@@ -48,7 +49,7 @@ class Series(NamedTuple):
 
 
 def fit(
-    model: Model, series: Series, weights: Float[ArrayLike, "time"] | None, learned: Any
+    model: Model, series: Series, weights: Float[ArrayLike, "time"] | None, learned: Any, signs: Any
 ) -> Combination:
     if weights is not None:
         weights = jnp.asarray(weights, series.y.dtype)
@@ -56,11 +57,12 @@ def fit(
             raise ValueError(
                 f"weights must have the shape of y, {series.y.shape}, not {weights.shape}"
             )
+    signs = None if signs is None else jnp.asarray(signs, series.y.dtype)
     learned = shipped() if learned is None else checked(learned)
     learned = jax.tree.map(lambda part: jnp.asarray(part, series.y.dtype), learned)
     calendar = series.calendar
     dated = calendar is not None and (model.period == 1 or calendar.holidays is not None)
-    return Combination(learned=learned, weights=weights, dated=dated)
+    return Combination(learned=learned, weights=weights, signs=signs, dated=dated)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -187,6 +189,13 @@ def _given(
                 f"but regressors has {regressors.shape[1]}"
             )
         known = known._replace(regressors=jnp.concatenate([regressors[source], future])[..., None])
+    if params.signs is not None:
+        columns = () if regressors is None else regressors.shape[1:]
+        if not columns or jnp.shape(params.signs) != columns:
+            raise ValueError(
+                f"signs needs one number a regressor, not the shape {jnp.shape(params.signs)}"
+            )
+        known = known._replace(signs=jnp.sign(params.signs)[:, None])
     weights = params.weights
     if weights is not None:
         weights = jnp.append(weights, jnp.ones(rows, y.dtype))[source, None]

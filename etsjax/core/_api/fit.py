@@ -75,6 +75,7 @@ def fit(
     criterion: str = "aicc",
     standard_errors: bool = False,
     learned: Any = None,
+    signs: Float[ArrayLike, "columns"] | None = None,
 ) -> Fit:
     """Estimate the smoothing parameters, the initial state and the variance.
 
@@ -101,6 +102,7 @@ def fit(
         criterion: What chooses among the candidates: "aicc", "aic" or "bic".
         standard_errors: Whether to find them, for a single model.
         learned: The default's numbers, in place of `pretrained()`. Gradients reach them.
+        signs: For the default, the sign of each regressor's effect: 1, -1, or 0 for either.
 
     Returns:
         A `Fit`, whose `params` are a `Params`, a `Mixture` for a choice of models, or the
@@ -123,10 +125,13 @@ def fit(
                 "criterion or fixed parameter: use Model('auto')"
             )
         checks.check_values(model, y, length, weights)
-        params = combined.fit(model, Series(values, length, calendar=calendar), weights, learned)
+        params = combined.fit(
+            model, Series(values, length, calendar=calendar), weights, learned, signs
+        )
         return Fit(params, checks.observed(values, length).seen.any(), jnp.int32(0))
-    if learned is not None:
-        raise ValueError(f"learned= is for Model('combined'), not {model}")
+    if learned is not None or signs is not None:
+        name = "signs" if learned is None else "learned"
+        raise ValueError(f"{name}= is for Model('combined'), not {model}")
     codes = codes_with(model.codes, limits)
     plan = Plan(recipe, stopping_for(recipe, values.dtype, tolerance, max_steps))
     choice = Choice.of(model, codes, plan, criterion)

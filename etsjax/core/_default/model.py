@@ -102,6 +102,8 @@ def forecast(
         knots = _widened(knots, effects.doubt)
         knots = knots.scaled(effects.factor[-steps:], effects.shift[-steps:])
     empty = jnp.isnan(given.y).all(axis=0)
+    if (regressors := given.known.regressors) is not None:
+        empty |= jnp.isnan(regressors[len(given.y) :]).any(axis=1)
     knots = knots.scaled(units.size, jnp.where(empty, jnp.nan, units.base))
 
     nothing = jnp.zeros_like(knots.median)

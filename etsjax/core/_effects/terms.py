@@ -23,7 +23,7 @@ class Known(NamedTuple):
     regressors: BlockColumns | None = None  # NaN only where the weight is 0, or past the horizon
     days: Days | None = None
     holidays: Float[Array, "time columns #series"] | None = None  # each name's sides in turn
-    signs: Float[Array, "regressors"] | None = None  # -1, 0 or 1
+    signs: Float[Array, "regressors 1"] | None = None  # -1, 0 or 1
 
 
 class Term(NamedTuple):
@@ -168,7 +168,7 @@ def _drift(weights: Block, length: int) -> Term:
 
 
 def _regressors(
-    x: BlockColumns, signs: Float[Array, "regressors"] | None, rows: int, period: int
+    x: BlockColumns, signs: Float[Array, "regressors 1"] | None, rows: int, period: int
 ) -> dict[str, Term]:
     """Each one's effect today, and by how much it differed long ago."""
     cycles, fewest = EFFECT_MEMORY
@@ -176,7 +176,7 @@ def _regressors(
     long_ago = -jnp.expm1(-((age / max(cycles * period, fewest)) ** 2))
     scale = EFFECT_SCALES["regressors"]
     return {
-        "regressors": Term(x, scale, 1.0, signs=0.0 if signs is None else signs[:, None]),
+        "regressors": Term(x, scale, 1.0, signs=0.0 if signs is None else signs),
         "formerly": Term(x * long_ago, scale / 2, scale / 2),
     }
 

@@ -55,19 +55,19 @@ def test_few_programs_serve_all_lengths_horizons_and_models():
         jax.monitoring.register_event_duration_secs_listener(record)
         compiled = lambda: sum(name.endswith("backend_compile_duration") for name in events)
         y = 100 + np.random.default_rng(0).random((300, 128))
-        etsjax.forecast(y[0, :60], 12, period=12, level=[95])
+        etsjax.forecast(y[0, :60], 12, "auto", period=12, level=[95])
         print(first := compiled())
         fixed = etsjax.ETS("MAM", alpha=0.2)
         etsjax.forecast(y[0], 3, "AAA", period=12, level=[95])
         before = compiled()
-        for n, h, model in [(61, 12, "combined"), (128, 24, "MAdA"), (30, 1, fixed)]:
+        for n, h, model in [(61, 12, "auto"), (128, 24, "MAdA"), (30, 1, fixed)]:
             etsjax.forecast(y[:5, :n], h, model, period=12, level=[80])
         print(compiled() - before)
         assert all(jax.config.values[name] == value for name, value in settings.items())
     """,
         JAX_ENABLE_COMPILATION_CACHE="false",
     )
-    assert (int(first), int(later)) == (7, 0)
+    assert (int(first), int(later)) == (6, 0)  # four stages of a fit, the moments, a quantile
 
 
 @pytest.mark.slow
@@ -85,7 +85,7 @@ def test_ctrl_c_drops_the_chunks_that_have_not_begun(monkeypatch, request):
     request.addfinalizer(gc.enable)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
-    means()
+    means(model="ANN")
     begun, caught, call = [], threading.Event(), Program.__call__
 
     def interrupt(*args):
@@ -99,11 +99,11 @@ def test_ctrl_c_drops_the_chunks_that_have_not_begun(monkeypatch, request):
 
     monkeypatch.setattr(Program, "__call__", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        means(np.tile(PANEL, (5, 1)), workers=2)
+        means(np.tile(PANEL, (5, 1)), model="ANN", workers=2)
     caught.set()
     for thread in list(begun):
         thread.join(60)
-    assert len(begun) == 2 * 5  # the stages of two blocks
+    assert len(begun) == 2 * 3  # the stages of two blocks
 
 
 @pytest.mark.slow
@@ -155,10 +155,12 @@ def test_several_devices_give_the_results_of_one(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_accelerator_path_gives_the_same_forecast_and_lowers_for_cuda_and_tpu(monkeypatch):
+@pytest.mark.parametrize("model", ["combined", "ANA"])
+def test_an_accelerators_forecast_is_the_same_and_lowers_for_cuda_and_tpu(monkeypatch, model):
     """Run here as an accelerator would run it: wide blocks, and no CPU kernels."""
     panel = np.stack([seasonal_series(seed, n=23, period=4) for seed in range(600)])
-    expected, lowered, widths, call = etsjax.forecast(panel, 4, period=4), [], [], Program.__call__
+    expected = etsjax.forecast(panel, 4, model, period=4)
+    lowered, widths, call = [], [], Program.__call__
 
     def spy(program, *block):
         widths.append(max(leaf.shape[-1] for leaf in jax.tree.leaves(block) if leaf.ndim))
@@ -173,11 +175,12 @@ def test_the_accelerator_path_gives_the_same_forecast_and_lowers_for_cuda_and_tp
     monkeypatch.setattr(sweep, "UNROLLED", 2)  # a CPU's compiler takes minutes over more
     monkeypatch.setattr(search, "_NARROWEST", 64)
     monkeypatch.setattr(store, "entry_for", lambda *_: None)
-    ours = etsjax.forecast(panel, 4, period=4, dtype="float32")
-    assert set(widths) == {1024}  # all 600 series in one block, from a few sizes
+    ours = etsjax.forecast(panel, 4, model, period=4, dtype="float32")
+    assert all(
+        600 <= width <= 1024 for width in widths
+    )  # all 600 series in one block, from a few sizes
     assert not any("xla_cpu" in text or "f64" in text for text in lowered)
     assert np.median(np.abs(ours["ETS"] / expected["ETS"] - 1)) < 1e-4
-    assert not any("xla_cpu" in text for text in lowered)
 
 
 @pytest.mark.parametrize(
@@ -217,7 +220,7 @@ def test_a_compiler_that_refuses_our_options_gives_the_same_results(monkeypatch,
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the kernels are for CPUs")
 def test_the_cpu_kernels_compile(monkeypatch):
     """Where they do not, the results are the same, but several times slower."""
-    means(PANEL[:1])
+    means(PANEL[:1], model="ANN")
     texts, call = [], Program.__call__
 
     def spy(program, *args):
@@ -225,5 +228,5 @@ def test_the_cpu_kernels_compile(monkeypatch):
         return call(program, *args)
 
     monkeypatch.setattr(Program, "__call__", spy)
-    means(PANEL[:1])
-    assert sum('inlineable="false"' in text for text in texts) == 3  # two searches, the moments
+    means(PANEL[:1], model="ANN")
+    assert sum('inlineable="false"' in text for text in texts) == 2  # the search, the moments

@@ -57,7 +57,7 @@ def _by_passes(keys: _Keys) -> _Keys:
         lower = (jnp.arange(len(keys)) < partners)[:, None]
         return jnp.where(lower, jnp.minimum(keys, others), jnp.maximum(keys, others)), None
 
-    return lax.scan(exchange, keys, _partners(len(keys)), unroll=2)[0]
+    return lax.scan(exchange, keys, jnp.asarray(_partners(len(keys))), unroll=2)[0]
 
 
 def _in_place(keys: _Keys) -> _Keys:

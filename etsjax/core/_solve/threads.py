@@ -93,7 +93,8 @@ class Body:
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *args], strict=True))
 
         def read(v: Any) -> _Value:
-            return _constant(v.val, v.aval.dtype) if isinstance(v, Literal) else values[v]
+            dtype = v.aval.dtype
+            return _constant(v.val, dtype) if isinstance(v, Literal) else values[v]
 
         for eqn in jaxpr.eqns:
             found = self._equation(eqn, [*map(read, eqn.invars)])

@@ -40,7 +40,7 @@ def sources(rng: np.random.Generator) -> list[Source]:
     long = int(rng.integers(25, 200))
     fractional = float(rng.uniform(5, 60))
     return [
-        Source(kind((), None, (4, 6, 6, 8, 14), 96, 96, 1.3), "plain", 0.2),
+        Source(kind((), None, (4, 6, 6, 8, 14), 96, 96, 1.4), "plain", 0.2),
         Source(kind((4,), None, (4, 8, 8, 12), 96, 64, 0.9), "quarterly", 0.18),
         Source(kind((12,), None, (6, 12, 18, 24), 144, 128, 2.4), "monthly", 0.25),
         Source(kind((), 7, (8, 13, 26, 52), 364, 32, 0.9), "weekly", 0.35),
@@ -50,8 +50,10 @@ def sources(rng: np.random.Generator) -> list[Source]:
         Source(kind((5,), 1.4, (5, 10, 20, 40), 730, 8, 0.15), "daily", 0.5, _workdays),
         Source(kind((24, 168), 1 / 24, (24, 48, 168, 480), 2016, 24, 1.3), "hourly", 0.35),
         Source(kind((24,), None, (24, 48), 960, 8, 0.2), "hourly", 0.4),
-        Source(kind((48, 336), 1 / 48, (48, 96, 336), 2688, 6, 0.3), "hourly", 0.35, _finer(2)),
-        Source(kind((288, 2016), 1 / 288, (48, 288, 720), 6048, 2, 0.1), "hourly", 0.5, _finer(12)),
+        Source(kind((48, 336), 1 / 48, (48, 96, 336), 3360, 8, 0.45), "half-hourly", 0.3),
+        Source(
+            kind((288, 2016), 1 / 288, (48, 288, 720), 6048, 2, 0.1), "hourly", 0.5, _five_minutely
+        ),
         Source(kind((short,), None, (6, 12), 96, 8, 0.08)),
         Source(kind((medium,), None, (medium, 2 * medium), 8 * medium, 8, 0.08)),
         Source(kind((long,), None, (12, long, 2 * long), 8 * long, 4, 0.06)),
@@ -108,14 +110,11 @@ def _workdays(daily: np.ndarray) -> np.ndarray:
     return daily[np.arange(len(daily)) % 7 < 5]
 
 
-def _finer(times: int) -> Callable[[np.ndarray], np.ndarray]:
-    def interpolated(hourly: np.ndarray) -> np.ndarray:
-        hourly = hourly[-2000:]
-        between = np.interp(np.arange(times * len(hourly)) / times, np.arange(len(hourly)), hourly)
-        noise = np.random.default_rng(len(hourly)).normal(size=len(between))
-        return between + 0.3 * noise * np.abs(np.gradient(between))
-
-    return interpolated
+def _five_minutely(hourly: np.ndarray) -> np.ndarray:
+    hourly = hourly[-1000:]
+    between = np.interp(np.arange(12 * len(hourly)) / 12, np.arange(len(hourly)), hourly)
+    noise = np.random.default_rng(len(hourly)).normal(size=len(between))
+    return between + noise * np.abs(np.gradient(between))
 
 
 def main() -> None:

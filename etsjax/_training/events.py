@@ -9,39 +9,49 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from etsjax.core._default.timescale import DAYS, FINER, Timescale
 from etsjax.core._model.arrays import Block, PerSeries, RowInts
 
 
 def with_events(
-    key: PRNGKeyArray, y: Block, time: RowInts, chance: PerSeries, period: int
+    key: PRNGKeyArray, y: Block, time: RowInts, chance: PerSeries, timescale: Timescale
 ) -> Block:
     """With this chance, one thing happens to a series. `time` is 0 at the first future step."""
     keys = jax.random.split(key)
-    happens, which, start, span, size, share = jax.random.uniform(keys[0], (6, y.shape[1]))
-    start = -jnp.floor(max(55, 14 * period) ** start)
+    happens, which, age, span, size, share = jax.random.uniform(keys[0], (6, y.shape[1]))
+    period = timescale.shortest
+    # Where rows are days or finer, an interruption spans more of them, and is far commoner.
+    fine = timescale.bank in (DAYS, FINER) and not timescale.weekly
+    brief = max(14, 2 * period) if fine else 6
+
+    start = -jnp.floor(max(55, 20 * brief * fine) ** age)
     after = time >= start
-    briefly = after & (time < start + jnp.floor(max(5, period) ** span))
     for_a_while = after & (time < start * span - 1)  # and it is over
-    factor = jnp.exp(4.4 * size - 2.7)
-    spike = jnp.where(size < 0.8, 1.5 * 40 ** (share**2), 0.6 * share)
+    lately = -jnp.floor((2 * brief) ** age)
+    briefly = (time >= lately) & (time < lately + jnp.floor(brief**span))
+    burst = after & (time < jnp.minimum(start + 2 + 2 * span, -1))
     scattered = jax.random.uniform(keys[1], y.shape) < 0.02 + 0.15 * share
     cycles_ago = jnp.floor(40**span) + 1
     one_place = (time >= -cycles_ago * period) & (time % period == jnp.floor(share * period))
     gaps = (for_a_while | briefly | (scattered & (size < 0.5))) & (time < -1)
+
+    factor = jnp.exp(4.4 * size - 2.7)
+    spike = jnp.where(size < 0.7, 1.5 * 40 ** (share**2), (1.2 * share - 0.5).clip(0))
     ramp = 1 - jnp.exp(-(time - 2 * start).clip(0) / (0.3 + 4 * share))
     events = {
-        "a spike": (2, jnp.where(time == start, spike, 1)),
-        "a late spike": (4, jnp.where(time == -1 - jnp.floor(3 * span**2), spike, 1)),
-        "a stock-out": (2, ~briefly),
+        "a spike": (3, jnp.where(time == start, spike, 1)),
+        "a late spike": (5, jnp.where(time == -1 - jnp.floor(3 * span**2), spike, 1)),
+        "a burst": (0.7, jnp.where(burst, spike, 1)),
+        "a stock-out": (6 if fine else 1.5, ~briefly),
         "a closure": (1.5, ~for_a_while),
-        "a collapse": (1.5, jnp.where(for_a_while | briefly, 0.3 * share**2, 1)),
-        "the end": (2.5, ~after),
-        "a shift": (2, jnp.where(after, factor, 1)),
+        "a collapse": (1.5, jnp.where(for_a_while | (briefly & (size < 0.5)), 0.3 * share**2, 1)),
+        "the end": (3.5, ~after),
+        "a shift": (2.2, jnp.where(after, factor, 1)),
         "a small shift": (1.2, jnp.where(after, jnp.sqrt(factor), 1)),
         "a launch": (1.5, ramp),
-        "a single order": (1, time == jnp.ceil(start * span**2) - 1),
-        "a place in the cycle closes": (1.5 * (period > 1), ~one_place),
-        "gaps": (1.5, jnp.where(gaps, jnp.nan, 1)),
+        "a single order": (0.8, time == jnp.ceil(start * span**2) - 1),
+        "a place in the cycle closes": (1.2 * (period > 1), ~one_place),
+        "gaps": (1.2, jnp.where(gaps, jnp.nan, 1)),
         "promotions": (1, jnp.where(scattered, 1 + factor, 1)),
     }
     odds, factors = zip(*events.values(), strict=True)

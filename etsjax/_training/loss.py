@@ -53,7 +53,12 @@ def loss_of(gate: Gate, examples: Examples, key: PRNGKeyArray) -> Scalar:
     actual = jnp.nan_to_num(examples.actual)
     losses = _pinball(found, actual) + 0.7 * _squared(found, actual)
     losses += _of_totals(found, examples.ahead, actual, known, key)
-    expected = lax.stop_gradient(jnp.sum(known * found.scale, axis=0)) + 1e-9
+    expected = (
+        lax.stop_gradient(
+            jnp.sum(known * jnp.minimum(found.scale, 3 * examples.evidence.scale), axis=0)
+        )
+        + 1e-9
+    )
     relative = jnp.sum(known * losses, axis=0) / expected
     return jnp.mean(examples.weight * 30 * jnp.log1p(relative / 30))  # no one window decides a step
 

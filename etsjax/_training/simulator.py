@@ -14,8 +14,11 @@ def simulated(
     rng: Generator, length: int, periods: tuple[float, ...], days: np.ndarray | None
 ) -> np.ndarray:
     """A trend and some seasons, seen exactly, with noise, as counts or as lumpy demand."""
-    noise = _log_uniform(rng, 0.002, 0.5) * (rng.random() > 0.05)
+    noise = _log_uniform(rng, 0.002, 0.6) * (rng.random() > 0.07)
     trend = _trend(rng, length, noise)
+    steady = rng.random() < 0.1  # nothing to find, so that noise is not taken for a pattern
+    if steady:
+        trend, periods, days = np.ones(length), (), None
     season = np.ones(length)
     for period in periods:
         if rng.random() < 0.65:
@@ -43,7 +46,7 @@ def _trend(rng: Generator, length: int, noise: float) -> np.ndarray:
         np.ones(length),
         1 + rise * time,
         1 + rise * (1 - time),
-        np.exp(rise * time * rng.choice([1, 1, -0.5])),
+        np.exp(rise * time * rng.choice([1, 1, 1.3, -0.5])),
     ]
     trend = shapes[rng.choice(len(shapes), p=[0.45, 0.22, 0.15, 0.18])]
     walk = rng.normal(size=length).cumsum() * noise * _log_uniform(rng, 0.02, 1)
@@ -64,6 +67,8 @@ def _season(rng: Generator, length: int, period: float) -> np.ndarray:
     season = season.clip(rng.choice([0, 0, 1e-3]))
     if rng.random() < 0.17:  # closed for a part of each cycle
         season *= phase > rng.uniform(1 / period, max(0.55, 1.5 / period))
+    elif rng.random() < 0.12:  # or open for only a part of it
+        season = 1.0 * (phase < max(_log_uniform(rng, 0.05, 0.6), 1 / period))
     return season
 
 

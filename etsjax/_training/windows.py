@@ -67,7 +67,7 @@ def windows_of(kind: Kind, corpus: Corpus, key: PRNGKeyArray) -> tuple[Given, Se
         # Real series mostly grow, but a value or two are no sign that a user's will.
         last = y[kind.rows - 1]
         y = jnp.where((kept < 3) & (mirror < 0.5), (2 * last - y).clip(last.clip(max=0) * 9), y)
-        y = with_events(keys[3], y, time, corpus.eventful[series], kind.timescale.shortest)
+        y = with_events(keys[3], y, time, corpus.eventful[series], kind.timescale)
 
     days = None
     if kind.timescale.dated:

@@ -22,6 +22,7 @@ from jaxtyping import Array, Float, Int
 from etsjax.core._default.timescale import BANKS, FINER, Timescale
 from etsjax.core._default.views import VIEWS, Views
 from etsjax.core._model.arrays import Values, time_axis
+from etsjax.core._model.bounds import EDGE
 from etsjax.core._model.recursion import predict, step
 from etsjax.core._model.types import Form, Smoothing, State
 from etsjax.core._solve.xla import column_sums, kept
@@ -96,10 +97,10 @@ def initial_bank() -> Bank:
 
 def parameters_of(timescale: Timescale, bank: Bank) -> Parameters:
     shares = {
-        name: 0.9999 * jax.nn.sigmoid(logits[timescale.bank])[..., None]
-        for name, logits in bank.items()
+        name: jax.nn.sigmoid(logits[timescale.bank])[..., None] for name, logits in bank.items()
     }
-    alpha = shares.pop("alpha")
+    shares["phi"] *= 1 - EDGE
+    alpha = (1 - EDGE) * shares.pop("alpha")
     if timescale.bank == FINER:  # the same memory in hours, whatever the step
         alpha = 1 - (1 - alpha) ** min(24 / timescale.leads[2], 1)
     seasons = len(timescale.seasons)

@@ -17,7 +17,7 @@ from etsjax.core._default.timescale import BANKS, Timescale
 from etsjax.core._default.views import RATIO, Units, Views, strengths_of
 from etsjax.core._effects.profiles import Steps
 from etsjax.core._model.arrays import Block, PerSeries, SeriesAhead, Values, time_axis
-from etsjax.core._solve.xla import kept
+from etsjax.core._solve.xla import column_sums, kept
 
 LATEST, RECENT, LONG = range(3)  # memories
 LEADS = 5  # the four that are measured, and one beyond
@@ -281,7 +281,10 @@ def _facts(
     unsold = jnp.where(views.trust > 0, zeros * (span + 1), rows)
     since_sale = jnp.minimum(jnp.min(age + unsold, axis=0), span + 1)
     before_launch = span - jnp.max(age - unsold, axis=0).clip(0)
-    idle = jnp.sum(views.trust * (since_sale - age).clip(0, 1), axis=0)
+    idle = views.trust * (since_sale - age).clip(0, 1)
+    # A zero in the off-season is no surprise.
+    missed = column_sums(idle * views.seasonal(views.patterns)[0][:rows, RATIO, 0].clip(max=1))
+    idle = column_sums(idle)
     usual_zero = 1 - sales / ((count - idle - before_launch).clip(sales) + 1)
 
     changes = (u[1:] - u[:-1]) / noise
@@ -308,7 +311,7 @@ def _facts(
         jnp.log(count) / 2 - 2,
         jnp.log(count / timescale.shortest).clip(max=3) / 2,
         jnp.log1p(since_sale) / 2,
-        jnp.log1p(-idle * jnp.log(usual_zero)) / 2,  # how unlikely that run of zeros is
+        jnp.log1p(-missed * jnp.log(usual_zero)) / 2,  # how unlikely that run of zeros is
         jnp.log1p(before_launch) / 3,
         jnp.log1p(sales) / 3,
         1 - units.signed,

@@ -109,7 +109,8 @@ def forecast(
     nothing = jnp.zeros_like(knots.median)
     ceiling = jnp.where(units.counts, jnp.floor(options.ceiling), options.ceiling) + nothing
     floor = jnp.minimum(floor_of(units), ceiling)
-    closed = ~jnp.any(jnp.abs(given.y) > 0, axis=0)  # zeros alone have no size to scale by
+    # Zeros alone have no size to scale by.
+    closed = ~jnp.any(jnp.abs(given.y) > 0, axis=0) & (units.signed < 1)
     if given.closed is not None:
         closed |= given.closed
     floor = jnp.where(closed, 0, floor)

@@ -120,7 +120,7 @@ def units_of(y: Block, signed: Scalar, recent: int) -> Units:
     highest = jnp.where(observed, y, -jnp.inf).max(axis=0)
     lowest = jnp.where(lowest <= highest, lowest, 0)
     # A few values say little of the range, so their own size stands in for it.
-    room = _ROOM * (highest - lowest).clip(0) + jnp.abs(lowest) * (1e-6 + 2 * 0.7**count)
+    room = _ROOM * (highest - lowest).clip(0) + magnitude * (1e-6 + 2 * 0.7**count)
     far = lowest - room
     base = lax.stop_gradient(far.clip(0) + signed**4 * far.clip(max=0))
     above = (observed * (y - base).clip(0))[-recent:]

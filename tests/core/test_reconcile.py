@@ -61,7 +61,12 @@ def test_deviations_weigh_each_step_and_the_errors_give_only_correlations():
     deviations = RNG.uniform(1, 5, BASE.shape)
     scores = ERRORS / np.linalg.norm(ERRORS, axis=1, keepdims=True)
     correlation = LEAST_SHRINKAGE * np.eye(12) + (1 - LEAST_SHRINKAGE) * scores @ scores.T
-    found = core.reconcile(BASE, GROUPS, ERRORS, deviations=deviations)
+    found = np.asarray(core.reconcile(BASE, GROUPS, ERRORS, deviations=deviations))
+    effects = np.sum((SUMMING @ ERRORS[6:]) ** 2, axis=1) / (
+        SUMMING @ np.sum(ERRORS[6:] ** 2, axis=1)
+    )
+    assert effects[0] > 2
+    deviations /= np.sqrt(effects.clip(1))[:, None]
     for base, deviation, step in zip(BASE.T, deviations.T, found.T, strict=True):
         weighted = SUMMING.T @ np.linalg.inv(correlation * np.outer(deviation, deviation))
         expected = SUMMING @ np.linalg.solve(weighted @ SUMMING, weighted @ base)

@@ -12,9 +12,6 @@ from etsjax.core._model.arrays import SeriesMask
 from etsjax.core._reconcile.base import Base, Errors, Groups, Steps
 from etsjax.core._reconcile.means import coherent_mean
 from etsjax.core._reconcile.weights import check_method, covariance_of, unit_rows
-from etsjax.core._settings import LEAST_SHRINKAGE
-
-_RIDGE = 1e-4  # the least shrinkage that keeps a sample covariance invertible
 
 
 def reconcile(
@@ -95,7 +92,5 @@ def _reconcile(
     else:
         deviation = deviations.reshape(mean.shape)
     base = Base(mean, deviation, errors, nonnegative, closed.reshape(mean.shape))
-    # Correlations that near 1 would take a small mismatch between two deviations for a signal.
-    least_shrinkage = _RIDGE if deviations is None else LEAST_SHRINKAGE
-    covariance = covariance_of(method, groups, base, least_shrinkage)
+    covariance = covariance_of(method, groups, base, textbook=deviations is None)
     return coherent_mean(method, groups, base, covariance).reshape(forecasts.shape)

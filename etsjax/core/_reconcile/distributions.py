@@ -40,7 +40,7 @@ def reconciled_scores(method: str, groups: Groups, base: Base) -> Errors:
     scores, _ = unit_rows(base.errors)
     if method == "bottom-up":
         return scores
-    weights = covariance_of("variance" if method == "shrink" else method, groups, base, 1)
+    weights = covariance_of("variance" if method == "shrink" else method, groups, base)
     first = Covariance(weights.diagonal[:, 0], weights.loadings[:, 0], weights.scores)
     each_time = jax.vmap(partial(project, groups, first, tolerance=_TOLERANCE), 1, 1)
     errors = each_time(base.deviation[:, :1] * scores)

@@ -1,8 +1,11 @@
 """The covariance W of the base forecasts' errors, which says how far each may be moved.
 
-At step h it is Dₕ(λI + (1 − λ)R)Dₕ. Dₕ holds the standard deviations of the forecasts, so
-a series that is unsure of a step has little weight there. Only the correlations R come from past
-errors, and are shrunk by λ (Schäfer and Strimmer, 2005).
+At step h it is Dₕ(λI + (1 − λ)R)Dₕ. Dₕ holds the standard deviations of the forecasts, so a series
+that is unsure of a step has little weight there. Only the correlations R come from past errors, and
+are shrunk by λ (Schäfer and Strimmer, 2005).
+
+Shrinking makes many series that err together look like many independent witnesses of their sum.
+So the sum's own variance is divided by the factor that is lost, Kish's design effect.
 """
 
 from typing import NamedTuple
@@ -14,9 +17,10 @@ from jaxtyping import Array, Float
 
 from etsjax.core._model.arrays import Scalar
 from etsjax.core._reconcile.base import REACH, Base, Errors, Groups, Steps, added_up
-from etsjax.core._settings import NEWCOMER
+from etsjax.core._settings import LEAST_SHRINKAGE, NEWCOMER
 
 METHODS = "shrink", "variance", "structural", "bottom-up"
+_RIDGE = 1e-4  # the least shrinkage that keeps a sample covariance invertible
 
 
 class Covariance(NamedTuple):
@@ -37,8 +41,8 @@ def check_method(method: object) -> None:
 
 
 @jax.default_matmul_precision("highest")
-def covariance_of(method: str, groups: Groups, base: Base, least_shrinkage: float) -> Covariance:
-    """Up to a factor."""
+def covariance_of(method: str, groups: Groups, base: Base, textbook: bool = False) -> Covariance:
+    """Up to a factor. The `textbook` one is for deviations that are those of the errors."""
     size = largest(base.deviation)
     mean = base.mean / size
     deviation = base.deviation / size
@@ -49,13 +53,16 @@ def covariance_of(method: str, groups: Groups, base: Base, least_shrinkage: floa
     if method == "structural":
         counts = added_up(groups, jnp.ones_like(mean[-groups.shape[1] :]), len(mean))
         return Covariance.uncorrelated(active * counts)
+    scores, past = unit_rows(base.errors)
+    if not textbook:
+        deviation /= jnp.sqrt(_design_effects(groups, scores * (past / largest(past))))
     variances = active * deviation**2
     unseen = _unseen(groups, base.errors, mean)
     if method != "shrink":
         return Covariance.uncorrelated(variances + unseen)
-    scores, _ = unit_rows(base.errors)
     times = jnp.sum(~jnp.isnan(base.errors).all(axis=0))
-    shrinkage = _shrinkage(scores, times).clip(least_shrinkage, 1)
+    # With other deviations than the errors', a correlation near 1 would magnify any mismatch.
+    shrinkage = _shrinkage(scores, times).clip(_RIDGE if textbook else LEAST_SHRINKAGE, 1)
     own = 1 - (1 - shrinkage) * jnp.sum(scores**2, axis=1, keepdims=True)
     # A stopped item's correlations fade too, or its least mismatch would move all the others.
     loadings = jnp.sqrt(1 - shrinkage + 1e-30) * active * deviation
@@ -77,6 +84,14 @@ def largest(values: Float[Array, "..."], axis: int | None = None) -> Float[Array
     """A positive unit in which squares cannot overflow."""
     size = lax.stop_gradient(jnp.abs(values).max(axis, keepdims=True, initial=0))
     return jnp.where(size > 0, size, 1)
+
+
+def _design_effects(groups: Groups, errors: Errors) -> Float[Array, "series 1"]:
+    """The variance of the sum of a series' parts, over the sum of their variances; at least 1."""
+    bottom = errors[-groups.shape[1] :]
+    together = jnp.sum(added_up(groups, bottom, len(errors)) ** 2, axis=1, keepdims=True)
+    apart = added_up(groups, jnp.sum(bottom**2, axis=1, keepdims=True), len(errors))
+    return (together / jnp.where(apart > 0, apart, 1)).clip(1)
 
 
 def _unseen(groups: Groups, errors: Errors, mean: Steps) -> Steps:

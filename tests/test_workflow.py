@@ -42,8 +42,7 @@ def test_updates_in_pieces_equal_one_update(fit):
     whole = fit.update(LATER).forecast(6).to_frame(95)
     pieces = fit.update(LATER[:2]).update(LATER[2:]).forecast(6).to_frame(95)
     pd.testing.assert_frame_equal(pieces, whole)
-    first_steps = fit.update(LATER).fitted().loc[LATER.index[[0, 6]], "fitted"]
-    np.testing.assert_allclose(first_steps, fit.forecast(6).mean[:, 0])
+    pd.testing.assert_frame_equal(whole, etsjax.forecast(TABLE, 6, level=95))
 
 
 def test_paths_agree_with_intervals_and_not_with_the_horizon(fit):

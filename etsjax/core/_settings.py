@@ -1,8 +1,8 @@
 """Every constant that was tuned, with its meaning and the data that chose it.
 
-"M3" is the 3,003 series of that competition, and "simulated" the
-seeded hard cases in the tests. Constants of the equations, guards against rounding, sizes that only
-affect speed, and the rules for reading a table stand beside their code.
+"M3" is the 3,003 series of that competition, and "simulated" the seeded hard cases in the tests.
+Constants of the equations, guards against rounding, a search's starts and tolerance, sizes that
+only affect speed, and the rules for reading a table stand beside their code.
 """
 
 # The textbook's models. Chosen to reach R's likelihood on M3, and on simulated series.

@@ -29,7 +29,7 @@ def test_sweep_autodiff_and_finite_differences_agree_on_every_model(period, seas
     y[np.arange(48)[:, None] >= rng.integers(25, 45, lanes)] = np.nan
     regressors = np.where(np.isnan(y)[:, None], 0, rng.normal(size=(48, 2, lanes)))
     form = forms_of(codes)
-    starts, recipe = np.tile(np.array(STARTS[0])[:, None], lanes), Recipe(weak_priors=True)
+    starts, recipe = np.tile(np.array(STARTS[0])[:, None], lanes), Recipe()
     size = 8 + period * (period > 1)
 
     @jax.jit

@@ -59,6 +59,9 @@ class Learned(dict[str, Any]):
 def pretrained(path: str | os.PathLike[str] | None = None) -> Learned:
     """The default model's learned numbers: those that etsjax ships, or a saved file's.
 
+    Args:
+        path: A file that `learned.save` wrote.
+
     Example:
         >>> pretrained()["bank"]["alpha"].shape
         (4, 4, 4)

@@ -20,6 +20,7 @@ from etsjax._results.fit import Fit, load
 from etsjax._results.forecast import Forecast
 from etsjax._results.models import FitWarning
 from etsjax._scores import scores
+from etsjax._train import train
 
 __all__ = [
     "ETS",
@@ -46,4 +47,5 @@ __all__ = [
     "load",
     "scores",
     "stats",
+    "train",
 ]

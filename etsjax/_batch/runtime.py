@@ -17,13 +17,15 @@ QUIET = Runtime(progress=False)
 
 
 @contextmanager
-def progress_bar(runtime: Runtime, series: int) -> Iterator[Callable[[int], object]]:
-    """A function to call with the number of series just done. A bar appears after a second."""
+def progress_bar(
+    runtime: Runtime, total: int, unit: str = " series"
+) -> Iterator[Callable[[int], object]]:
+    """A function to call with the number just done. A bar appears after a second."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not (runtime.progress and watched):
         yield lambda done: None
         return
     from tqdm.auto import tqdm
 
-    with tqdm(total=series, unit=" series", delay=1, leave=False) as bar:
+    with tqdm(total=total, unit=unit, delay=1, leave=False) as bar:
         yield bar.update

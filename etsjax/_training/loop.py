@@ -16,6 +16,7 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from etsjax._batch.programs import CPU_OPTIONS
 from etsjax._training.loss import Examples, examples_of, loss_of
 from etsjax._training.windows import Corpus, Kind, windows_of
 from etsjax.core._default.bank import Bank
@@ -24,33 +25,34 @@ from etsjax.core._model.arrays import Index, Scalar
 
 _BATCH = 128  # windows in a step of the gate
 
+_Rows = Float[Array, "windows numbers"]  # each window's `Examples`, in a row
+
 
 @dataclass(frozen=True)
 class Schedule:
     rounds: int
     rate: float  # Adam's for the gate, at its highest
-    bank_rate: float  # the same for the bank's logits; at 0 a round is about three times as fast
-    reuse: int = 12  # steps of the gate in a round
-    memory: int = 32  # rounds whose windows are kept
+    bank_rate: float  # the same for the bank's logits; at 0 a round is far faster
+    reuse: int  # steps of the gate in a round
+    memory: int  # rounds whose windows are kept
 
-    def optimizer(self, rate: float, steps: int, decay: float) -> optax.GradientTransformation:
-        """The rate rises, stays, and falls to nothing, which does the work of averaging."""
-        warm_up = max(1, steps // 50)
+    @property
+    def for_bank(self) -> optax.GradientTransformation:
+        return _adam(self.bank_rate, self.rounds, decay=0.0)
 
-        def schedule(step: Index) -> Scalar:
-            return rate * jnp.minimum((step + 1) / warm_up, 1.5 * (1 - step / steps)).clip(0, 1)
-
-        adam = optax.adamw(schedule, b2=0.99, weight_decay=decay)
-        return optax.chain(optax.clip_by_global_norm(1.0), adam)
+    @property
+    def for_gate(self) -> optax.GradientTransformation:
+        return _adam(self.rate, self.rounds * self.reuse, decay=0.02)
 
 
 class _State(NamedTuple):
     learned: Learned
     bank_moments: Any
     gate_moments: Any
-    kept: Float[Array, "windows numbers"]  # each one's `Examples`, in a row
+    kept: _Rows
 
 
+@jax.enable_x64(False)
 def train(
     learned: Learned,
     corpora: Mapping[Kind, Corpus],
@@ -60,66 +62,39 @@ def train(
 ) -> Learned:
     """`report` is given the numbers and the loss after each round."""
     key = jax.random.key(seed)
-    corpora = jax.device_put(dict(enumerate(corpora.values()))), tuple(corpora)
-    data, kinds = corpora
-    per_round = sum(kind.windows for kind in kinds)
-    shares = sum(kind.share for kind in kinds)
-    bank_optimizer = schedule.optimizer(schedule.bank_rate, schedule.rounds, 0.0)
-    gate_optimizer = schedule.optimizer(schedule.rate, schedule.rounds * schedule.reuse, 0.02)
+    learned = jax.tree.map(partial(jnp.array, dtype=jnp.float32), learned)
+    data = {kind: jax.device_put(corpus) for kind, corpus in corpora.items()}
+    per_round = sum(kind.windows for kind in data)
+    per_share = per_round / sum(kind.share for kind in data)
+    options = CPU_OPTIONS if key.device.platform == "cpu" else None
 
-    def compiled(number: int) -> Any:
-        kind = kinds[number]
-        weight = kind.share / shares * per_round / kind.windows
-        draw = partial(_draw, kind, weight, schedule.bank_rate > 0)
-        return jax.jit(draw).lower(learned, data[number], key).compile()
+    def lowered(kind: Kind) -> jax.stages.Lowered:
+        draw = partial(_draw, kind, per_share * kind.share / kind.windows, schedule.bank_rate > 0)
+        return jax.jit(draw).lower(learned, data[kind], key)
 
     with ThreadPoolExecutor(2) as pool:
-        draws = list(pool.map(compiled, range(len(kinds))))
-    like = draws[0](learned, data[0], key)[0]
-
-    @partial(jax.jit, donate_argnums=0)
-    def learn(state: _State, drawn: Any, number: Index, key: PRNGKeyArray) -> tuple[_State, Scalar]:
-        examples, gradients = zip(*drawn, strict=True)
-        gradient = jax.tree.map(lambda *parts: sum(parts) / per_round, *gradients)
-        updates, bank_moments = bank_optimizer.update(
-            gradient, state.bank_moments, state.learned["bank"]
+        draws = dict(
+            zip(data, pool.map(lambda f: f.compile(options), map(lowered, data)), strict=True)
         )
-        bank = optax.apply_updates(state.learned["bank"], updates)
-        rows = jnp.concatenate([_in_rows(each) for each in examples])
-        kept = lax.dynamic_update_slice_in_dim(
-            state.kept, rows, number % schedule.memory * per_round, 0
-        )
+    learn = jax.jit(partial(_learn, schedule), donate_argnums=0, compiler_options=options)
 
-        def gate_step(carry: Any, key: PRNGKeyArray) -> tuple[Any, Scalar]:
-            gate, moments = carry
-            chosen = jax.random.randint(
-                key, (_BATCH,), 0, (number + 1).clip(max=schedule.memory) * per_round
-            )
-            batch = _from_rows(kept[chosen], like)
-            loss, gradient = jax.value_and_grad(loss_of)(gate, batch, jax.random.fold_in(key, 1))
-            updates, moments = gate_optimizer.update(_finite(gradient), moments, gate)
-            return (optax.apply_updates(gate, updates), moments), loss
-
-        carry = state.learned["gate"], state.gate_moments
-        (gate, gate_moments), losses = lax.scan(
-            gate_step, carry, jax.random.split(key, schedule.reuse)
-        )
-        return _State(
-            Learned(bank=bank, gate=gate), bank_moments, gate_moments, kept
-        ), losses.mean()
-
-    learned = jax.tree.map(jnp.array, learned)
-    width = jax.eval_shape(_in_rows, like).shape[1]
-    kept = jnp.zeros((schedule.memory * per_round, width), jnp.float32)
-    state = _State(
-        learned, bank_optimizer.init(learned["bank"]), gate_optimizer.init(learned["gate"]), kept
-    )
+    state = None
     for number in range(schedule.rounds):
-        *keys, last = jax.random.split(jax.random.fold_in(key, number), len(kinds) + 1)
-        drawn = [draw(state.learned, data[i], keys[i]) for i, draw in enumerate(draws)]
+        *keys, last = jax.random.split(jax.random.fold_in(key, number), len(data) + 1)
+        drawn = [
+            draws[kind](learned, data[kind], own) for kind, own in zip(data, keys, strict=True)
+        ]
+        if state is None:
+            kept = jnp.zeros((schedule.memory * per_round, _in_rows(drawn[0][0]).shape[1]))
+            moments = (
+                schedule.for_bank.init(learned["bank"]),
+                schedule.for_gate.init(learned["gate"]),
+            )
+            state = _State(learned, *moments, kept)
         state, loss = learn(state, drawn, number, last)
-        report(state.learned, float(loss))
-    return jax.device_get(state.learned)
+        learned = state.learned
+        report(learned, float(loss))
+    return jax.device_get(learned)
 
 
 def _draw(
@@ -139,19 +114,68 @@ def _draw(
     return examples, _finite(gradient)
 
 
+def _learn(
+    schedule: Schedule,
+    state: _State,
+    drawn: list[tuple[Examples, Bank]],
+    number: Index,
+    key: PRNGKeyArray,
+) -> tuple[_State, Scalar]:
+    """One step of the bank, and several of the gate."""
+    examples, gradients = zip(*drawn, strict=True)
+    rows = jnp.concatenate([_in_rows(each) for each in examples])
+    gradient = jax.tree.map(lambda *parts: sum(parts) / len(rows), *gradients)
+    bank = state.learned["bank"]
+    updates, bank_moments = schedule.for_bank.update(gradient, state.bank_moments, bank)
+    bank = optax.apply_updates(bank, updates)
+
+    kept = lax.dynamic_update_slice_in_dim(
+        state.kept, rows, number % schedule.memory * len(rows), 0
+    )
+    filled = jnp.minimum((number + 1) * len(rows), len(kept))
+
+    def gate_step(carry: Any, key: PRNGKeyArray) -> tuple[Any, Scalar]:
+        gate, moments = carry
+        batch = _from_rows(kept[jax.random.randint(key, (_BATCH,), 0, filled)], examples[0])
+        loss, gradient = jax.value_and_grad(loss_of)(gate, batch, jax.random.fold_in(key, 1))
+        updates, moments = schedule.for_gate.update(_finite(gradient), moments, gate)
+        return (optax.apply_updates(gate, updates), moments), loss
+
+    start = state.learned["gate"], state.gate_moments
+    (gate, gate_moments), losses = lax.scan(gate_step, start, jax.random.split(key, schedule.reuse))
+    return _State(Learned(bank=bank, gate=gate), bank_moments, gate_moments, kept), losses.mean()
+
+
+def _adam(rate: float, steps: int, decay: float) -> optax.GradientTransformation:
+    """The rate rises, stays, and falls to nothing, which does the work of averaging."""
+
+    def rate_at(step: Any) -> Scalar:
+        return rate * jnp.minimum((step + 1) / (steps / 50 + 1), 1.5 * (1 - step / steps)).clip(
+            0, 1
+        )
+
+    return optax.chain(
+        optax.clip_by_global_norm(1.0), optax.adamw(rate_at, b2=0.99, weight_decay=decay)
+    )
+
+
 def _finite(gradient: Any) -> Any:
     """One absurd window, such as one that overflows, costs a step and not the run."""
     sound = jnp.isfinite(optax.tree.norm(gradient))
     return jax.tree.map(lambda part: jnp.where(sound, part, 0), gradient)
 
 
-def _in_rows(examples: Examples) -> Float[Array, "windows numbers"]:
-    parts = [part.reshape(-1, part.shape[-1]) for part in jax.tree.leaves(examples)]
-    return jnp.concatenate(parts).T
+def _in_rows(examples: Examples) -> _Rows:
+    """A window of no weight is all ones, so that nothing in it can spoil a gradient."""
+    parts = jnp.concatenate(
+        [part.reshape(-1, part.shape[-1]) for part in jax.tree.leaves(examples)]
+    )
+    return jnp.where(examples.weight > 0, parts, 1).at[-1].set(examples.weight.clip(0)).T
 
 
-def _from_rows(rows: Float[Array, "windows numbers"], like: Examples) -> Examples:
+def _from_rows(rows: _Rows, like: Examples) -> Examples:
     leaves, structure = jax.tree.flatten(like)
     parts = lax.split(rows.T, [leaf.size // leaf.shape[-1] for leaf in leaves])
     pairs = zip(parts, leaves, strict=True)
-    return structure.unflatten(part.reshape(*leaf.shape[:-1], -1) for part, leaf in pairs)
+    shaped = [part.reshape(*leaf.shape[:-1], -1) for part, leaf in pairs]
+    return jax.tree.unflatten(structure, shaped)

@@ -3,14 +3,16 @@
 So an update gives what a fit of all the rows would, and costs no more than the window.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from statistics import NormalDist
 from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 
+from etsjax._batch.blocks import MANY
 from etsjax._batch.panel import Panel, join
 from etsjax._batch.programs import Common
 from etsjax._batch.runtime import Runtime
@@ -19,6 +21,7 @@ from etsjax._methods.default import programs
 from etsjax._methods.default.blocks import Blocks, regressors_size, steps_size, timescale_of
 from etsjax._methods.default.describing import Recursions, seasons_kept
 from etsjax._methods.default.paths import Predicted
+from etsjax._methods.distributions import Distribution, Tabulated
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.streams import Streams
 from etsjax.core._api.combined import Combination
@@ -137,11 +140,11 @@ class CombinedFit:
         return np.zeros(len(self.status), np.int64)  # none is estimated from the series
 
     def trace(self, history: Panel) -> Trace:
-        fitted, discounted = self._over(programs.fitted, history)
+        fitted, discounted = self._over(programs.fitted, history, self._weights)
         return Trace(fitted, history.values - fitted, {"discounted": discounted}, ranked=True)
 
     def components(self, history: Panel) -> Columns:
-        past = self._over(programs.history, history)
+        past = self._over(programs.history, history, self._weights)
         seasons = past.parts.seasons
         season = sum(seasons.values()) if seasons else np.full_like(past.level, np.nan)
         states = {"level": past.level, "slope": past.slope, "season": season}
@@ -161,6 +164,21 @@ class CombinedFit:
     def forecast(self, horizon: Horizon) -> Predicted:
         found = self._run(programs.forecasts, horizon)
         return Predicted(found, self._gaps, horizon.steps, replace(self.runtime, progress=False))
+
+    def tabulated(self, horizon: Horizon, probabilities: Sequence[float]) -> Distribution:
+        """A forecast that need give only these quantiles."""
+        if len(self.status) <= MANY:  # the program that the other verbs have compiled will do
+            return self.forecast(horizon)
+        scores = np.array([*map(NormalDist().inv_cdf, probabilities)], self.runtime.dtype or float)
+        found = self._run(programs.table, horizon, Common(scores))
+        mean, *quantiles = (each[: horizon.steps].T for each in found)
+        return Tabulated(mean, dict(zip(probabilities, quantiles, strict=True)))
+
+    def adjusted(self) -> np.ndarray:
+        """The window's values without the effects of regressors and holidays."""
+        if not self._terms:
+            return self.window.values
+        return self._over(programs.adjusted, self.window)
 
     def forecast_components(self, horizon: Horizon) -> Columns:
         """(series, steps) parts that add up to the mean."""
@@ -205,11 +223,15 @@ class CombinedFit:
     def _recursions(self) -> Recursions:
         return Recursions.of(self._timescale, self.method.numbers)
 
+    @property
+    def _terms(self) -> list[str]:
+        almanac = self.window.dates and self.window.dates.almanac
+        return [*self.window.regressors, *(almanac.holiday_names if almanac else ())]
+
     @cached_property
     def _coefficients(self) -> tuple[list[str], np.ndarray, np.ndarray]:
         """The terms, their estimates and standard errors, and which series' are of log y."""
-        almanac = self.window.dates and self.window.dates.almanac
-        terms = [*self.window.regressors, *(almanac.holiday_names if almanac else ())]
+        terms = self._terms
         if not terms:
             return terms, np.zeros((2, 0, len(self.status))), np.zeros(len(self.status), bool)
         found, logarithmic = self._run(programs.coefficients, Horizon(1, {}))
@@ -231,18 +253,18 @@ class CombinedFit:
         options = Options.of(self.method.nonnegative, self.method.ceiling)
         return Common(self.method.numbers), options._replace(alone=self.alone)
 
-    def _run(self, function: Any, horizon: Horizon) -> Any:
+    def _run(self, function: Any, horizon: Horizon, *args: Any) -> Any:
         panel = self.window
         if self._gaps.any():
             panel = panel.windows(np.arange(len(panel)), 0 * self._gaps, panel.lengths - self._gaps)
         steps = steps_size(horizon.steps, len(panel))
         signs = self.method.signs_of(panel.regressors)
         blocks = Blocks(self._timescale, panel, self._gaps, steps, horizon.regressors, signs)
-        return blocks.map(function, self.runtime, *self._options())
+        return blocks.map(function, self.runtime, *self._options(), *args)
 
-    def _over(self, function: Any, history: Panel) -> Any:
+    def _over(self, function: Any, history: Panel, *args: Any) -> Any:
         signs = self.method.signs_of(history.regressors)
         blocks = Blocks(
             replace(self._timescale, unlimited=True), history, 0 * self._gaps, 1, {}, signs
         )
-        return blocks.map(function, self.runtime, *self._options(), self._weights, by_row=True)
+        return blocks.map(function, self.runtime, *self._options(), *args, by_row=True)

@@ -15,6 +15,7 @@ from etsjax.core._default.paths import Dependence
 from etsjax.core._default.timescale import Timescale
 from etsjax.core._default.views import strengths_of
 from etsjax.core._model.arrays import PerSeries, Scalar, SeriesAhead, SeriesMask
+from etsjax.core._solve.xla import kept
 
 
 class Found(NamedTuple):
@@ -44,6 +45,33 @@ def forecasts(
 
 def quantiles(target: Target, distribution: Piecewise, score: Scalar) -> SeriesAhead:
     return distribution.at_score(score)
+
+
+def table(
+    target: Target,
+    timescale: Timescale,
+    dtype: np.dtype,
+    given: Given,
+    learned: Common,
+    options: Options,
+    scores: Common,
+) -> list[SeriesAhead]:
+    """The mean and these quantiles alone, for a panel so large that the rest is worth leaving."""
+    distribution = kept(forecast(timescale, learned.value, given, options, dtype).distribution)
+    return [distribution.mean, *map(distribution.at_score, scores.value)]
+
+
+def adjusted(
+    target: Target,
+    timescale: Timescale,
+    dtype: np.dtype,
+    given: Given,
+    learned: Common,
+    options: Options,
+) -> ByRow:
+    units, _, views = prepare(timescale, given, options.signed, dtype)
+    values = jnp.where(views.trust > 0.1, units.base + units.size * views.u, jnp.nan)
+    return ByRow(values, at_end=True)
 
 
 def first_step(target: Target, distribution: Piecewise) -> tuple[PerSeries, PerSeries]:

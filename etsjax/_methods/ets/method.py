@@ -150,7 +150,8 @@ class ETS:
         None where only `fit` will do.
         """
         if self.is_default:
-            return None
+            fitted = self.default().fit(panel, runtime)
+            return fitted.status, fitted.tabulated(horizon, probabilities)
         if panel.period == 1 and is_seasonal(codes_with(codes_of(self.model), self._limits)[0]):
             return None
         search = self._search(panel, runtime)

@@ -53,4 +53,5 @@ EFFECT_SCALES = {"regressors": 0.35, "holidays": 0.1, "beside": 0.03, "calendar"
 EFFECT_TAIL = 0.5  # κ: the prior's variance is τ² + κ b², which is Cauchy's at a half
 EFFECT_HUBER = 4.0  # deviations, past which a pair of rows pulls no harder
 EFFECT_MEMORY = 4, 200  # a regressor's effect may have changed in this many cycles, or rows
-ADDITIVE_PENALTY = 8.0  # in deviance: by how much effects that add must beat those that multiply
+# By how much effects that add must beat those that multiply: in log likelihood, and for each pair
+ADDITIVE_PENALTY = 4.0, 0.02

@@ -83,7 +83,7 @@ def solve(problem: Problem, offset: float | Scalar) -> Solution:
         dispersion = _total(scores**2) / _total(weights**2 * variances / overdispersion)
         dispersion *= (count + 2) / jnp.maximum(count - used, 0.5)
         repeats = _repeats(scores)
-        shares = _shares(dispersion * repeats, count)
+        shares = _shares(lags, dispersion, count)
         precision = shares / (dispersion * repeats)
 
         steepness = jnp.maximum(variances, jnp.abs(residuals) / (_LONGEST_STEP * (1 + offset)))
@@ -191,9 +191,12 @@ def _repeats(scores: Pairs) -> PerLag:
     return (1 + correlation) / (1 - correlation)
 
 
-def _shares(dispersion: PerLag, count: PerLag) -> PerLag:
-    """The lags reuse the same rows, so their shares add up to 1. The quietest takes most."""
-    logits = jnp.log(count) - 3 * jnp.log(dispersion)
+def _shares(lags: tuple[int, ...], dispersion: PerLag, count: PerLag) -> PerLag:
+    """The lags reuse the same rows, so their shares add up to 1. A far quieter one takes most.
+
+    Else a longer one is preferred, which still sees an effect that comes a few rows late.
+    """
+    logits = jnp.log(count * np.array(lags, count.dtype)[:, None, None]) - 3 * jnp.log(dispersion)
     return jax.nn.softmax(logits, axis=0)
 
 

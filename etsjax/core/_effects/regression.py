@@ -128,8 +128,9 @@ def _both_links(problem: Problem, may_add: bool) -> tuple[Solution, Solution, Pe
     both = lax.map(partial(pairs.solve, problem), jnp.array([0, _ADDITIVE], problem.u.dtype))
     log = jax.tree.map(lambda part: part[0], both)
     added = jax.tree.map(lambda part: part[1], both)
-    gain = 2 * jnp.sum(log.evidence * jnp.log(log.misfit / added.misfit), axis=(0, 1))
-    return log, added, jax.nn.sigmoid((gain - ADDITIVE_PENALTY) / 2)
+    fixed, share = ADDITIVE_PENALTY
+    gain = jnp.sum(log.evidence * (jnp.log(log.misfit / added.misfit) - share), axis=(0, 1))
+    return log, added, jax.nn.sigmoid(gain - fixed)
 
 
 def _shares(design: Design, coefficients: Terms, weights: Block) -> Shares:

@@ -157,7 +157,7 @@ def _lags(periods: tuple[int, ...], days_per_step: float) -> tuple[int, ...]:
     period = min(periods, default=3)
     if len(periods) > 1 and (days_per_step < 1 or period > 7):
         return periods[:2]
-    return (1, period, 2 * period) if period in (5, 7) else (1, 2, period)
+    return (1, period, 3 * period) if period in (5, 7) else (1, 2, period)
 
 
 def _drift(weights: Block, length: int) -> Term:

@@ -123,7 +123,8 @@ def _better(whole: CombinedFit, trained: Learned, origins: np.ndarray, horizon: 
     clear = len(gains) > 1 and gains.mean() > 2 * gains.std(ddof=1) / np.sqrt(len(gains))
     better = clear and after.sum() < before.sum()
     logging.getLogger("etsjax").info(
-        "Training changed the quantile loss of %d held-out forecasts by %+.1f%%. The %s numbers are kept.",
+        "Training changed the quantile loss of %d held-out forecasts by %+.1f%%. "
+        "The %s numbers are kept.",
         len(before),
         100 * (after.sum() / (before.sum() or 1) - 1),
         "new" if better else "earlier",

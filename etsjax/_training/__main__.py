@@ -85,7 +85,7 @@ def corpus_of(source: Source, real: dict[str, np.ndarray], rng: np.random.Genera
         chances = np.append(chances, odds / odds.sum() * (1 - source.simulated))
         eventful = np.append(eventful, np.full(len(sizes), 0.06))
     parts = np.concatenate(series), np.array([*map(len, series)]), first_days, chances, eventful
-    return Corpus(*map(jax.numpy.asarray, parts))
+    return Corpus(*parts)
 
 
 def real_series(folder: Path | None) -> dict[str, np.ndarray]:

@@ -16,7 +16,9 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from etsjax._batch.hardware import Hardware
 from etsjax._batch.programs import CPU_OPTIONS
+from etsjax._batch.runtime import QUIET
 from etsjax._training.loss import Examples, examples_of, loss_of
 from etsjax._training.windows import Corpus, Kind, windows_of
 from etsjax.core._default.bank import Bank
@@ -66,7 +68,7 @@ def train(
     data = {kind: jax.device_put(corpus) for kind, corpus in corpora.items()}
     per_round = sum(kind.windows for kind in data)
     per_share = per_round / sum(kind.share for kind in data)
-    options = CPU_OPTIONS if key.device.platform == "cpu" else None
+    options = CPU_OPTIONS if Hardware.of(QUIET).on_cpu else None
 
     def lowered(kind: Kind) -> jax.stages.Lowered:
         draw = partial(_draw, kind, per_share * kind.share / kind.windows, schedule.bank_rate > 0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from etsjax._training.events import with_events
 from etsjax.core._default.model import Given
@@ -30,13 +30,13 @@ class Kind:
 
 
 class Corpus(NamedTuple):
-    """Series of one kind."""
+    """Series of one kind. All but `values` have an entry for each."""
 
-    values: Float[Array, "points"]  # end to end
-    lengths: Int[Array, "series"]
-    first_days: Int[Array, "series"]  # since 1970
-    chances: Float[Array, "series"]  # of being drawn, in proportion
-    eventful: Float[Array, "series"]  # the chance that a window is given an event
+    values: np.ndarray  # end to end
+    lengths: np.ndarray
+    first_days: np.ndarray  # since 1970
+    chances: np.ndarray  # of being drawn, in proportion
+    eventful: np.ndarray  # the chance that a window is given an event
 
 
 def windows_of(kind: Kind, corpus: Corpus, key: PRNGKeyArray) -> tuple[Given, SeriesAhead]:

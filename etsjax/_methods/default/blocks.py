@@ -1,4 +1,4 @@
-"""How a panel goes to the default model in `core`: in blocks of a few shapes, aligned at the end."""
+"""How a panel goes to the default model: in blocks of a few shapes, aligned at the end."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _SHORT = 160  # rows, up to which all series share one program
 
 def timescale_of(panel: Panel) -> Timescale:
     given = panel.period if panel.dates is None else panel.dates.period
-    almanac = panel.dates and panel.dates.almanac
+    almanac = None if panel.dates is None else panel.dates.almanac
     periods = given if isinstance(given, tuple) else (given or panel.period,)
     periods = tuple(period for period in periods if period > 1)
     if almanac is None:

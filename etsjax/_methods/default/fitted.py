@@ -246,7 +246,7 @@ class CombinedFit:
         cycles = self._timescale.cycles if with_seasons else ()
         effects: dict[str, Any] = dict(parts.effects)
         regressors = zip(self.window.regressors, effects.pop("regressors", ()), strict=False)
-        seasons = {cycle.name: parts.seasons[cycle.name] for cycle in cycles}
+        seasons: dict[str, Any] = {cycle.name: parts.seasons[cycle.name] for cycle in cycles}
         return named_effects(first | seasons | effects, dict(regressors))
 
     def _options(self) -> tuple[Common, Options]:

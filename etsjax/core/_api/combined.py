@@ -69,12 +69,9 @@ def fit(
 def filter(model: Model, params: Combination, series: Series) -> tuple[Past, Values]:
     """The mixture at each of y's rows, and whether each was observed."""
     timescale, options = _timescale(model, series, params), _options(model)
-    series = series._replace(future_regressors=None)
-    given = _given(params, series, 0, True)[0]
-    found = default.forecast(
-        timescale, params.learned, _windowed(timescale, given), options, series.y.dtype
-    )
-    given, places = _given(params, series, 0, False)
+    given = _block(params, series, 0, timescale.window)[0]
+    found = default.forecast(timescale, params.learned, given, options, series.y.dtype)
+    given, places = _block(params, series, 0, None)
     unlimited = replace(timescale, unlimited=True)
     past = past_of(unlimited, params.learned, given, options, found.gated.first_weights)
     observed = ~jnp.isnan(given.y[places, 0]) & checks.observed(series.y, series.length).seen
@@ -106,9 +103,7 @@ def _outcome(
     model: Model, params: Combination, series: Series, h: int
 ) -> tuple[default.Outcome, default.Given]:
     timescale = _timescale(model, series, params)
-    if (series.regressors is None) != (series.future_regressors is None):
-        raise ValueError("regressors and future_regressors must be given together")
-    given = _windowed(timescale, _given(params, series, h, True)[0])
+    given = _block(params, series, h, timescale.window)[0]
     return default.forecast(
         timescale, params.learned, given, _options(model), series.y.dtype
     ), given
@@ -132,76 +127,84 @@ def _options(model: Model) -> default.Options:
     return default.Options.of(model.nonnegative, model.ceiling)
 
 
-def _windowed(timescale: Timescale, given: default.Given) -> default.Given:
-    first = max(len(given.y) - timescale.window, 0)
-    y, weights, *known = jax.tree.map(
-        lambda rows: rows[first:], (given.y, given.weights, *given.known[:3])
-    )
-    return given._replace(y=y, weights=weights, known=Known(*known, *given.known[3:]))
-
-
-def _given(
-    params: Combination, series: Series, h: int, trimmed: bool
+def _block(
+    params: Combination, series: Series, h: int, window: int | None
 ) -> tuple[default.Given, Int[Array, "time"]]:
     """A block of one series on the local clock, and where each of y's rows went in it.
 
-    It ends at the last observed value if it is `trimmed`, and else at the last row in use.
+    With a `window` it has at most that many rows, and ends at the last observed value. Without
+    one it has every row in use.
     """
     y, seen, length = checks.observed(series.y, series.length)
-    rows, calendar, regressors = len(y), series.calendar, series.regressors
+    rows = len(y)
+    regressors = _regressors(series, h)
     if regressors is not None:
-        regressors = checks.regressors_of(regressors, rows, y.dtype, "regressors")
-        seen &= ~jnp.isnan(regressors).any(axis=1)
-    steps, spare = jnp.arange(rows + h), 1  # the evidence needs two rows
-    if calendar is not None:
-        if len(calendar.steps) < rows + h:
-            raise ValueError(
-                f"the calendar has {len(calendar.steps)} steps, but y and the horizon have {rows + h}"
-            )
-        steps = jnp.asarray(calendar.steps)[: rows + h]
-        spare += int(1 / 24 / calendar.days_per_step)  # which a change of the clocks may skip
+        seen &= ~jnp.isnan(regressors[:rows]).any(axis=1)
+    steps, spare = _clock(series.calendar, rows + h)
 
-    last = jnp.max(seen * jnp.arange(rows)) if trimmed else (length - 1).clip(0)
-    size, reached = rows + spare, lax.cummax(steps)
+    size = min(rows + spare, window or rows + spare)
+    last = jnp.max(seen * jnp.arange(rows)) if window else (length - 1).clip(0)
+    reached = lax.cummax(steps[:rows])
     places = steps[:rows] - reached[last] + size - 1
-    fresh = jnp.diff(reached[:rows], prepend=steps[0] - 1) > 0  # of a repeated hour, the first
-    source = (
-        jnp.zeros(size, int).at[jnp.where(fresh, places, size)].set(jnp.arange(rows), mode="drop")
+    # Of an hour that is repeated, the first is kept.
+    fresh = (jnp.diff(reached, prepend=steps[0] - 1) > 0) & (places >= 0)
+    sources = (
+        jnp.full(size, -1).at[jnp.where(fresh, places, size)].set(jnp.arange(rows), mode="drop")
     )
-    filled = jnp.zeros(size, bool).at[jnp.where(fresh & seen, places, size)].set(True, mode="drop")
-    source = lax.cummax(source)
+    observed = (sources >= 0) & seen[sources]
+    sources = lax.cummax(sources.clip(0))
     later = (length + jnp.arange(max(h, 1))).clip(max=rows + h - 1)
 
-    def with_future(values: Any) -> Any:
-        return jnp.asarray(values)[jnp.concatenate([source, later])][..., None]
-
-    known = Known()
-    if calendar is not None:
-        days, holidays = jax.tree.map(with_future, (calendar.days, calendar.holidays))
-        known = Known(days=days.astype(jnp.int32), holidays=holidays)
+    known = Known(signs=_signs(params, regressors))
     if regressors is not None:
-        future = regressors[last][None]
-        if h:
-            future = checks.regressors_of(series.future_regressors, h, y.dtype, "future_regressors")
-        if future.shape[1] != regressors.shape[1]:
-            raise ValueError(
-                f"future_regressors has {future.shape[1]} columns, "
-                f"but regressors has {regressors.shape[1]}"
-            )
-        known = known._replace(regressors=jnp.concatenate([regressors[source], future])[..., None])
-    if params.signs is not None:
-        columns = () if regressors is None else regressors.shape[1:]
-        if not columns or jnp.shape(params.signs) != columns:
-            raise ValueError(
-                f"signs needs one number a regressor, not the shape {jnp.shape(params.signs)}"
-            )
-        known = known._replace(signs=jnp.sign(params.signs)[:, None])
+        future = regressors[rows:] if h else regressors[last][None]
+        known = known._replace(regressors=jnp.concatenate([regressors[sources], future])[..., None])
+    closed = None
+    if (calendar := series.calendar) is not None:
+        dates = jax.tree.map(lambda part: part[jnp.append(sources, later), ..., None], calendar)
+        known = known._replace(days=dates.days.astype(jnp.int32), holidays=dates.holidays)
+        closed = None if dates.closed is None else dates.closed[size:] > 0
     weights = params.weights
     if weights is not None:
-        weights = jnp.append(weights, jnp.ones(rows, y.dtype))[source, None]
-    closed = None
-    if calendar is not None and calendar.closed is not None:
-        closed = with_future(calendar.closed)[size:] > 0
+        weights = jnp.append(weights, jnp.ones(rows, y.dtype))[sources, None]
     ahead = (steps[later] - reached[last]).clip(1)[:, None]
-    y = jnp.where(filled, y[source], jnp.nan)[:, None]
+    y = jnp.where(observed, y[sources], jnp.nan)[:, None]
     return default.Given(y, ahead, known, weights, closed), places.clip(0, size - 1)
+
+
+def _clock(calendar: Calendar | None, count: int) -> tuple[Int[Array, "count"], int]:
+    """Each row's step on the local clock, and how many more rows than y a block may need: one, as
+    the evidence needs two, and those that a change of the clocks skips."""
+    if calendar is None:
+        return jnp.arange(count), 1
+    if len(calendar.steps) < count:
+        raise ValueError(
+            f"the calendar has {len(calendar.steps)} steps, but y and the horizon have {count}"
+        )
+    return jnp.asarray(calendar.steps)[:count], 1 + int(1 / 24 / calendar.days_per_step)
+
+
+def _regressors(series: Series, h: int) -> Float[Array, "time+h columns"] | None:
+    if h and (series.regressors is None) != (series.future_regressors is None):
+        raise ValueError("regressors and future_regressors must be given together")
+    if series.regressors is None:
+        return None
+    past = checks.regressors_of(series.regressors, len(series.y), series.y.dtype, "regressors")
+    if series.future_regressors is None:
+        return past
+    future = checks.regressors_of(series.future_regressors, h, past.dtype, "future_regressors")
+    if future.shape[1] != past.shape[1]:
+        raise ValueError(
+            f"future_regressors has {future.shape[1]} columns, but regressors has {past.shape[1]}"
+        )
+    return jnp.concatenate([past, future])
+
+
+def _signs(params: Combination, regressors: Float[Array, "time columns"] | None) -> Values | None:
+    if params.signs is None:
+        return None
+    if regressors is None or jnp.shape(params.signs) != regressors.shape[1:]:
+        raise ValueError(
+            f"signs needs one number a regressor, not the shape {jnp.shape(params.signs)}"
+        )
+    return jnp.sign(params.signs)[:, None]

@@ -17,11 +17,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from etsjax.core._default.timescale import BANKS, FINER, Timescale
 from etsjax.core._default.views import VIEWS, Views
-from etsjax.core._model.arrays import Values, time_axis
+from etsjax.core._model.arrays import Values, added, time_axis
 from etsjax.core._model.bounds import EDGE
 from etsjax.core._model.recursion import predict, step
 from etsjax.core._model.types import Form, Smoothing, State
@@ -61,12 +61,12 @@ class States(NamedTuple):
     drift: PerRecursion
     phi: PerRecursion
 
-    def rise(self, slope: Values, lead: Values) -> Values:
+    def rise(self, slope: Values, lead: Any) -> Values:
         """What the level gains in `lead` steps."""
         damped = self.phi * -jnp.expm1(lead * jnp.log(self.phi)) / (1 - self.phi)
         return kept(lead * self.drift) + kept(damped) * slope
 
-    def due(self, origin: Int[Array, "..."], lead: Int[Array, "..."]) -> list[Int[Array, "..."]]:
+    def due(self, origin: Any, lead: Any) -> list[Any]:
         """Each season's row for the step that is `lead` after the row `origin`."""
         periods = [len(season) - len(self.level) for season in self.seasons]
         return [origin + 1 + (lead - 1) % period for period in periods]
@@ -128,13 +128,14 @@ def smooth(timescale: Timescale, bank: Bank, views: Views) -> States:
         level, slope, mass = carry
         z, trust, zero, *due = row
         settled = mass.clip(max=1)  # the first error is the level itself, and moves nothing else
-        state = State(level + settled * drift, slope, sum(due) if due else None)
+        state = State(level + settled * drift, slope, added(due) if due else None)
         error = z - predict(_DAMPED, parameters.phi, state)[-1]
         trust *= 1 - zero * (1 - parameters.at_zero)
         mass += trust
         influence = trust / (1 + settled * robustness * jnp.abs(error))
         gain = influence * jnp.maximum(parameters.alpha, 1 / (mass + 1e-9))
-        smoothing = Smoothing(gain, parameters.beta * influence * settled, 0.0, parameters.phi)
+        beta = parameters.beta * influence * settled
+        smoothing = Smoothing(gain, beta, jnp.zeros_like(beta), parameters.phi)
         after = step(_DAMPED, smoothing, state, z, True)
         moved = influence * settled * after.error
         due = [each + gamma * moved for each, gamma in zip(due, parameters.gammas, strict=True)]
@@ -174,7 +175,8 @@ def _scan_cycles(
         def cycle(carry: Any, inputs: tuple[Values, ...]) -> tuple[Any, Any]:
             inner, table = carry
             inner, outputs = over(periods[:-1], inner, (*inputs[:own], table, *inputs[own:]))
-            return (inner, outputs[len(outputs) - 1 - len(inputs[own:])]), outputs
+            longer = len(inputs) - own  # seasons, whose outputs come after this one's
+            return (inner, outputs[-1 - longer]), outputs
 
         cycles = tuple(each.reshape(-1, periods[-1], *each.shape[1:]) for each in inputs)
         carry, outputs = lax.scan(cycle, carry, cycles)

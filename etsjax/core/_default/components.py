@@ -4,7 +4,7 @@ The seasons are put into the recursions' views one after another, and each is th
 makes to the mixture. So the parts add up, though most recursions multiply.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -89,8 +89,10 @@ def past_of(
         waiting = (row < first) | ~observed.any(axis=0)
         return jnp.where(waiting.reshape(len(row), *[1] * (values.ndim - 2), -1), jnp.nan, values)
 
-    found = jax.tree.map(begun, (fitted, units.base + level, slope, parts))
-    return Past(*found, observed & ((influence < 0.5) | (bounded(given.y) != given.y)))
+    fitted, level, slope, parts = jax.tree.map(begun, (fitted, units.base + level, slope, parts))
+    return Past(
+        fitted, level, slope, parts, observed & ((influence < 0.5) | (bounded(given.y) != given.y))
+    )
 
 
 def _mixed(weights: Float[Array, "*time recursions series"], values: ByRecursion) -> Block:
@@ -106,7 +108,7 @@ def _seasons(
     rows: slice,
 ) -> tuple[Block, dict[str, Block]]:
     """The mixture of these trends, and what each cycle's state and pattern add to it."""
-    states = dict(zip(timescale.seasons, due, strict=True))
+    states: dict[float, Any] = dict(zip(timescale.seasons, due, strict=True))
     trend = before = _mixed(weights, views.restored(path))
     seasons = {}
     for count, cycle in enumerate(timescale.cycles, start=1):

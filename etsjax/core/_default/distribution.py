@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.special import erfc, log_ndtr
-from jaxtyping import Array, Float, Shaped
+from jaxtyping import Array, ArrayLike, Float, Shaped
 
 from etsjax.core._model.arrays import Horizon, Values
 
@@ -34,7 +34,7 @@ class Knots(NamedTuple):
     median: Horizon
     slopes: Float[Array, "pieces horizon *lanes"]
 
-    def at_score(self, score: Values) -> Values:
+    def at_score(self, score: ArrayLike) -> Values:
         parts = (jnp.clip(score, *edges) - float(np.clip(0, *edges)) for edges in _EDGES)
         return self.median + sum(a * b for a, b in zip(self.slopes, parts, strict=True))
 

@@ -16,7 +16,7 @@ from etsjax.core._default.bank import RECURSIONS, ByRecursion, States
 from etsjax.core._default.timescale import BANKS, Timescale
 from etsjax.core._default.views import RATIO, Units, Views, strengths_of
 from etsjax.core._effects.profiles import Steps
-from etsjax.core._model.arrays import Block, PerSeries, SeriesAhead, Values, time_axis
+from etsjax.core._model.arrays import Block, PerSeries, SeriesAhead, Values, added, time_axis
 from etsjax.core._solve.xla import column_sums, kept
 
 LATEST, RECENT, LONG = range(3)  # memories
@@ -176,7 +176,7 @@ def _judged(timescale: Timescale, views: Views, states: States, noise: PerSeries
 
     bias, mae, rmse = moments(errors)
     pilot = kept(lax.stop_gradient(jax.nn.softmax(-8 * jnp.log(rmse), axis=1)))
-    mixed = sum(pilot[:, each] * errors[:, :, each] for each in range(RECURSIONS))
+    mixed = added(pilot[:, each] * errors[:, :, each] for each in range(RECURSIONS))
     mixed = kept(lax.stop_gradient(mixed))[:, :, None]
     mixed_bias, mixed_mae, mixed_rmse = moments(mixed)
     scale = mixed_mae[LONG]
@@ -226,7 +226,7 @@ def _at_leads(
     pace = (rises[-1] / widths[-2]).clip(0, 0.5)  # no faster than a random walk's
     beyond = pace * (log_lead - logs[-2]).clip(0)
     growth = sum(passed[:-1] * rises[:, None]) + beyond
-    return kept((sum(passed), scales[0] * jnp.exp(growth)))
+    return kept((added(passed), scales[0] * jnp.exp(growth)))
 
 
 def _places(timescale: Timescale, views: Views, ahead: Steps) -> list[SeriesAhead]:

@@ -20,7 +20,7 @@ from etsjax.core._default.distribution import PIECES, Knots
 from etsjax.core._default.evidence import LEADS, Evidence, signed_log
 from etsjax.core._default.paths import Dependence
 from etsjax.core._default.timescale import BANKS
-from etsjax.core._model.arrays import SeriesAhead, Values, time_axis
+from etsjax.core._model.arrays import SeriesAhead, Values, added, time_axis
 from etsjax.core._solve.xla import kept
 
 Gate: TypeAlias = dict[str, Any]
@@ -82,7 +82,7 @@ def gated(gate: Gate, evidence: Evidence, alone: Bool[Array, ""] | bool = False)
     by_lead = jax.nn.softmax(3 * layer("weights", hidden) - 2 * log_errors, axis=1)
     heaviest = time_axis(RECURSIONS, 2) == jnp.argmax(by_lead[0], axis=0)
     by_lead = jnp.where(alone, heaviest, by_lead)
-    weights = sum(
+    weights = added(
         share[:, None] * each for share, each in zip(evidence.lead_shares, by_lead, strict=True)
     )
     # About one of the forecasts, so that rounding in the weights does not move a high level.

@@ -62,13 +62,14 @@ class Views(NamedTuple):
 
     def seasonal(self, patterns: list[Pattern]) -> tuple[Values, Values]:
         """What some patterns multiply each view by, and add to it: (rows, views, 1, series)."""
-        factor, effect = jnp.ones_like(self.patterns[0].effect), 0.0
+        effect = jnp.zeros_like(self.patterns[0].effect)
+        factor = effect + 1
         for pattern in patterns:
             factor *= jnp.where(_IS_RATIO, 1 + pattern.effect, 1)
             effect += jnp.where(_IS_RATIO, 0, pattern.effect)
         first_view = ((0, 0), (1, 0), (0, 0))
         factor = jnp.pad(factor, first_view, constant_values=1)
-        effect = jnp.pad(effect + jnp.zeros_like(self.patterns[0].effect), first_view)
+        effect = jnp.pad(effect, first_view)
         return kept((factor[:, :, None], effect[:, :, None]))
 
     def restored(self, seasoned: Values) -> Values:
@@ -103,7 +104,7 @@ def bounded(y: Block) -> Block:
     return jnp.where(observed, jnp.where(observed, y, 0).clip(low - reach, high + reach), jnp.nan)
 
 
-def units_of(y: Block, signed: Scalar, recent: int) -> Units:
+def units_of(y: Block, signed: Scalar | float, recent: int) -> Units:
     """`signed` is the user's word, or NaN to follow the data. The size is that of `recent` rows."""
     observed = ~jnp.isnan(y)
     count = observed.sum(axis=0, dtype=y.dtype).clip(1)

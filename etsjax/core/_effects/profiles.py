@@ -22,7 +22,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from etsjax.core._model.arrays import Block, Index, SeriesAhead, Values, time_axis
+from etsjax.core._model.arrays import Block, Index, SeriesAhead, Values, added, time_axis
 from etsjax.core._model.dates import places_of
 from etsjax.core._settings import (
     CYCLE_BANDWIDTHS,
@@ -235,13 +235,13 @@ def _pattern(
         held_out.append(kept(exposure * (all_near - near) / ((all_mass - mass).clip(0) + empty)))
     stack = _stack(held_out, robust * sums, robust * weights, PROFILE_EVIDENCE * cycle.sought)
 
-    fitted = sum(share * each for share, each in zip(stack, held_out, strict=True))
+    fitted = added(share * each for share, each in zip(stack, held_out, strict=True))
     ahead = [
         share * _at(each, layout.place[rows:]) for share, each in zip(stack, tables, strict=True)
     ]
     if busy is not None:
         ahead[0] *= busy[rows:]
-    effect = kept(jnp.concatenate(kept([layout.rows(fitted, rows), sum(ahead)])))
+    effect = kept(jnp.concatenate(kept([layout.rows(fitted, rows), added(ahead)])))
 
     errors = jnp.abs(sums - weights * fitted)[:, :, 0].sum(axis=0, keepdims=True)
     counts = weights[:, :, 0].sum(axis=0, keepdims=True)

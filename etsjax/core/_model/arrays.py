@@ -6,6 +6,7 @@ candidate model of each series. Lanes go last so that every operation is a vecto
 mypy checks that these are arrays; nothing checks their axes.
 """
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
@@ -65,6 +66,11 @@ UNSET: Any = None  # for a field of a record that is filled in later, or is neve
 def present(part: Tree | None) -> Tree:
     """An optional part, where the model is known to have it. It is a cast, and checks nothing."""
     return cast(Tree, part)
+
+
+def added(parts: Iterable[Array]) -> Array:
+    """`sum`, of at least one array. A CPU adds a few far faster than it reduces a short axis."""
+    return cast(Array, sum(parts))
 
 
 def choose(flag: Flag, yes: ArrayLike, no: ArrayLike) -> Array:

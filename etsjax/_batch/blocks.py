@@ -198,36 +198,31 @@ class _Output:
     def put(self, rows: np.ndarray | slice, results: Any) -> None:
         with self._lock:
             if self._tree is None:
-                self._tree = jax.tree.map(self._empty, results, is_leaf=_is_by_row)
+                self._tree = _map_parts(self._empty, results)
         count = len(range(self._series)[rows] if isinstance(rows, slice) else rows)
 
         def write(part: Any, whole: Any) -> None:
-            if not _is_by_row(part):
+            if not isinstance(part, ByRow):
                 whole[..., rows] = part[..., :count]
                 return
             assert self._panel is not None
             for each, out in zip(*map(jax.tree.leaves, (part, whole)), strict=True):
                 self._panel.unpad(each, rows, out, part.at_end)
 
-        jax.tree.map(write, results, self._tree, is_leaf=_is_by_row)
+        _map_parts(write, results, self._tree)
 
     def tree(self) -> Any:
-        return jax.tree.map(
-            lambda a: a.results if _is_by_row(a) else a, self._tree, is_leaf=_is_by_row
-        )
+        return _map_parts(lambda a: a.results if isinstance(a, ByRow) else a, self._tree)
 
     def _empty(self, part: Any) -> Any:
         def dtype(array: np.ndarray) -> np.dtype:
             return np.dtype(float) if array.dtype.kind == "f" else array.dtype
 
-        if not _is_by_row(part):
+        if not isinstance(part, ByRow):
             return np.empty((*part.shape[:-1], self._series), dtype(part))
         assert self._panel is not None
-        points = len(self._panel.values)
-        return jax.tree.map(
-            lambda a: np.full(points, np.nan if a.dtype.kind == "f" else 0, dtype(a)), part
-        )
+        full = partial(np.full, len(self._panel.values))
+        return jax.tree.map(lambda a: full(np.nan if a.dtype.kind == "f" else 0, dtype(a)), part)
 
 
-def _is_by_row(node: object) -> bool:
-    return isinstance(node, ByRow)
+_map_parts = partial(jax.tree.map, is_leaf=lambda node: isinstance(node, ByRow))

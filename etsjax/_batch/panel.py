@@ -3,12 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from etsjax._batch.dates import Dates
 
 _TILE = 1 << 15  # values, which stay in cache
+
+
+Places: TypeAlias = np.ndarray | slice  # of series or of points; a slice saves a copy
 
 
 class SeriesError(ValueError):
@@ -116,14 +120,6 @@ class Panel:
     def with_values(self, values: np.ndarray) -> "Panel":
         return replace(self, values=values)
 
-    def without(self, points: np.ndarray) -> "Panel":
-        """With the values at these places missing."""
-        if not len(points):
-            return self
-        values = self.values.copy()
-        values[points] = np.nan
-        return self.with_values(values)
-
     @property
     def later(self) -> Dates | None:
         """The dates of the rows that follow."""
@@ -137,24 +133,17 @@ class Panel:
         lengths = stops - starts
         points = _places(self.offsets[rows] + starts, lengths)
         regressors = {name: column[points] for name, column in self.regressors.items()}
-        return Panel(
-            self.values[points],
-            lengths,
-            self.period,
-            regressors,
-            self.dates and self.dates.moved(starts, rows),
-        )
+        dates = self.dates and self.dates.moved(starts, rows)
+        return Panel(self.values[points], lengths, self.period, regressors, dates)
 
-    def padded(
-        self, rows: np.ndarray | slice, length: int, points: np.ndarray | None = None
-    ) -> np.ndarray:
+    def padded(self, rows: Places, length: int, points: np.ndarray | None = None) -> np.ndarray:
         """`values` (or `points`) of some series as `(rows, length)`, with NaN on the right."""
         block = np.empty((len(self.lengths[rows]), length))
         self.fill(block.T, rows, self.values if points is None else points)
         return block
 
     def ending(
-        self, rows: np.ndarray | slice, size: int, width: int, points: np.ndarray | None = None
+        self, rows: Places, size: int, width: int, points: np.ndarray | None = None
     ) -> np.ndarray:
         """The last `values` (or `points`) of some series as `(size, width)`, with NaN in front of
         them and in the spare columns."""
@@ -163,7 +152,7 @@ class Panel:
         return block
 
     def fill(
-        self, block: np.ndarray, rows: np.ndarray | slice, points: np.ndarray, at_end: bool = False
+        self, block: np.ndarray, rows: Places, points: np.ndarray, at_end: bool = False
     ) -> None:
         """Give each of these series a column of `block`: its first points from the top down, or
         its last points from the bottom up. The rest is NaN."""
@@ -176,16 +165,14 @@ class Panel:
                 tile[:] = np.nan
                 tile[inside] = points[places]
 
-    def unpad(
-        self, block: np.ndarray, rows: np.ndarray | slice, out: np.ndarray, at_end: bool = False
-    ) -> None:
+    def unpad(self, block: np.ndarray, rows: Places, out: np.ndarray, at_end: bool = False) -> None:
         """The reverse of `fill`: write a block into `out`, which lines up with `values`."""
         for tile, inside, places in self._tiles(block, rows, at_end):
             out[places] = tile[:, inside].ravel() if isinstance(inside, slice) else tile[inside]
 
     def _tiles(
-        self, block: np.ndarray, rows: np.ndarray | slice, at_end: bool
-    ) -> Iterator[tuple[np.ndarray, np.ndarray | slice, np.ndarray | slice]]:
+        self, block: np.ndarray, rows: Places, at_end: bool
+    ) -> Iterator[tuple[np.ndarray, Places, Places]]:
         """Parts of a block as (series, steps), small enough to be transposed in cache. With each
         come the entries that hold points, and where those are in `values`."""
         size = len(block)
@@ -194,7 +181,7 @@ class Panel:
         width = max(_TILE // max(size, 1), 8)
         for first in range(0, len(kept), width):
             lengths = kept[first : first + width]
-            inside: np.ndarray | slice
+            inside: Places
             if (lengths == lengths[0]).all():
                 inside = slice(size - lengths[0], size) if at_end else slice(0, lengths[0])
             else:
@@ -228,7 +215,7 @@ def join(parts: Sequence[Panel]) -> Panel:
     return Panel(values, lengths, parts[0].period, regressors, parts[0].dates)
 
 
-def _places(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray | slice:
+def _places(starts: np.ndarray, lengths: np.ndarray) -> Places:
     """`ranges`, as a slice where they follow on from each other, which saves a copy."""
     if len(starts) and (np.diff(starts) == lengths[:-1]).all():
         return slice(starts[0], starts[-1] + lengths[-1])

@@ -6,7 +6,7 @@ unseen because its latest values are missing.
 """
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -16,13 +16,11 @@ from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, SingleModel, gap_after, statuses
 from etsjax._methods.distributions import Student
-from etsjax._methods.host import for_core, host_state
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
-from etsjax._methods.state_space import StateSpace, alone, forms_for
+from etsjax._methods.state_space import StateSpace, alone, forms_for, host_state
 from etsjax._methods.streams import Streams
 from etsjax._statistics.series import check_seasons
-from etsjax.core._model.arrays import present
-from etsjax.core._model.types import Group, Smoothing
+from etsjax.core._model.types import Group, Smoothing, present
 
 
 @dataclass(frozen=True)
@@ -76,17 +74,9 @@ def _fit(panel: Panel, model: str, lag: int, drifts: bool) -> "RandomWalkFit":
         initial = host_state(zero, zero, _from_step(oldest, panel.first_observed).T)
         final = host_state(zero, zero, _from_step(newest, panel.last_observed).T)
     form = jax.tree.map(lambda flag: flag[0], forms_for([code], len(panel)))
-    smoothing = Smoothing(*(for_core(np.full(len(panel), value)) for value in fixed))
-    group = Group(
-        form,
-        smoothing,
-        initial,
-        final,
-        np.nan_to_num(sigma2),
-        None,
-        1.0 * (status == OK),
-        1.0 * dof,
-    )
+    smoothing: Smoothing[Any] = Smoothing(*(np.full(len(panel), value) for value in fixed))
+    group = Group(form, smoothing, initial, final, np.nan_to_num(sigma2))
+    group = group._replace(weight=1.0 * (status == OK), dof=1.0 * dof)
     return RandomWalkFit(
         status=status,
         model=model,

@@ -7,24 +7,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from etsjax import core
 from etsjax._batch.blocks import FEW, MANY, ByRow, Points, map_blocks, rounded_up, width_for
 from etsjax._batch.panel import Panel, join
 from etsjax._batch.programs import Common, Target, is_common
 from etsjax._batch.runtime import QUIET
-from etsjax._methods.host import for_core
 from etsjax._methods.protocol import Columns, Horizon
 from etsjax._methods.streams import Streams
 from etsjax.core._estimate.data import Data
 from etsjax.core._model.arrays import (
-    UNSET,
     ColumnsAhead,
     Paths,
     PerCandidate,
@@ -41,6 +38,7 @@ from etsjax.core._model.names import Model, by_group, forms_of, is_seasonal
 from etsjax.core._model.types import (
     NORMAL,
     STUDENT,
+    UNSET,
     Form,
     Group,
     Smoothing,
@@ -48,7 +46,7 @@ from etsjax.core._model.types import (
     rescaled_group,
 )
 from etsjax.core._predict import forecast as predict
-from etsjax.core._predict.distributions import Sampled
+from etsjax.core._predict.distributions import Forecast, Sampled
 from etsjax.core._predict.filter import components, run_over, season_names
 from etsjax.core._predict.future import Ahead, Draws
 
@@ -80,10 +78,8 @@ class StateSpace:
 
     def of_leaders(self, values: np.ndarray | Array, absent: Any = np.nan) -> np.ndarray:
         """From (candidates, series), the value of each series' heaviest."""
-        whole = np.broadcast_to(values, self.weights.shape)
-        return np.where(
-            self.weights.any(axis=0), whole[self.leaders, np.arange(len(self.unit))], absent
-        )
+        found = np.broadcast_to(values, self.weights.shape)[self.leaders, np.arange(len(self.unit))]
+        return np.where(self.weights.any(axis=0), found, absent)
 
     def leader_of(self, row: int) -> Group:
         """One series' heaviest candidate, in the series' own units."""
@@ -94,8 +90,8 @@ class StateSpace:
             place -= len(group.weight)
         return rescaled_group(jax.tree.map(lambda a: a[..., place, row][()], group), self.unit[row])
 
-    def with_weights(self, weights: np.ndarray | PerCandidate) -> "StateSpace":
-        return replace(self, ensemble=self.ensemble.with_parts(weight=for_core(weights)))
+    def with_weights(self, weights: np.ndarray | Array) -> "StateSpace":
+        return replace(self, ensemble=self.ensemble.with_parts(weight=weights))
 
     def only(self, fitted: np.ndarray) -> "StateSpace":
         """With no model for the other series."""
@@ -115,7 +111,7 @@ class StateSpace:
         found = map_blocks(
             forecast_block,
             (steps,),
-            self._origin(horizon, steps),
+            (self._origin(horizon, steps),),
             sizes=gap_sizes(self.gap),
             width=lambda _: max(1, lanes // steps) if simulated else self._width(steps, 1),
             runtime=replace(QUIET, workers=horizon.workers),
@@ -133,20 +129,14 @@ class StateSpace:
         padded[:steps, :n] = np.moveaxis(shocks, -1, 0)
         rows, seeds = np.tile(np.arange(series), batches), streams.seeds(batches).ravel()
         draws: Any = padded.reshape(size, each, -1), seeds
-        values = map_blocks(
-            _paths,
-            (),
-            (
-                *take_lanes(self._origin(horizon, size), rows),
-                Common((draws[0], seeds[:1])) if streams.shared else draws,
-            ),
-            sizes=gap_sizes(self.gap)[rows],
-            width=lambda _: max(self._width(size, each), FEW * streams.shared),
-            # A total is good to a percent, so it needs no double precision.
-            runtime=replace(
-                QUIET, workers=horizon.workers, dtype="float32" if streams.shared else None
-            ),
-        )
+        runtime = replace(QUIET, workers=horizon.workers)
+        if streams.shared:  # a total is good to a percent, so it needs no double precision
+            draws = Common((draws[0], seeds[:1]))
+            runtime = replace(runtime, dtype="float32")
+        args = take_lanes(self._origin(horizon, size), rows), draws
+        sizes = gap_sizes(self.gap)[rows]
+        width = max(self._width(size, each), FEW * streams.shared)
+        values = map_blocks(_paths, (), args, sizes=sizes, width=lambda _: width, runtime=runtime)
         values = values[:steps].reshape(steps, -1, series)[:, :n]
         values *= self.unit
         return np.moveaxis(values, 0, -1)
@@ -210,16 +200,15 @@ class StateSpace:
         most = FEW if len(self.unit) <= FEW and paths == 1 else 256
         return width_for((steps + self._period + 4 * paths * steps) // 16, most)
 
-    def _origin(self, horizon: Horizon, steps: int) -> tuple[Any, ...]:
-        future = future_of(horizon, self.columns, steps)
-        return without_start(self.ensemble), self.gap.astype(np.int32), future
+    def _origin(self, horizon: Horizon, steps: int) -> "Origin":
+        return Origin.of(self.ensemble, self.gap, future_of(horizon, self.columns, steps))
 
 
 @dataclass(frozen=True)
 class Predicted:
     """A forecast from `core`, whose arrays are (steps, series) and may run past the horizon."""
 
-    forecast: core.Forecast
+    forecast: Forecast
     unit: np.ndarray
     steps: int
 
@@ -232,14 +221,10 @@ class Predicted:
         return self._in_units(np.sqrt(self.forecast.variance))
 
     def quantile(self, probability: float) -> np.ndarray:
-        size = len(self.forecast.mean) * (
-            32 if isinstance(self.forecast.distribution, Sampled) else 4
-        )
-        width = width_for(size, FEW if len(self.unit) <= FEW else 256)
-        args, sizes = (
-            (self.forecast, NormalDist().inv_cdf(probability)),
-            np.zeros(len(self.unit), np.int8),
-        )
+        cost = 32 if isinstance(self.forecast.distribution, Sampled) else 4
+        width = width_for(cost * len(self.forecast.mean), FEW if len(self.unit) <= FEW else 256)
+        args = self.forecast, NormalDist().inv_cdf(probability)
+        sizes = np.zeros(len(self.unit), np.int8)
         return self._in_units(map_blocks(at_score, (), args, sizes=sizes, width=lambda _: width))
 
     def _in_units(self, values: np.ndarray) -> np.ndarray:
@@ -260,47 +245,55 @@ def future_of(horizon: Horizon, columns: Sequence[str], steps: int) -> np.ndarra
     return np.pad(future, ((0, steps - horizon.steps), (0, 0), (0, 0)))
 
 
-def without_start(ensemble: Ensemble) -> Ensemble:
-    """What a forecast needs."""
-    return ensemble.each(lambda group: group._replace(initial=UNSET))
+class Origin(NamedTuple):
+    """What a forecast starts from."""
+
+    ensemble: Ensemble
+    gap: SeriesInts
+    future: ColumnsAhead | None
+
+    @classmethod
+    def of(cls, ensemble: Ensemble, gap: Any, future: Any) -> "Origin":
+        without_start = ensemble.each(lambda group: group._replace(initial=UNSET))
+        return cls(without_start, gap.astype(np.int32), future)
 
 
 def data_of(panel: Panel, unit: np.ndarray) -> Data:
     """For `map_blocks`. Near unit size, squares stay within even float32's range."""
-    y = panel.values / np.repeat(unit, panel.lengths)
-    regressors = np.stack([*panel.regressors.values()]) if panel.regressors else None
-    return jax.tree.map(partial(Points, panel), Data(for_core(y), for_core(regressors)))
+    y: Any = panel.values / np.repeat(unit, panel.lengths)
+    regressors: Any = np.stack([*panel.regressors.values()]) if panel.regressors else None
+    return jax.tree.map(partial(Points, panel), Data(y, regressors))
 
 
 def forms_for(codes: Sequence[str], series: int, family: str = NORMAL) -> Form:
     """Flags as (candidates, series)."""
-    return jax.tree.map(
-        lambda flag: np.broadcast_to(flag[:, None], (len(codes), series)), forms_of(codes, family)
-    )
+    shape = len(codes), series
+    return jax.tree.map(lambda flag: np.broadcast_to(flag[:, None], shape), forms_of(codes, family))
+
+
+def host_state(*parts: np.ndarray | None) -> State:
+    """Of NumPy arrays. A table's fit stays on the host, in records that are typed for JAX."""
+    return State(*cast(Any, parts))
 
 
 def unfitted(model: Model, codes: Sequence[str], series: int, columns: int = 0) -> Ensemble:
     """Candidates of no weight, with harmless values."""
 
     def group(alike: Sequence[str]) -> Group:
-        def full(value: float, *leading: int) -> Array:
-            return for_core(np.full((*leading, len(alike), series), value, float))
+        def full(value: float, *leading: int) -> Any:
+            return np.full((*leading, len(alike), series), value, float)
 
         def state() -> State:
-            return State(
-                full(1), full(0), full(1, model.first_period) if is_seasonal(alike[0]) else None
-            )
+            season = full(1, model.first_period) if is_seasonal(alike[0]) else None
+            return State(full(1), full(0), season)
 
-        smoothing, coefficients = Smoothing(full(0), full(0), full(0), full(1)), full(0, columns)
-        parts = state(), state(), full(1), coefficients if columns else None, full(0), full(0)
-        return Group(
-            forms_for(alike, series, model.family),
-            smoothing,
-            *parts,
-            full(5) if model.family == STUDENT else None,
-        )
+        form = forms_for(alike, series, model.family)
+        smoothing = Smoothing(full(0), full(0), full(0), full(1))
+        slopes = full(0, columns) if columns else None
+        tail = full(5) if model.family == STUDENT else None
+        return Group(form, smoothing, state(), state(), full(1), slopes, full(0), full(0), tail)
 
-    zeros = for_core(np.zeros((columns, series))) if columns else None
+    zeros: Any = np.zeros((columns, series)) if columns else None
     return Ensemble(tuple(map(group, by_group(codes))), zeros, zeros)
 
 
@@ -319,34 +312,21 @@ def gap_sizes(gaps: np.ndarray) -> np.ndarray:
     return np.where(gaps > 0, rounded_up(gaps, 8, 8), 0)
 
 
-def forecast_block(
-    target: Target,
-    steps: int,
-    ensemble: Ensemble,
-    gap: SeriesInts,
-    future: ColumnsAhead | None,
-) -> core.Forecast:
-    return predict.forecast(ensemble, Ahead(steps, gap, target.size, 0, target.fused), future)
+def forecast_block(target: Target, steps: int, origin: Origin) -> Forecast:
+    ahead = Ahead(steps, origin.gap, target.size, fused=target.fused)
+    return predict.forecast(origin.ensemble, ahead, origin.future)
 
 
-def at_score(target: Target, forecast: core.Forecast, score: Scalar) -> SeriesAhead:
+def at_score(target: Target, forecast: Forecast, score: Scalar) -> SeriesAhead:
     return forecast.at_score(score)
 
 
-def _paths(
-    target: Target,
-    ensemble: Ensemble,
-    gap: SeriesInts,
-    future: ColumnsAhead | None,
-    draws: Any,
-) -> Paths:
-    shared = is_common(draws)
-    shocks, seeds = draws.value if shared else draws
-    shocks = shocks.astype(ensemble.weights.dtype)
-    ahead = Ahead(len(shocks), gap, target.size, 0, target.fused)
-    return predict.sample(
-        ensemble, ahead, future, Draws(shocks, jax.vmap(jax.random.key)(seeds), shared)
-    )
+def _paths(target: Target, origin: Origin, given: Any) -> Paths:
+    shocks, seeds = given.value if is_common(given) else given
+    keys = jax.vmap(jax.random.key)(seeds)
+    draws = Draws(shocks.astype(origin.ensemble.weights.dtype), keys, is_common(given))
+    ahead = Ahead(len(shocks), origin.gap, target.size, fused=target.fused)
+    return predict.sample(origin.ensemble, ahead, origin.future, draws)
 
 
 class Advanced(NamedTuple):

@@ -65,5 +65,6 @@ def test_a_block_that_does_not_fit_is_halved(monkeypatch, most):
 
 
 def test_values_are_counted_between_gaps_and_empty_series():
-    panel = panel_of([0, 3, 0, 2, 1, 0]).without(np.array([0, 2, 5]))
+    panel = panel_of([0, 3, 0, 2, 1, 0])
+    panel.values[[0, 2, 5]] = np.nan
     np.testing.assert_array_equal(panel.counts, [0, 1, 0, 2, 0, 0])

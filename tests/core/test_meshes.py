@@ -35,6 +35,11 @@ def default(shift, y):
     return core.forecast(model, params, y[:-2], 2).crps(y[-2:]).sum()
 
 
+def reconciled(size, y):
+    errors = y[3:].reshape(3, 7) - 20
+    return core.reconcile(size * y[:3], np.array([[0, 0]]), errors)[1]
+
+
 def check(loss, run=True):
     each = jax.vmap(loss, in_axes=(None, 0))
 
@@ -58,7 +63,7 @@ def check(loss, run=True):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loss", ["named", "fitted", "default"])
+@pytest.mark.parametrize("loss", ["named", "fitted", "default", "reconciled"])
 def test_sharded_series_get_their_own_values_and_gradients(loss):
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
     subprocess.run([sys.executable, __file__, loss], env=os.environ | flags, check=True)

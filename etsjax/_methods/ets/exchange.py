@@ -9,10 +9,9 @@ import numpy as np
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import statuses
-from etsjax._methods.ets.causes import not_counts, not_for
+from etsjax._methods.ets.causes import NO_VALUES, not_counts, not_for
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.ets.method import ETS
-from etsjax._methods.host import for_core
 from etsjax._methods.protocol import OK, Method
 from etsjax._methods.searching import unit_for
 from etsjax._methods.state_space import StateSpace, forms_for
@@ -25,7 +24,7 @@ from etsjax.core._model.cycles import slots
 from etsjax.core._model.ensemble import Ensemble, rescaled_ensemble
 from etsjax.core._model.errors import deviance, innovation_variance, parameter_count, residual_dof
 from etsjax.core._model.names import Model, by_group, forms_of, is_seasonal, parameters_of
-from etsjax.core._model.types import NORMAL, Group, Params, Smoothing
+from etsjax.core._model.types import NORMAL, Group, Params
 
 
 def to_params(fitted: ETSFit, row: int) -> tuple[Model, Params | Mixture]:
@@ -83,12 +82,12 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
     """The fit that these parameters make of the panel. Their arrays may have the series first."""
     codes, unit = codes_in(model, params), unit_for(model, panel)
     ensemble = _stacked(model, params, len(panel))
-    columns = np.zeros((0, len(panel.regressors))) if panel.regressors else None
-    checks.check_columns(ensemble, for_core(columns), "regressors")
+    columns: Any = np.zeros((0, len(panel.regressors))) if panel.regressors else None
+    checks.check_columns(ensemble, columns, "regressors")
     known_variance = ensemble.groups[0].sigma2 is not None
 
     def started(group: Group, alike: tuple[str, ...]) -> Group:
-        sigma2 = group.sigma2 if known_variance else for_core(np.ones_like(group.weight))
+        sigma2: Any = group.sigma2 if known_variance else np.ones_like(group.weight)
         form = forms_for(alike, len(panel), model.family)._replace(periods=group.form.periods)
         return group._replace(form=form, final=group.initial, sigma2=sigma2)
 
@@ -102,46 +101,26 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
     total, count = found.total, found.taken
 
     estimated = np.array([sum(parameters_of(code)) for code in codes])
-    seasons = np.array([*map(is_seasonal, codes)]) * sum(
-        slots(period) - 1 for period in model.periods
-    )
-    free: Smoothing[Any] = Smoothing(estimated, 0, 0, 0)  # only their sum counts
-    k = parameter_count(forms_of(codes, model.family), free, seasons, len(panel.regressors))[
-        :, None
-    ]
-    dof = space.ensemble.joined(lambda g: g.dof) if model.chooses else residual_dof(count, k)
-    sigma2 = (
-        space.ensemble.joined(lambda g: g.sigma2)
-        if known_variance
-        else innovation_variance(total, dof)
-    )
+    seasons = np.array([*map(is_seasonal, codes)]) * sum(slots(p) - 1 for p in model.periods)
+    k = parameter_count(forms_of(codes, model.family), [estimated], seasons, len(panel.regressors))
+    dof: Any = space.joined(lambda g: g.dof) if model.chooses else residual_dof(count, k[:, None])
+    sigma2 = space.joined(lambda g: g.sigma2) if known_variance else innovation_variance(total, dof)
     space = replace(space, ensemble=space.ensemble.with_parts(sigma2=sigma2, dof=dof))
     with np.errstate(all="ignore"):
         loglik = -deviance(total, count) / 2 if model.family == NORMAL else found.density
         loglik = loglik - count * np.log(unit)
-    sound = np.where(space.weights > 0, loglik + sigma2, 0)
+    weighted = space.weights.any(axis=0)
+    sound = weighted & np.isfinite(np.where(space.weights > 0, loglik + sigma2, 0)).all(axis=0)
+    unable, lowest = weighted & ~np.asarray(found.able), panel.extremes[0]
     status = statuses(
-        (panel.counts == 0, "has no observed values"),
+        (panel.counts == 0, NO_VALUES),
         not_counts(model, panel),
-        (
-            ~np.asarray(found.able) & space.weights.any(axis=0),
-            lambda row: not_for(codes[space.leaders[row]], panel.extremes[0][row]),
-        ),
-        (
-            ~np.isfinite(sound).all(axis=0) | ~space.weights.any(axis=0),
-            "has parameters that are not finite, or whose one-step forecasts are not",
-        ),
+        (unable, lambda row: not_for(codes[space.leaders[row]], lowest[row])),
+        (~sound, "has parameters that are not finite, or whose one-step forecasts are not"),
     )
     tried = (dof > 0) & (status == OK)
-    return replace(
-        ETSFit.none(Model("auto", 2), codes, panel, status),
-        model=model,
-        space=space.only(status == OK),
-        count=np.asarray(count),
-        estimated=estimated,
-        loglik=np.where(tried, loglik, np.nan),
-        parameters=k * tried,
-    )
+    figures = np.asarray(count), np.where(tried, loglik, np.nan), np.asarray(k[:, None] * tried)
+    return ETSFit(status, model, codes, space.only(status == OK), estimated, *figures, None)
 
 
 def _stacked(model: Model, params: Params | Mixture, series: int) -> Ensemble:

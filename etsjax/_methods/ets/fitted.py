@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,10 +14,9 @@ from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace, unfitted
 from etsjax._methods.streams import Streams
 from etsjax.core._estimate.choice import best_converged
-from etsjax.core._model.arrays import present
 from etsjax.core._model.errors import criteria
 from etsjax.core._model.names import Model, is_seasonal, label, parameters_of
-from etsjax.core._model.types import COUNTS, STUDENT, Group, Smoothing
+from etsjax.core._model.types import COUNTS, STUDENT, Group, Smoothing, present
 
 
 @dataclass(frozen=True)
@@ -33,9 +32,7 @@ class ETSFit:
     converged: np.ndarray | None  # (codes, series); None where the search is not known
 
     @classmethod
-    def none(
-        cls, model: Model, codes: tuple[str, ...], panel: Panel, status: np.ndarray
-    ) -> "ETSFit":
+    def none(cls, model: Model, codes: tuple[str, ...], panel: Panel, status: np.ndarray) -> Self:
         """A fit in which no series has a model."""
         zero, shape = np.zeros_like(panel.lengths), (len(codes), len(panel))
         ensemble = unfitted(model, codes, len(panel), len(panel.regressors))
@@ -47,9 +44,8 @@ class ETSFit:
         space = self.space
         has = np.array([parameters_of(code) for code in self.codes]).T[..., None]
         smoothing = np.where(has, space.joined(lambda group: np.stack(group.smoothing)), np.nan)
-        relative = np.array(
-            [[code[0] != "A" or self.model.family == COUNTS] for code in self.codes]
-        )
+        relative = np.array([[code[0] == "M"] for code in self.codes])
+        relative |= self.model.family == COUNTS
         with np.errstate(over="ignore"):
             units = np.where(space.of_leaders(relative, True), 1, space.unit**2)
         columns = {
@@ -88,9 +84,8 @@ class ETSFit:
 
     def best(self) -> "ETSFit":
         best = np.arange(len(self.codes))[:, None] == self._best
-        return replace(
-            self, space=self.space.with_weights(1.0 * best), parameters=self.parameters * best
-        )
+        space = self.space.with_weights(1.0 * best)
+        return replace(self, space=space, parameters=self.parameters * best)
 
     def details(self, row: int) -> Details:
         best, space = int(self._best[row]), self.space
@@ -98,9 +93,8 @@ class ETSFit:
         state = own.initial
         initial = {"level": state.level} | ({"slope": state.slope} if has.beta else {})
         if has.gamma and not isinstance(state.season, tuple):
-            initial |= {
-                f"season[{-i}]": value for i, value in enumerate(present(state.season)[::-1])
-            }
+            latest_first = enumerate(present(state.season)[::-1])
+            initial |= {f"season[{-i}]": value for i, value in latest_first}
         coefficients = self._effects(own, row) if space.columns else {}
         figures = _figures(self.loglik[best, row], self.count[row], self.parameters[best, row])
         smoothing = zip(Smoothing._fields, has, own.smoothing, strict=True)
@@ -140,13 +134,11 @@ class ETSFit:
 
     def advance(self, new: Panel) -> "ETSFit":
         space, found = self.space.advance(new)
-        causes = statuses(
-            not_counts(self.model, new),
-            (
-                ~np.asarray(found.able),
-                lambda row: not_for(self.codes[self._best[row]], new.extremes[0][row], True),
-            ),
-        )
+
+        def not_positive(row: int) -> str:
+            return not_for(self.codes[self._best[row]], new.extremes[0][row], update=True)
+
+        causes = statuses(not_counts(self.model, new), (~np.asarray(found.able), not_positive))
         if refused := np.flatnonzero((causes != OK) & (self.status == OK)).tolist():
             raise SeriesError.of({row: causes[row] for row in refused})
         return replace(self, space=space)
@@ -161,10 +153,8 @@ class ETSFit:
     def _gammas(self) -> Columns:
         """(candidates, series) for each of several seasons."""
         group = self.space.ensemble.groups[0]
-        pairs = zip(
-            group.form.periods or (), () if group.gammas is None else group.gammas, strict=True
-        )
-        return {f"gamma_{period:g}": gamma for period, gamma in pairs}
+        periods = enumerate(group.form.periods or ())
+        return {f"gamma_{period:g}": np.asarray(group.gammas)[i] for i, period in periods}
 
     @cached_property
     def _best(self) -> np.ndarray:

@@ -2,9 +2,10 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
 from etsjax._batch.panel import Panel
@@ -16,7 +17,6 @@ from etsjax._methods.distributions import Distribution
 from etsjax._methods.ets.causes import NO_VALUES, statuses_of
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.ets.search import Search
-from etsjax._methods.host import for_core
 from etsjax._methods.protocol import OK, Fitted, Horizon, Method
 from etsjax._methods.searching import plan_for, unit_for
 from etsjax._methods.state_space import StateSpace
@@ -25,14 +25,7 @@ from etsjax.core._estimate.candidates import Status
 from etsjax.core._estimate.choice import Choice, check_criterion
 from etsjax.core._estimate.problem import Recipe
 from etsjax.core._model.bounds import Limit, codes_with, free_parameters, make_bounds
-from etsjax.core._model.names import (
-    Model,
-    check_family,
-    codes_of,
-    forms_of,
-    is_seasonal,
-    label,
-)
+from etsjax.core._model.names import Model, check_family, codes_of, forms_of, is_seasonal, label
 from etsjax.core._model.types import NORMAL, Smoothing
 from etsjax.core.losses import Loss, as_loss
 
@@ -91,6 +84,14 @@ class ETS:
         codes_with(codes_of(self.model), self._limits)
         make_bounds(self._limits)
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ETS):
+            return NotImplemented
+        names = [each.name for each in fields(self) if each.compare]
+        ours, theirs = (jax.tree.leaves(each.learned) for each in (self, other))
+        same_numbers = len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+        return same_numbers and all(getattr(self, name) == getattr(other, name) for name in names)
+
     @property
     def is_default(self) -> bool:
         return isinstance(self.model, str) and self.model == "combined"
@@ -126,8 +127,9 @@ class ETS:
         space = StateSpace(chosen.ensemble, unit, first, gap, (*panel.regressors,))
         status = statuses_of(model, codes, kept, chosen)
         tried = (status == OK) | (chosen.status != Status.OK)
-        seasonal = np.array([*map(is_seasonal, codes)])
-        free = free_parameters(forms_of(codes), for_core(seasonal), make_bounds(self._limits))
+        seasonal: Any = np.array([*map(is_seasonal, codes)])
+        free = free_parameters(forms_of(codes), seasonal, search.bounds)
+        loglik = -chosen.tried.deviance / 2 - chosen.observed * np.log(unit)
         return ETSFit(
             status=status,
             model=model,
@@ -135,9 +137,7 @@ class ETS:
             space=space.only(status == OK),
             estimated=np.sum(np.broadcast_arrays(*free), axis=0),
             count=np.asarray(chosen.observed),
-            loglik=np.where(
-                tried, -chosen.tried.deviance / 2 - chosen.observed * np.log(unit), np.nan
-            ),
+            loglik=np.where(tried, loglik, np.nan),
             parameters=np.rint(chosen.tried.parameters).astype(np.int32) * tried,
             converged=np.asarray(chosen.tried.converged),
         )
@@ -154,8 +154,7 @@ class ETS:
             return fitted.status, fitted.tabulated(horizon, probabilities)
         if panel.period == 1 and is_seasonal(codes_with(codes_of(self.model), self._limits)[0]):
             return None
-        search = self._search(panel, runtime)
-        return search.forecast(panel, horizon, probabilities)
+        return self._search(panel, runtime).forecast(panel, horizon, probabilities)
 
     @property
     def _limits(self) -> Smoothing[Limit]:

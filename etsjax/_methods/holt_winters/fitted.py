@@ -13,9 +13,8 @@ from etsjax._methods.protocol import Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace
 from etsjax._methods.streams import Streams
 from etsjax._statistics.decomposition import not_positive
-from etsjax.core._model.arrays import present
 from etsjax.core._model.names import parameters_of
-from etsjax.core._model.types import Group, Smoothing
+from etsjax.core._model.types import Group, Smoothing, present
 
 NAMES = ("alpha", "beta_star", "gamma_star", "phi")
 
@@ -36,17 +35,10 @@ class HoltWintersFit(SingleModel):
         values = [*map(lanes.of_leaders, self._group.smoothing), self.beta_star, self.gamma_star]
         parameters = zip([*Smoothing._fields, *NAMES[1:3]], [*has, *has[1:3]], values, strict=True)
         sigma2 = np.where(self._has_variance, self._group.sigma2[0], np.nan)
+        columns = self.named(self._label) | {name: v for name, used, v in parameters if used}
         with np.errstate(over="ignore", invalid="ignore"):
-            area = lanes.unit**2
-            errors = {
-                "sigma2": sigma2 * (1 if self._multiplicative else area),
-                "sse": self.squares * area,
-            }
-        columns = {
-            **self.named(self._label),
-            **{k: v for k, used, v in parameters if used},
-            **errors,
-        }
+            columns["sigma2"] = sigma2 * (1 if self._multiplicative else lanes.unit**2)
+            columns["sse"] = self.squares * lanes.unit**2
         return columns if self.converged is None else {**columns, "converged": self.converged}
 
     def details(self, row: int) -> Details:
@@ -54,9 +46,7 @@ class HoltWintersFit(SingleModel):
         state = self.space.leader_of(row).initial
         initial = {"level": state.level} | ({"slope": state.slope} if has.beta else {})
         if has.gamma:
-            initial |= {
-                f"season{i}": value for i, value in enumerate(present(state.season), start=1)
-            }
+            initial |= {f"season{i + 1}": value for i, value in enumerate(present(state.season))}
         return {
             "Smoothing parameters": {name: summary[name][row] for name in NAMES if name in summary},
             "Initial states": initial,
@@ -83,13 +73,8 @@ class HoltWintersFit(SingleModel):
 
     def forecast(self, horizon: Horizon) -> Distribution:
         found = self.space.distribution(horizon)
-        spread = found.forecast.variance, found.forecast.distribution
-        variance, distribution = jax.tree.map(
-            lambda part: np.where(self._has_variance, part, np.nan), spread
-        )
-        return replace(
-            found, forecast=replace(found.forecast, variance=variance, distribution=distribution)
-        )
+        known = jax.tree.map(lambda a: np.where(self._has_variance, a, np.nan), found.forecast)
+        return replace(found, forecast=replace(known, mean=found.forecast.mean))
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         paths = self.space.paths(horizon, shocks, streams)
@@ -120,7 +105,6 @@ class HoltWintersFit(SingleModel):
         rank = np.cumsum(seen) - (np.cumsum(counts) - counts)[rows]
         weights = alpha * (1 - alpha) ** (counts[rows] - rank) * (rank > min(self.window, 1))
         if self.window:
-            weights += (
-                (rank <= self.window) / self.window * (1 - alpha) ** (counts[rows] - 1).clip(0)
-            )
+            of_start = (1 - alpha) ** (counts[rows] - 1).clip(0)
+            weights += (rank <= self.window) / self.window * of_start
         return weights * seen

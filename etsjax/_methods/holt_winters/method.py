@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,6 @@ from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import gap_after, statuses
 from etsjax._methods.holt_winters.fitted import NAMES, HoltWintersFit
 from etsjax._methods.holt_winters.start import Rule, Start, checked_rule, starting_state, window
-from etsjax._methods.host import for_core
 from etsjax._methods.protocol import OK
 from etsjax._methods.searching import capacities, laid_out, plan_for, search_width
 from etsjax._methods.state_space import StateSpace, alone, forms_for
@@ -29,7 +28,7 @@ from etsjax.core._estimate.fit import Plan, Task
 from etsjax.core._model.arrays import PerSeries, SeriesMask
 from etsjax.core._model.bounds import USUAL, Bounds, Limit, free_parameters, from_shares
 from etsjax.core._model.names import Model, parameters_of
-from etsjax.core._model.types import Group, Smoothing, State
+from etsjax.core._model.types import UNSET, Group, Smoothing, present
 from etsjax.core._solve.xla import kernel_if
 from etsjax.core.losses import Loss, Squared, as_loss
 
@@ -96,23 +95,19 @@ class HoltWinters:
             quick = model.code == "ANN" and plan.recipe.loss == Squared()
             way = "fixed" if not free else "grid" if quick else way
         y: Any = Points(scored, scored.values)  # which `map_blocks` makes a block of
-        data = Data(y, unit=for_core(unit) if callable(plan.recipe.loss) else None)
-        sizes = *scaled.extremes, 1.0 * scaled.counts
-        searching = way == "search"
+        data = Data(y, unit=cast(Any, unit) if callable(plan.recipe.loss) else None)
+        sizes, width = rounded_up(scored.lengths, 64, 2), width_for
+        if way == "search":
+            sizes = capacities(scored.lengths, Hardware.of(runtime, len(panel)).on_cpu)
+            width = partial(search_width, len(plan.starts), len(panel))
+        task = Task(UNSET, bounds, ok[None], start.state)
+        args = task, data, 1.0 * start.unknowns, (*scaled.extremes, 1.0 * scaled.counts)
         group, squares, converged = map_blocks(
-            _fit_block,
-            (model, plan, way),
-            (bounds, start.state, data, ok, 1.0 * start.unknowns, sizes),
-            sizes=capacities(scored.lengths, Hardware.of(runtime, len(panel)).on_cpu)
-            if searching
-            else rounded_up(scored.lengths, 64, 2),
-            width=partial(search_width, len(plan.starts), len(panel)) if searching else width_for,
-            runtime=runtime,
+            _fit_block, (model, plan, way), args, sizes=sizes, width=width, runtime=runtime
         )
         if not model.form.relative_season:  # then it shares the programs of ETS
-            group = group._replace(
-                form=jax.tree.map(lambda flag: flag[0], forms_for([model.code], len(ok)))
-            )
+            form = jax.tree.map(lambda flag: flag[0], forms_for([model.code], len(ok)))
+            group = group._replace(form=form)
         space = StateSpace(alone(group), unit, first, gap_after(panel))
         remedy = "an additive season" if model.form.relative_season else "smaller parameters"
         status[ok & (group.weight == 0)] = f"has forecasts that run away; use {remedy}"
@@ -164,19 +159,13 @@ def _status(panel: Panel, model: Model, start: Start, errors: np.ndarray, free: 
     # A parameter acts from the second error on. An estimated state uses errors up.
     wanted = np.where(unknowns > 0, unknowns + free + 1, 2 * (free > 0))
     needed = np.maximum(start.needed, counts - errors + wanted)
+    short = "has {} observations, but {} needs {}"
+    choosing = "choosing the parameters"
     return statuses(
         (counts == 0, "has no observations"),
         (bool(model.form.relative_season) & (lowest <= 0), lambda row: not_positive(lowest[row])),
-        (
-            counts < start.needed,
-            lambda row: f"has {counts[row]} observations, but the start needs {start.needed}",
-        ),
-        (
-            counts < needed,
-            lambda row: (
-                f"has {counts[row]} observations, but choosing the parameters needs {needed[row]}"
-            ),
-        ),
+        (counts < start.needed, lambda row: short.format(counts[row], "the start", start.needed)),
+        (counts < needed, lambda row: short.format(counts[row], choosing, needed[row])),
     )
 
 
@@ -193,19 +182,17 @@ def _fit_block(
     model: Model,
     plan: Plan,
     way: str,
-    bounds: Bounds,
-    initial: State,
+    task: Task,
     data: Data,
-    wanted: SeriesMask,
     unknowns: PerSeries,
     sizes: tuple[PerSeries, PerSeries, PerSeries],
 ) -> tuple[Group, PerSeries, SeriesMask]:
-    form, converged = model.form._replace(classical=True), wanted
-    smoothing = from_shares(form, model.cycle, bounds, Smoothing(*[jnp.zeros_like(unknowns)] * 4))[
-        0
-    ]
+    form, bounds, initial = model.form._replace(classical=True), task.bounds, present(task.given)
+    converged = wanted = task.wanted[0]
+    lowest = Smoothing(*[jnp.zeros_like(unknowns)] * 4)
+    smoothing = from_shares(form, model.cycle, bounds, lowest)[0]
     if way == "search":
-        plan, task = laid_out(plan, target, len(wanted)), Task(form, bounds, wanted[None], initial)
+        plan, task = laid_out(plan, target, len(wanted)), task._replace(form=form)
         smoothing, initial, converged = holt_winters.searched(plan, model.cycle, task, data)
     elif way == "grid":
         grid = partial(holt_winters.best_alpha, initial.level, bounds.low.alpha, bounds.high.alpha)

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from etsjax._batch.panel import Panel
-from etsjax._methods.host import host_state
+from etsjax._methods.state_space import host_state
 from etsjax._statistics.averages import MAX_WINDOW
 from etsjax._statistics.decomposition import decompose
 from etsjax._statistics.least_squares import least_squares
-from etsjax.core._model.arrays import present
 from etsjax.core._model.names import Model
-from etsjax.core._model.types import State, rescaled
+from etsjax.core._model.types import State, present, rescaled
 
 Rule = str | int | Mapping[str, Any]
 
@@ -97,10 +96,8 @@ def _from_line(panel: Panel, model: Model, count: int) -> tuple[State, np.ndarra
     """The mean of the first values, after the first; or the line through them, after the second."""
     rows, enough = np.arange(len(panel)), panel.counts >= count
     begin = np.where(enough, panel.first_observed, 0)
-    first, stop = (
-        _reach(panel, enough, values) for values in (1 + bool(model.form.trended), count)
-    )
-    head = panel.windows(rows, begin, stop)
+    first = _reach(panel, enough, 1 + bool(model.form.trended))
+    head = panel.windows(rows, begin, _reach(panel, enough, count))
     if not model.form.trended:
         return host_state(head.mean(head.values), np.zeros(len(panel))), first
     return host_state(*_line(head, first - begin - 1)), first

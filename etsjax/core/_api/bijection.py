@@ -15,10 +15,10 @@ from jax.nn import log_sigmoid, sigmoid
 from jaxtyping import Array, Float
 
 from etsjax.core._api import checks
-from etsjax.core._model.arrays import Scalar, Values, present
+from etsjax.core._model.arrays import Scalar, Values
 from etsjax.core._model.bounds import USUAL, Bounds, from_shares
 from etsjax.core._model.names import Model, parameters_of
-from etsjax.core._model.types import Params, Smoothing, State
+from etsjax.core._model.types import Params, Smoothing, State, present
 
 _REGION = Bounds(Smoothing(0.0, 0.0, 0.0, USUAL.phi[0]), Smoothing(1.0, 1.0, 1.0, USUAL.phi[1]))
 

@@ -10,14 +10,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from etsjax.core._api.forks import check_process
-from etsjax.core._model.arrays import BlockColumns, Flag, Index, OneMask, OneSeries, Scalar, Values
+from etsjax.core._model.arrays import BlockColumns, Index, OneMask, OneSeries, Scalar, Values
 from etsjax.core._model.bounds import Limit
 from etsjax.core._model.cycles import slots
 from etsjax.core._model.dates import Calendar
 from etsjax.core._model.ensemble import Ensemble
 from etsjax.core._model.errors import parameter_count
 from etsjax.core._model.names import Model, form_of, parameters_of
-from etsjax.core._model.types import COUNTS, STUDENT, Params, Smoothing, State
+from etsjax.core._model.types import COUNTS, STUDENT, Flag, Params, Smoothing, State
 
 MAX_HORIZON = 1_000_000
 

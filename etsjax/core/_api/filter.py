@@ -13,13 +13,13 @@ from etsjax.core._api.combined import Combination, Series
 from etsjax.core._api.mixture import Mixture, by_code, codes_in
 from etsjax.core._api.rows import filtered, rows_of
 from etsjax.core._model.admissibility import is_admissible
-from etsjax.core._model.arrays import OneSeries, Scalar, present, take_lanes
+from etsjax.core._model.arrays import OneSeries, Scalar, take_lanes
 from etsjax.core._model.dates import Calendar
 from etsjax.core._model.errors import log_densities
 from etsjax.core._model.meshes import on_any_mesh
 from etsjax.core._model.names import Model
 from etsjax.core._model.recursion import state_after
-from etsjax.core._model.types import Params, State
+from etsjax.core._model.types import Params, State, present
 
 
 class Filtered(NamedTuple):

@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from etsjax.core._api import checks
-from etsjax.core._model.arrays import UNSET, Scalar, Tree, present, take_lanes, with_lane_axis
+from etsjax.core._model.arrays import Scalar, Tree, take_lanes, with_lane_axis
 from etsjax.core._model.ensemble import Ensemble, with_weights
 from etsjax.core._model.names import Model, by_group, forms_of, parameters_of
-from etsjax.core._model.types import Form, Group, Params, Smoothing
+from etsjax.core._model.types import UNSET, Form, Group, Params, Smoothing, present
 
 
 @jax.tree_util.register_dataclass

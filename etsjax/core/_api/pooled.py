@@ -25,20 +25,12 @@ from etsjax.core._estimate.fast_objective import swept
 from etsjax.core._estimate.objective import objective, params_of
 from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series
 from etsjax.core._estimate.setup import Lanes, set_up
-from etsjax.core._model.arrays import (
-    Index,
-    OneSeries,
-    PerSeries,
-    Scalar,
-    SeriesInts,
-    present,
-    take_lanes,
-)
+from etsjax.core._model.arrays import Index, OneSeries, PerSeries, Scalar, SeriesInts, take_lanes
 from etsjax.core._model.bounds import Bounds, Limit, codes_with, free_parameters, make_bounds
 from etsjax.core._model.errors import parameter_count, residual_dof
 from etsjax.core._model.meshes import on_any_mesh
 from etsjax.core._model.names import Model
-from etsjax.core._model.types import NORMAL, Params, Smoothing
+from etsjax.core._model.types import NORMAL, Params, Smoothing, present
 from etsjax.core._solve.implicit import arrow_step, at_optimum, undifferentiated
 from etsjax.core._solve.optimisers import Search, bfgs, minimise
 from etsjax.core._solve.sweep import blank_tape

@@ -9,11 +9,13 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from etsjax.core._api import checks
 from etsjax.core._model.arrays import SeriesMask
+from etsjax.core._model.meshes import on_any_mesh
 from etsjax.core._reconcile.base import Base, Errors, Groups, Steps
 from etsjax.core._reconcile.means import coherent_mean
 from etsjax.core._reconcile.weights import check_method, covariance_of, unit_rows
 
 
+@on_any_mesh
 def reconcile(
     forecasts: Float[ArrayLike, "series *steps"],
     groups: Int[Array | np.ndarray, "levels bottom"],

@@ -19,13 +19,11 @@ from etsjax.core._model.arrays import (
     Position,
     Season,
     Values,
-    choose,
-    present,
     time_axis,
 )
 from etsjax.core._model.bounds import Bounds, free_parameters, from_shares, to_shares
 from etsjax.core._model.errors import DISPERSIONS, guess_dispersion
-from etsjax.core._model.types import NORMAL, Form, Group, Smoothing, State
+from etsjax.core._model.types import NORMAL, Form, Group, Smoothing, State, choose, present
 from etsjax.core._settings import MAX_FREE_SEASON
 
 # The first axes. The season's follow, unless it is long, then the errors' dispersion

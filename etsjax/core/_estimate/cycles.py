@@ -18,21 +18,11 @@ from etsjax.core._estimate.fit import Plan, Task, Tried
 from etsjax.core._estimate.initial import guess, guess_coefficients
 from etsjax.core._estimate.problem import Series
 from etsjax.core._estimate.seasons import initial_seasons
-from etsjax.core._model.arrays import (
-    UNSET,
-    Block,
-    PerCandidate,
-    Position,
-    Scalar,
-    Values,
-    choose,
-    present,
-    time_axis,
-)
+from etsjax.core._model.arrays import Block, PerCandidate, Position, Scalar, Values, time_axis
 from etsjax.core._model.bounds import free_parameters, from_shares
 from etsjax.core._model.cycles import run_cycles, slots
 from etsjax.core._model.errors import Sums, deviance, innovation_variance, residual_dof, sums
-from etsjax.core._model.types import Group, Smoothing, State
+from etsjax.core._model.types import UNSET, Group, Smoothing, State, choose, present
 from etsjax.core._solve.implicit import at_optimum, lane_step, undifferentiated
 from etsjax.core._solve.optimisers import Search, minimise
 from etsjax.core._solve.xla import each_lane, kernel_if

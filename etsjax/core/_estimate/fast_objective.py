@@ -7,11 +7,11 @@ import jax.numpy as jnp
 
 from etsjax.core._estimate.coordinates import Point, point_at
 from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series, estimate_at, penalty
-from etsjax.core._model.arrays import Lanes, Position, present
+from etsjax.core._model.arrays import Lanes, Position
 from etsjax.core._model.errors import Sums, deviance
 from etsjax.core._model.positivity import Barrier, make_barrier
 from etsjax.core._model.recursion import state_after
-from etsjax.core._model.types import State
+from etsjax.core._model.types import State, present
 from etsjax.core._solve import sweep as _sweep
 from etsjax.core._solve.xla import kernel_if
 

@@ -9,18 +9,10 @@ from jaxtyping import Array, Float
 
 from etsjax.core._estimate.data import Data, at_unit_size
 from etsjax.core._estimate.fit import Plan, Task, best_optima
-from etsjax.core._model.arrays import (
-    UNSET,
-    Block,
-    PerSeries,
-    Scalar,
-    SeriesMask,
-    last_observed,
-    present,
-)
+from etsjax.core._model.arrays import Block, PerSeries, Scalar, SeriesMask, last_observed
 from etsjax.core._model.names import form_of
 from etsjax.core._model.recursion import history, run, state_after, step
-from etsjax.core._model.types import Form, Group, Smoothing, State, rescaled
+from etsjax.core._model.types import UNSET, Form, Group, Smoothing, State, present, rescaled
 from etsjax.core._predict.runaway import overshoot
 from etsjax.core._settings import RUNAWAY_LIMITS
 

@@ -10,7 +10,6 @@ from jaxtyping import Array, Bool, Float, Num, Shaped
 from etsjax.core._model.arrays import (
     Coefficients,
     Columns,
-    Flag,
     Index,
     LaneInts,
     Lanes,
@@ -18,10 +17,10 @@ from etsjax.core._model.arrays import (
     RowMask,
     Rows,
     Season,
-    choose,
     time_axis,
 )
 from etsjax.core._model.errors import resolution
+from etsjax.core._model.types import Flag, choose
 from etsjax.core._settings import HARMONIC_NOISE, MAX_FREE_SEASON
 from etsjax.core._solve.linalg import inverse
 from etsjax.core._solve.xla import running_sum

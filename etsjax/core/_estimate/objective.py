@@ -24,7 +24,6 @@ from etsjax.core._model.arrays import (
     Rows,
     Scalar,
     Vector,
-    present,
 )
 from etsjax.core._model.errors import (
     deviance,
@@ -43,6 +42,7 @@ from etsjax.core._model.types import (
     Params,
     Smoothing,
     State,
+    present,
     rescaled,
     variance_factor,
 )

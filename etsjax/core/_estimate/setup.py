@@ -10,9 +10,9 @@ from jaxtyping import Array, Float, Int
 from etsjax.core._estimate.coordinates import make_space
 from etsjax.core._estimate.initial import guess, guess_coefficients
 from etsjax.core._estimate.problem import Problem, Series
-from etsjax.core._model.arrays import choose, last_observed, take_lanes
+from etsjax.core._model.arrays import last_observed, take_lanes
 from etsjax.core._model.bounds import Bounds
-from etsjax.core._model.types import Form, State
+from etsjax.core._model.types import Form, State, choose
 from etsjax.core._settings import MAX_FREE_SEASON
 
 

@@ -19,16 +19,12 @@ from etsjax.core._estimate.fast_objective import swept_barrier
 from etsjax.core._estimate.objective import loss_factor, misfit
 from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series
 from etsjax.core._model.admissibility import beta_ceiling
-from etsjax.core._model.arrays import Flag, Matrix, OneSeries, Scalar, Vector, choose
+from etsjax.core._model.arrays import Matrix, OneSeries, Scalar, Vector
 from etsjax.core._model.bounds import INSIDE, free_parameters
 from etsjax.core._model.positivity import lowest_counted
-from etsjax.core._model.types import Params, Smoothing
+from etsjax.core._model.types import Flag, Params, Smoothing, choose
 from etsjax.core._solve.hessian import Case, Variables, derivatives
-from etsjax.core._solve.implicit import (
-    at_optimum,
-    dense_step,
-    inverse_hessian,
-)
+from etsjax.core._solve.implicit import at_optimum, dense_step, inverse_hessian
 from etsjax.core._solve.sweep import Inputs
 from etsjax.core.losses import Likelihood
 

@@ -7,7 +7,7 @@ mypy checks that these are arrays; nothing checks their axes.
 """
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,6 @@ Season: TypeAlias = Float[Array, "period *lanes"]
 Columns: TypeAlias = Float[Array, "time regressors *lanes"]
 Coefficients: TypeAlias = Float[Array, "regressors *lanes"]
 Position: TypeAlias = Float[Array, "axes *lanes"]  # in the space that an optimiser searches
-Flag: TypeAlias = bool | LaneMask  # a plain boolean is known at trace time
 
 # Of one lane alone.
 OneSeries: TypeAlias = Float[Array, "time"]
@@ -60,28 +59,10 @@ Tree = TypeVar("Tree")
 AnyArray = TypeVar("AnyArray", Array, np.ndarray)  # for a function that also runs on the host
 MaybeArray = TypeVar("MaybeArray", bound=Array | None)  # None gives None
 
-UNSET: Any = None  # for a field of a record that is filled in later, or is never read
-
-
-def present(part: Tree | None) -> Tree:
-    """An optional part, where the model is known to have it. It is a cast, and checks nothing."""
-    return cast(Tree, part)
-
 
 def added(parts: Iterable[Array]) -> Array:
     """`sum`, of at least one array. A CPU adds a few far faster than it reduces a short axis."""
     return cast(Array, sum(parts))
-
-
-def choose(flag: Flag, yes: ArrayLike, no: ArrayLike) -> Array:
-    """`where`, settled at trace time when the flag is known then.
-
-    It is typed as JAX's, though a number or a NumPy array that is chosen comes back as one.
-    """
-    if isinstance(flag, bool):
-        return cast(Array, yes if flag else no)
-    on_host = all(isinstance(a, np.ndarray | np.generic | int | float) for a in (flag, yes, no))
-    return (np if on_host else jnp).where(flag, yes, no)
 
 
 def take_lanes(tree: Tree, lanes: Int[ArrayLike, "..."]) -> Tree:
@@ -104,7 +85,7 @@ def last_observed(seen: RowMask) -> LaneInts:
     return jnp.max(jnp.where(seen, time_axis(len(seen), seen.ndim) + 1, 0), axis=0, initial=0)
 
 
-def gradient_only_where(mask: Flag, tree: Tree) -> Tree:
+def gradient_only_where(mask: LaneMask, tree: Tree) -> Tree:
     """The same values, with no derivative in the lanes outside the mask.
 
     A lane whose result is thrown away may still have a NaN derivative, and 0 times NaN is NaN.

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from etsjax.core._model.admissibility import beta_ceiling
-from etsjax.core._model.arrays import Flag, Lanes, choose
+from etsjax.core._model.arrays import Lanes
 from etsjax.core._model.names import label, parameters_of
-from etsjax.core._model.types import Form, Smoothing
+from etsjax.core._model.types import Flag, Form, Smoothing, choose
 
 Limit = float | tuple[float, float] | None  # fixed, bounded, or free within the usual bounds
 

@@ -21,13 +21,11 @@ from etsjax.core._model.arrays import (
     Rows,
     Season,
     Values,
-    choose,
     last_observed,
-    present,
     time_axis,
 )
 from etsjax.core._model.recursion import Step, step
-from etsjax.core._model.types import Form, Group, State
+from etsjax.core._model.types import Form, Group, State, choose, present
 
 Tables: TypeAlias = tuple[Float[Array, "slots candidates series"], ...]  # one for each season
 

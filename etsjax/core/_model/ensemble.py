@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +17,11 @@ from etsjax.core._model.arrays import (
     PerSeries,
     SeriesInts,
     SeriesMask,
-    choose,
     gradient_only_where,
-    present,
 )
-from etsjax.core._model.types import Group, State, rescaled_group
+from etsjax.core._model.types import Group, State, choose, present, rescaled_group
+
+ByCandidate: TypeAlias = Shaped[Array, "*rows candidates series"]
 
 
 class Ensemble(NamedTuple):
@@ -40,9 +40,7 @@ class Ensemble(NamedTuple):
     def has_model(self) -> SeriesMask:
         return self.weights.any(axis=0)
 
-    def joined(
-        self, part: Callable[[Group], Shaped[Array, "*rows candidates series"] | bool | None]
-    ) -> Shaped[Array, "*rows candidates series"]:
+    def joined(self, part: Callable[[Group], ByCandidate | bool | None]) -> ByCandidate:
         """One part of every group, which must be an array in each."""
         parts = [cast(Array, part(group)) for group in self.groups]
         on_host = all(isinstance(each, np.ndarray) for each in parts)
@@ -51,32 +49,25 @@ class Ensemble(NamedTuple):
     def each(self, change: Callable[[Group], Group]) -> "Ensemble":
         return self._replace(groups=tuple(map(change, self.groups)))
 
-    def split(
-        self, values: Shaped[Array, "*rows candidates series"]
-    ) -> list[Shaped[Array, "*rows candidates series"]]:
+    def split(self, values: ByCandidate | np.ndarray) -> list[Any]:
         """The reverse of `joined`."""
         edges = np.cumsum([0, *(len(group.weight) for group in self.groups)])
         return [values[..., first:stop, :] for first, stop in pairwise(edges)]
 
-    def with_parts(self, **parts: PerCandidate) -> "Ensemble":
+    def with_parts(self, **parts: PerCandidate | np.ndarray) -> "Ensemble":
         """With these fields of every group replaced."""
-        split: dict[str, list[Any]] = {name: self.split(values) for name, values in parts.items()}
-        groups = (
-            group._replace(**{name: pieces[i] for name, pieces in split.items()})
-            for i, group in enumerate(self.groups)
-        )
-        return self._replace(groups=tuple(groups))
+        groups = self.groups
+        for name, values in parts.items():
+            pairs = zip(groups, self.split(values), strict=True)
+            groups = tuple(group._replace(**{name: piece}) for group, piece in pairs)
+        return self._replace(groups=groups)
 
-    def average(
-        self, values: Float[Array, "*rows candidates series"]
-    ) -> Float[Array, "*rows series"]:
+    def average(self, values: ByCandidate) -> Float[Array, "*rows series"]:
         """The weighted mean over the axis of candidates. One without weight may hold anything."""
         weights = self.weights
         return (weights * choose(weights > 0, values, 0)).sum(axis=-2)
 
-    def effects(
-        self, regressors: BlockColumns | None
-    ) -> Float[Array, "time candidates series"] | float:
+    def effects(self, regressors: BlockColumns | None) -> ByCandidate | float:
         """The regressors' sum for each candidate: NaN in a row that lacks one, 0 without any."""
         if regressors is None:
             return 0.0
@@ -117,7 +108,7 @@ def merged(ensemble: Ensemble) -> Group:
 def candidate(ensemble: Ensemble, index: SeriesInts) -> Ensemble:
     """One candidate of each series alone, with the weight that it had."""
 
-    def pick(part: Shaped[Array, "*rows candidates series"]) -> Shaped[Array, "*rows 1 series"]:
+    def pick(part: ByCandidate) -> Shaped[Array, "*rows 1 series"]:
         return jnp.take_along_axis(part, index.reshape(*[1] * (part.ndim - 1), -1), axis=-2)
 
     return ensemble._replace(groups=(jax.tree.map(pick, merged(ensemble)),))

@@ -3,16 +3,17 @@
 A normal variance has a closed form. The other families' dispersion is searched for.
 """
 
-from typing import NamedTuple, cast
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
 
-from etsjax.core._model.arrays import AnyArray, Flag, Lanes, Position, Rows, Values, choose, present
+from etsjax.core._model.arrays import AnyArray, Lanes, Position, Rows, Values
 from etsjax.core._model.recursion import Step
-from etsjax.core._model.types import COUNTS, NORMAL, STUDENT, Form, Smoothing
+from etsjax.core._model.types import COUNTS, NORMAL, STUDENT, Form, choose, present
 
 DISPERSIONS = {NORMAL: 0, STUDENT: 2, COUNTS: 1}
 
@@ -42,20 +43,16 @@ def deviance(total: Sums, count: Lanes) -> Lanes:
     The floor keeps a perfect fit finite, and makes all perfect fits equally good.
     """
     floor = count * resolution(total.squares.dtype) ** 2
-    return (
-        count * total.squares.__array_namespace__().log(total.squares + floor)
-        + 2 * total.log_spread
-    )
+    log = total.squares.__array_namespace__().log
+    return count * log(total.squares + floor) + 2 * total.log_spread
 
 
 def guess_dispersion(form: Form, noise: Lanes, level: Lanes) -> list[Lanes]:
     """For a series of unit size."""
     if form.family == COUNTS:
         return [jnp.log(noise**2 / 2)]
-    return [
-        2 * jnp.log(noise / choose(form.relative_error, jnp.abs(level), 1)),
-        jnp.zeros_like(noise),
-    ]
+    scale = noise / choose(form.relative_error, jnp.abs(level), 1)
+    return [2 * jnp.log(scale), jnp.zeros_like(noise)]
 
 
 def dispersion_at(form: Form, axes: Position, unit: Lanes) -> tuple[Lanes, Lanes | None]:
@@ -99,18 +96,11 @@ def positive_mean(mean: Values) -> Values:
 
 
 def parameter_count(
-    form: Form, free: Smoothing[Flag], season_dof: Lanes | float, regressors: Lanes | float
+    form: Form, free: Sequence[Any], season_dof: Lanes | float, regressors: Lanes | float
 ) -> Lanes:
-    """k: the free smoothing parameters, initial states and coefficients, and the variance."""
-    return cast(
-        Lanes,
-        sum(1 * each for each in free)
-        + 1
-        + 1 * form.trended
-        + season_dof
-        + regressors
-        + max(DISPERSIONS[form.family], 1),
-    )
+    """k: the `free` smoothing parameters, initial states and coefficients, and the variance."""
+    states = 1 + form.trended + season_dof
+    return cast(Lanes, sum(free) + states + regressors + max(DISPERSIONS[form.family], 1))
 
 
 def innovation_variance(total: Sums, dof: Lanes) -> Lanes:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from etsjax.core._model.arrays import Lanes, RowMask, Rows, Values, choose
+from etsjax.core._model.arrays import Lanes, RowMask, Rows, Values
 from etsjax.core._model.recursion import reciprocal
-from etsjax.core._model.types import Form
+from etsjax.core._model.types import Form, choose
 
 
 class Barrier(NamedTuple):

@@ -14,18 +14,15 @@ from jaxtyping import Array, Float, Shaped
 
 from etsjax.core._model.arrays import (
     Coefficients,
-    Flag,
     Horizon,
     LaneInts,
     Lanes,
     RowMask,
     Rows,
     Values,
-    choose,
-    present,
     time_axis,
 )
-from etsjax.core._model.types import Form, Smoothing, State
+from etsjax.core._model.types import Flag, Form, Smoothing, State, choose, present
 
 
 class Step(NamedTuple):

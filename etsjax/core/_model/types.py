@@ -1,21 +1,14 @@
 """A model's form, parameters and state, as pytrees."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, cast
 
 import jax
-from jaxtyping import Array, Float
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
 
-from etsjax.core._model.arrays import (
-    Flag,
-    Lanes,
-    PerCandidate,
-    PerSeries,
-    Scalar,
-    Season,
-    choose,
-    present,
-)
+from etsjax.core._model.arrays import LaneMask, Lanes, PerCandidate, PerSeries, Scalar, Season, Tree
 
 if TYPE_CHECKING:  # Python's own has no `default` before 3.13
     from typing_extensions import TypeVar
@@ -28,6 +21,25 @@ else:
     Each, Seasons = TypeVar("Each"), TypeVar("Seasons")
 
 FAMILIES = NORMAL, STUDENT, COUNTS = "normal", "student", "negative-binomial"
+
+Flag: TypeAlias = bool | LaneMask  # a plain boolean is known at trace time
+UNSET: Any = None  # for a field of a record that is filled in later, or is never read
+
+
+def present(part: Tree | None) -> Tree:
+    """An optional part, where the model is known to have it. It is a cast, and checks nothing."""
+    return cast(Tree, part)
+
+
+def choose(flag: Flag, yes: ArrayLike, no: ArrayLike) -> Array:
+    """`where`, settled at trace time when the flag is known then.
+
+    It is typed as JAX's, though a number or a NumPy array that is chosen comes back as one.
+    """
+    if isinstance(flag, bool):
+        return cast(Array, yes if flag else no)
+    on_host = all(isinstance(a, np.ndarray | np.generic | int | float) for a in (flag, yes, no))
+    return (np if on_host else jnp).where(flag, yes, no)
 
 
 class Form(NamedTuple):
@@ -63,11 +75,9 @@ _DATA = ...  # marks a flag that is an array
 
 
 def _flatten_form(form: Form) -> tuple[list[Any], tuple[Any, ...]]:
-    static = tuple(flag if isinstance(flag, bool | str | tuple) else _DATA for flag in form[:-1])
-    return [flag for flag, own in zip(form, static, strict=False) if own is _DATA], (
-        *static,
-        form.periods,
-    )
+    static = [flag if isinstance(flag, bool | str) else _DATA for flag in form[:-1]]
+    arrays = [flag for flag, own in zip(form, static, strict=False) if own is _DATA]
+    return arrays, (*static, form.periods)
 
 
 def _unflatten_form(static: tuple[Any, ...], leaves: list[Any]) -> Form:
@@ -134,11 +144,11 @@ class Group(NamedTuple):
     form: Form
     smoothing: Smoothing
     initial: State
-    final: State  # after the last observed value
-    sigma2: PerCandidate
-    coefficients: Float[Array, "regressors candidates series"] | None
-    weight: PerCandidate  # in the series' forecast
-    dof: PerCandidate  # n − k + 1, the values behind `sigma2`; 0 for a model that was not fitted
+    final: State = UNSET  # after the last observed value
+    sigma2: PerCandidate = UNSET
+    coefficients: Float[Array, "regressors candidates series"] | None = None
+    weight: PerCandidate = UNSET  # in the series' forecast
+    dof: PerCandidate = UNSET  # n − k + 1, the values behind `sigma2`; 0 if it was not fitted
     tail: PerCandidate | None = None  # the degrees of freedom of Student errors
     gammas: Float[Array, "seasons candidates series"] | None = None  # where the form has `periods`
 

@@ -14,12 +14,11 @@ from etsjax.core._model.arrays import (
     Values,
     gradient_only_where,
     last_observed,
-    present,
 )
 from etsjax.core._model.cycles import combined, run_cycles
 from etsjax.core._model.ensemble import Ensemble, guarded, leader
 from etsjax.core._model.recursion import Step, history, run, state_after
-from etsjax.core._model.types import Smoothing, State, rescaled
+from etsjax.core._model.types import Smoothing, State, present, rescaled
 
 
 class Pass(NamedTuple):

@@ -20,12 +20,11 @@ from etsjax.core._model.arrays import (
     SeriesAhead,
     SeriesInts,
     Tree,
-    present,
     take_lanes,
     time_axis,
 )
 from etsjax.core._model.recursion import drawn, paths, step, varying
-from etsjax.core._model.types import Group, Smoothing, State
+from etsjax.core._model.types import Group, Smoothing, State, present
 from etsjax.core._predict.distributions import SCORES, Forecast, Sampled, ShiftedLognormal
 from etsjax.core._predict.moments import Track, moments_from, track_step, tracks_of
 from etsjax.core._settings import FENCES

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from etsjax.core._model.arrays import Horizon, Index, Lanes, Season, choose, present, time_axis
+from etsjax.core._model.arrays import Horizon, Index, Lanes, Season, time_axis
 from etsjax.core._model.errors import positive_mean
 from etsjax.core._model.recursion import varying
-from etsjax.core._model.types import COUNTS, Form, Smoothing, State
+from etsjax.core._model.types import COUNTS, Form, Smoothing, State, choose, present
 
 _Row = tuple[Season | float, Season | float]  # a linear function of (level, slope)
 

@@ -5,8 +5,8 @@ It is judged when fitting, over a fixed horizon, so that no result depends on th
 
 import jax.numpy as jnp
 
-from etsjax.core._model.arrays import Lanes, choose, present
-from etsjax.core._model.types import COUNTS, Form, Group, State
+from etsjax.core._model.arrays import Lanes
+from etsjax.core._model.types import COUNTS, Form, Group, State, choose, present
 from etsjax.core._predict.moments import moments_from, tracks_of
 from etsjax.core._settings import RUNAWAY_PACE
 

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from etsjax.core._model.arrays import Columns, LaneInts, Lanes, Rows, Scalar, present
+from etsjax.core._model.arrays import Columns, LaneInts, Lanes, Rows, Scalar
 from etsjax.core._model.errors import Sums, deviance
 from etsjax.core._model.positivity import Barrier
-from etsjax.core._model.types import Form, State
+from etsjax.core._model.types import Form, State, present
 from etsjax.core._solve import sweep as _sweep
 from etsjax.core._solve.xla import with_lanes_merged
 from etsjax.core.losses import ErrorLoss

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from etsjax.core._model.arrays import Coefficients, Index, LaneInts, Lanes, Rows, advanced, present
+from etsjax.core._model.arrays import Coefficients, Index, LaneInts, Lanes, Rows, advanced
 from etsjax.core._model.errors import Sums
 from etsjax.core._model.positivity import Barrier
 from etsjax.core._model.recursion import Step, less_regression, reciprocal, step
-from etsjax.core._model.types import Form, Smoothing, State
+from etsjax.core._model.types import Form, Smoothing, State, present
 from etsjax.core._solve.xla import row, with_row
 from etsjax.core.losses import ErrorLoss
 

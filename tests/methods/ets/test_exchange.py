@@ -156,3 +156,11 @@ def test_what_cannot_cross_is_named():
 def test_a_search_that_did_not_converge_shows_in_the_summary():
     fit = etsjax.fit(Y[0], "ANN", optimizer=optax.sgd(1e-6))
     assert fit.summary()["converged"].tolist() == fit.candidates()["converged"].tolist() == [False]
+
+
+def test_methods_are_equal_only_with_the_same_learned_numbers():
+    other = core.pretrained()
+    other["bank"]["alpha"] += 1
+    assert etsjax.ETS(learned=other) == etsjax.ETS(learned=other)
+    assert etsjax.ETS(learned=other) != etsjax.ETS(learned=core.pretrained())
+    assert len({etsjax.ETS(), etsjax.ETS(), etsjax.ETS(learned=other), etsjax.ETS("auto")}) == 3

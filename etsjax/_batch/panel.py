@@ -1,9 +1,9 @@
 """Many series as plain arrays: what tables become and what methods are fitted to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -119,6 +119,21 @@ class Panel:
 
     def with_values(self, values: np.ndarray) -> "Panel":
         return replace(self, values=values)
+
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Panel":
+        """With `function` of the values, and of each regressor."""
+        regressors = {name: function(column) for name, column in self.regressors.items()}
+        return replace(self, values=function(self.values), regressors=regressors)
+
+    def scattered(self, points: Any, places: np.ndarray, lengths: np.ndarray) -> "Panel":
+        """Series of these lengths, with some of the points at new places and NaN elsewhere."""
+
+        def moved(column: np.ndarray) -> np.ndarray:
+            result = np.full(lengths.sum(), np.nan)
+            result[places] = column[points]
+            return result
+
+        return replace(self.map(moved), lengths=lengths)
 
     @property
     def later(self) -> Dates | None:

@@ -1,9 +1,9 @@
 """A fit whose series have different methods."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -31,9 +31,8 @@ class Assorted:
 
     def summary(self) -> Columns:
         columns = _merged([part.summary() for part in self.parts], self.rows)
-        return columns | (
-            {"chosen": np.array(self.names, object)[self.owner]} if any(self.names) else {}
-        )
+        chosen = {"chosen": np.array(self.names, object)[self.owner]} if any(self.names) else {}
+        return columns | chosen
 
     def candidates(self) -> Columns:
         return self._stacked([part.candidates() for part in self.parts])
@@ -52,22 +51,17 @@ class Assorted:
         return _placed([part.smoothing_parameters() for part in self.parts], self.rows)
 
     def trace(self, history: Panel) -> Trace:
-        traces, points = (
-            [part.trace(own) for part, own in self.split(history)],
-            self._points(history),
-        )
-        fitted, innovations = (
-            _placed([getattr(t, name) for t in traces], points)
-            for name in ("fitted", "innovations")
-        )
+        traces = [part.trace(own) for part, own in self.split(history)]
+        points = self._points(history)
+        fitted = _placed([trace.fitted for trace in traces], points)
+        innovations = _placed([trace.innovations for trace in traces], points)
         extra = _merged([trace.extra for trace in traces], points)
         ranked = [np.full(len(rows), t.ranked) for t, rows in zip(traces, self.rows, strict=True)]
         return Trace(fitted, innovations, extra, _placed(ranked, self.rows))
 
     def components(self, history: Panel) -> Columns:
-        return _merged(
-            [part.components(own) for part, own in self.split(history)], self._points(history)
-        )
+        tables = [part.components(own) for part, own in self.split(history)]
+        return _merged(tables, self._points(history))
 
     def advance(self, new: Panel) -> Self:
         parts = []
@@ -75,48 +69,37 @@ class Assorted:
             try:
                 parts.append(part.advance(own))
             except SeriesError as error:
-                raise SeriesError.of(
-                    {int(rows[row]): cause for row, cause in error.causes.items()}
-                ) from None
+                causes = {int(rows[row]): cause for row, cause in error.causes.items()}
+                raise SeriesError.of(causes) from None
         return replace(self, parts=tuple(parts))
 
     def forecast(self, horizon: Horizon) -> Distribution:
-        return _Interleaved(self.each(horizon, lambda part, own, _: part.forecast(own)), self.rows)
+        parts = [part.forecast(own) for part, own, _ in self.horizons(horizon)]
+        return _Interleaved(parts, self.rows)
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
-        def paths(part: Fitted, own: Horizon, rows: np.ndarray) -> np.ndarray:
-            return part.simulate(own, shocks[:, rows], streams.take(rows)).swapaxes(0, 1)
-
-        return _placed(self.each(horizon, paths), self.rows).swapaxes(0, 1)
+        paths = np.empty(shocks.shape)
+        for part, own, rows in self.horizons(horizon):
+            paths[:, rows] = part.simulate(own, shocks[:, rows], streams.take(rows))
+        return paths
 
     def split(self, panel: Panel) -> Iterator[tuple[Fitted, Panel]]:
         for part, regressed, rows in zip(self.parts, self.regressed, self.rows, strict=True):
             yield part, (panel if regressed else replace(panel, regressors={})).take(rows)
 
-    def each(
-        self, horizon: Horizon, work: Callable[[Fitted, Horizon, np.ndarray], Any]
-    ) -> list[Any]:
-        results = []
+    def horizons(self, horizon: Horizon) -> Iterator[tuple[Fitted, Horizon, np.ndarray]]:
         for part, regressed, rows in zip(self.parts, self.regressed, self.rows, strict=True):
-            own = horizon if regressed else replace(horizon, regressors={})
-            results.append(work(part, own.take(rows), rows))
-        return results
+            yield part, (horizon if regressed else replace(horizon, regressors={})).take(rows), rows
 
     def _points(self, panel: Panel) -> list[np.ndarray]:
         return [ranges(panel.offsets[rows], panel.lengths[rows]) for rows in self.rows]
 
     def _stacked(self, tables: list[Columns]) -> Columns:
         """Tables that have a column `row`, in its order."""
-        tables = [
-            table | {"row": rows[table["row"]]}
-            for table, rows in zip(tables, self.rows, strict=True)
-        ]
-        places = np.argsort(
-            np.argsort(np.concatenate([table["row"] for table in tables]), kind="stable")
-        )
-        return _merged(
-            tables, np.split(places, np.cumsum([len(table["row"]) for table in tables])[:-1])
-        )
+        owners = [rows[table["row"]] for table, rows in zip(tables, self.rows, strict=True)]
+        order = np.argsort(np.concatenate(owners), kind="stable")
+        places = np.split(np.argsort(order), np.cumsum([*map(len, owners)])[:-1])
+        return _merged(tables, places) | {"row": np.concatenate(owners)[order]}
 
 
 @dataclass(frozen=True)
@@ -141,10 +124,7 @@ def _merged(tables: list[Columns], places: list[np.ndarray]) -> Columns:
     columns = {}
     for name, like in {name: column for table in tables for name, column in table.items()}.items():
         blank = {"b": name == "converged", "O": ""}.get(like.dtype.kind, np.nan)
-        kind = object if like.dtype == object else None
-        parts = [
-            table.get(name, np.full(len(own), blank, kind))
-            for table, own in zip(tables, places, strict=True)
-        ]
+        blanks = (np.full(len(own), blank, object if blank == "" else None) for own in places)
+        parts = [table.get(name, none) for table, none in zip(tables, blanks, strict=True)]
         columns[name] = _placed(parts, places)
     return columns

@@ -24,6 +24,13 @@ def statuses(*faults: tuple[np.ndarray, str | Callable[[int], str]]) -> np.ndarr
     return status
 
 
+def empty_season(counts: np.ndarray, remedy: str) -> tuple[np.ndarray, Callable[[int], str]]:
+    """The fault, for `statuses`, of series whose (series, seasons) counts have a zero."""
+    rest = f"of {counts.shape[1]}, counted from its first row; use {remedy}"
+    first = counts.argmin(axis=1) + 1
+    return counts.min(axis=1) == 0, lambda row: f"has no observation in season {first[row]} {rest}"
+
+
 def gap_after(panel: Panel, before: np.ndarray | int = 0) -> np.ndarray:
     """The missing rows that end each series, going on from a gap of `before` rows."""
     return panel.lengths - panel.last_observed + np.where(panel.counts == 0, before, 0)
@@ -36,13 +43,8 @@ def coefficient_table(
     rows = np.repeat(np.arange(len(estimates)), len(terms))
     scales = np.array(["y", "log y"], object)[np.broadcast_to(1 * logs, len(estimates))[rows]]
     names = np.tile(np.array(terms, object), len(estimates))
-    return {
-        "row": rows,
-        "term": names,
-        "estimate": estimates.ravel(),
-        "std_error": errors.ravel(),
-        "scale": scales,
-    }
+    figures = {"estimate": estimates.ravel(), "std_error": errors.ravel()}
+    return {"row": rows, "term": names, **figures, "scale": scales}
 
 
 def named_effects(parts: Columns, effects: Columns) -> Columns:
@@ -116,6 +118,12 @@ class Wrapper:
     def altered(self, history: Panel) -> Panel:
         """The data as `inner` sees it."""
         return history
+
+    def summary(self) -> Columns:
+        return self.inner.summary()
+
+    def details(self, row: int) -> Details:
+        return self.inner.details(row)
 
     def candidates(self) -> Columns:
         return self.inner.candidates()

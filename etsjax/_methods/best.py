@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from numbers import Integral
 from typing import ClassVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from etsjax._methods.base import check_method, is_seasonal_method, takes_regress
 from etsjax._methods.ets import ETS
 from etsjax._methods.gathering import gathered
 from etsjax._methods.protocol import OK, Fitted, Horizon, Method
+from etsjax._statistics.averages import is_whole
 
 
 @dataclass(frozen=True)
@@ -36,25 +36,15 @@ class Best:
     name: ClassVar[str] = "Best"
 
     def __post_init__(self) -> None:
-        given = self.methods
-        if (
-            not isinstance(given, Mapping)
-            or not given
-            or not all(isinstance(name, str) and name for name in given)
-        ):
+        given = self.methods if isinstance(self.methods, Mapping) else {}
+        if not given or not all(isinstance(name, str) and name for name in given):
             raise ValueError("Best needs a dict of methods, each named by text")
-        methods = {
-            name: ETS(each) if isinstance(each, str) else each for name, each in given.items()
-        }
+        methods = {name: ETS(m) if isinstance(m, str) else m for name, m in given.items()}
         for method in methods.values():
             check_method(method, "Best")
         object.__setattr__(self, "methods", methods)
         for name, value in (("h", self.h), ("windows", self.windows)):
-            if (
-                isinstance(value, bool)
-                or not isinstance(value, Integral)
-                or not 1 <= value <= 100_000
-            ):
+            if not is_whole(value, 1, 100_000):
                 raise ValueError(
                     f"Best's {name} must be a whole number from 1 to 100,000, not {value!r}"
                 )
@@ -72,13 +62,11 @@ class Best:
         return any(map(takes_regressors, self.choices))
 
     def fit(self, panel: Panel, runtime: Runtime) -> Fitted:
-        views = [
-            panel if takes_regressors(m) else replace(panel, regressors={}) for m in self.choices
-        ]
-        fits = [method.fit(view, runtime) for method, view in zip(self.choices, views, strict=True)]
-        errors = np.array(
-            [self._errors(*pair, runtime) for pair in zip(self.choices, views, strict=True)]
-        )
+        regressed = tuple(map(takes_regressors, self.choices))
+        views = [panel if takes else replace(panel, regressors={}) for takes in regressed]
+        trials = list(zip(self.choices, views, strict=True))
+        fits = [method.fit(view, runtime) for method, view in trials]
+        errors = np.array([self._errors(method, view, runtime) for method, view in trials])
         able = np.array([fit.status == OK for fit in fits])
         # Methods meet in the windows that all could forecast, of those that could forecast any.
         rivals = able & np.isfinite(errors).any(axis=-1)
@@ -86,9 +74,7 @@ class Best:
         scores = np.where(rivals, np.where(common, errors, 0).sum(axis=-1), np.inf)
         chosen = np.lexsort((scores, ~able), axis=0)[0]
         owners = np.repeat(np.arange(len(fits)), len(panel))
-        every = Assorted(
-            tuple(fits), tuple(self.methods), tuple(map(takes_regressors, self.choices)), owners
-        )
+        every = Assorted(tuple(fits), tuple(self.methods), regressed, owners)
         return gathered([every], chosen * len(panel) + np.arange(len(panel)))
 
     def _errors(self, method: Method, panel: Panel, runtime: Runtime) -> np.ndarray:

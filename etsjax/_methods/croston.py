@@ -47,31 +47,28 @@ class Croston:
     def __post_init__(self) -> None:
         if self.variant not in _VARIANTS:
             raise ValueError(f"variant must be one of {list(_VARIANTS)}, not {self.variant!r}")
-        for name, value in (
-            ("alpha", self.alpha),
-            ("beta", self.alpha if self.beta is None else self.beta),
-        ):
+        for name, value in {"alpha": self.alpha, "beta": self._beta}.items():
             if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
                 raise ValueError(f"Croston's {name} must be a number from 0 to 1, not {value!r}")
+
+    @property
+    def _beta(self) -> float:
+        return self.alpha if self.beta is None else self.beta
 
     def fit(self, panel: Panel, runtime: Runtime) -> "CrostonFit":
         status = statuses(
             (panel.counts == 0, "has no observations"),
             (panel.extremes[0] < 0, lambda row: _negative(panel.extremes[0][row])),
         )
-        none, beta = np.full(len(panel), np.nan), self.alpha if self.beta is None else self.beta
-        zero = np.zeros(len(panel))
-        fitted = CrostonFit(
-            status,
-            self.variant,
-            float(self.alpha),
-            float(beta),
-            none,
-            none,
-            zero,
-            np.zeros((3, len(panel))),
-        )
-        return fitted.advance(panel)
+        smoothing = float(self.alpha), float(self._beta)
+        start = CrostonFit(status, self.variant, *smoothing, **_before_sales(len(panel)))
+        return start.advance(panel)
+
+
+def _before_sales(series: int) -> dict[str, Any]:
+    none = np.full(series, np.nan)
+    waited, moments = np.zeros(series), np.zeros((3, series))
+    return {"size": none, "pace": none, "waited": waited, "moments": moments}
 
 
 @dataclass(frozen=True)
@@ -85,36 +82,24 @@ class CrostonFit(SingleModel):
     moments: np.ndarray  # (3, series) the number of sales, their total and their squares' total
 
     def summary(self) -> Columns:
-        parts: dict[str, float | np.ndarray] = {
-            "alpha": self.alpha,
-            "beta": self.beta,
-            "size": self.size,
-            "chance_of_sale": self._chance(self.pace),
-        }
-        return self.named(f"Croston({self.variant})") | {
-            k: np.where(self.ok, v, np.nan) for k, v in parts.items()
-        }
+        states = {"size": self.size, "chance_of_sale": self._chance(self.pace)}
+        parts: dict[str, Any] = {"alpha": self.alpha, "beta": self.beta, **states}
+        columns = {name: np.where(self.ok, part, np.nan) for name, part in parts.items()}
+        return self.named(f"Croston({self.variant})") | columns
 
     def details(self, row: int) -> Details:
-        figures = {
-            name: float(column[row]) for name, column in self.summary().items() if name != "model"
-        }
-        smoothing = {name: figures.pop(name) for name in ("alpha", "beta")}
-        return {"Smoothing parameters": {**smoothing}, "Final states": {**figures}}
+        states = {name: float(self.summary()[name][row]) for name in ("size", "chance_of_sale")}
+        smoothing = {"alpha": self.alpha, "beta": self.beta}
+        return {"Smoothing parameters": {**smoothing}, "Final states": {**states}}
 
     def trace(self, history: Panel) -> Trace:
         parts = self.components(history)
         return Trace(history.lagged(parts["level"], 1), parts["remainder"], {})
 
     def components(self, history: Panel) -> Columns:
-        none = np.full(len(history), np.nan)
-        size, pace, _ = replace(self, size=none, pace=none, waited=np.zeros(len(none)))._smoothed(
-            history
-        )
-        chance, begun = (
-            self._chance(pace),
-            self.ok[history.rows] & (history.positions >= history.first_observed[history.rows]),
-        )
+        size, pace, _ = replace(self, **_before_sales(len(history)))._smoothed(history)
+        chance = self._chance(pace)
+        begun = self.ok[history.rows] & (history.positions >= history.first_observed[history.rows])
         level = np.where(begun, np.nan_to_num(size) * chance, np.nan)
         parts = {"level": level, "size": size, "chance_of_sale": chance}
         return parts | {"remainder": history.values - history.lagged(level, 1)}
@@ -122,15 +107,13 @@ class CrostonFit(SingleModel):
     def advance(self, new: Panel) -> Self:
         if rows := np.flatnonzero(self.ok & (new.extremes[0] < 0)).tolist():
             raise SeriesError.of({row: _negative(new.extremes[0][row]) for row in rows})
-        states = [old.copy() for old in (self.size, self.pace, self.waited)]
-        for state, by_row in zip(states, self._smoothed(new), strict=True):
+        size, pace, waited = self.size.copy(), self.pace.copy(), self.waited.copy()
+        for state, by_row in zip((size, pace, waited), self._smoothed(new), strict=True):
             state[new.lengths > 0] = by_row[(new.offsets + new.lengths - 1)[new.lengths > 0]]
         sold = np.nan_to_num(new.values)
         with np.errstate(over="ignore"):
             more = [new.reduce(np.add, part, 0.0) for part in (1.0 * (sold > 0), sold, sold**2)]
-        return replace(
-            self, size=states[0], pace=states[1], waited=states[2], moments=self.moments + more
-        )
+        return replace(self, size=size, pace=pace, waited=waited, moments=self.moments + more)
 
     def forecast(self, horizon: Horizon) -> "Intermittent":
         count, total, squares = self.moments
@@ -156,11 +139,8 @@ class CrostonFit(SingleModel):
         own = latest >= panel.offsets[panel.rows]
         waited = np.where(own, steps - steps[latest], steps + self.waited[panel.rows])
         interval = np.where(panel.positions > 0, np.roll(waited, 1), self.waited[panel.rows]) + 1
-        pace = (
-            np.where(seen, sold, np.nan)
-            if self.variant == "tsb"
-            else np.where(sold, interval, np.nan)
-        )
+        when, evidence = (seen, sold) if self.variant == "tsb" else (sold, interval)
+        pace = np.where(when, evidence, np.nan)
         sales = np.where(sold, panel.values, np.nan)
         size = for_each_series(_levels, panel, [sales], self.size, self.alpha)
         return size, for_each_series(_levels, panel, [pace], self.pace, self.beta), waited

@@ -1,7 +1,7 @@
 """Any method on the seasonally adjusted series, with the season put back."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, Wrapper, check_method, takes_regressors
-from etsjax._methods.distributions import Distribution
+from etsjax._methods.distributions import Distribution, Mapped
 from etsjax._methods.protocol import OK, Columns, Horizon, Method, Trace
 from etsjax._methods.streams import Streams
 from etsjax._statistics.decomposition import decompose, is_multiplicative, remove
@@ -50,10 +50,6 @@ def _adjust(panel: Panel, season: np.ndarray, multiplicative: bool) -> Panel:
     return replace(panel, values=remove(panel.values, season, multiplicative), period=1, dates=None)
 
 
-def _restore(values: np.ndarray, season: np.ndarray, multiplicative: bool) -> np.ndarray:
-    return values * season if multiplicative else values + season
-
-
 @dataclass(frozen=True)
 class DeseasonalisedFit(Wrapper):
     multiplicative: bool
@@ -62,6 +58,9 @@ class DeseasonalisedFit(Wrapper):
 
     def _season(self, rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return self.figure[rows, positions % self.figure.shape[1]]
+
+    def _restore(self, season: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return values * season if self.multiplicative else values + season
 
     def _future(self, horizon: Horizon) -> np.ndarray:
         rows = np.arange(len(self.lengths))[:, None]
@@ -90,7 +89,7 @@ class DeseasonalisedFit(Wrapper):
     def trace(self, history: Panel) -> Trace:
         season = self._season(history.rows, history.positions)
         trace = self.inner.trace(self.altered(history))
-        return replace(trace, fitted=_restore(trace.fitted, season, self.multiplicative))
+        return replace(trace, fitted=self._restore(season, trace.fitted))
 
     def components(self, history: Panel) -> Columns:
         season = self._season(history.rows, history.positions)
@@ -103,22 +102,7 @@ class DeseasonalisedFit(Wrapper):
         return replace(self, inner=inner, lengths=self.lengths + new.lengths)
 
     def forecast(self, horizon: Horizon) -> Distribution:
-        return Reseasoned(self.inner.forecast(horizon), self._future(horizon), self.multiplicative)
+        return Mapped(self.inner.forecast(horizon), partial(self._restore, self._future(horizon)))
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
-        paths = self.inner.simulate(horizon, shocks, streams)
-        return _restore(paths, self._future(horizon), self.multiplicative)
-
-
-@dataclass(frozen=True)
-class Reseasoned:
-    inner: Distribution
-    season: np.ndarray  # (series, steps)
-    multiplicative: bool
-
-    @cached_property
-    def mean(self) -> np.ndarray:
-        return _restore(self.inner.mean, self.season, self.multiplicative)
-
-    def quantile(self, probability: float) -> np.ndarray:
-        return _restore(self.inner.quantile(probability), self.season, self.multiplicative)
+        return self._restore(self._future(horizon), self.inner.simulate(horizon, shocks, streams))

@@ -1,6 +1,8 @@
 """Forecast distributions, one for each series and step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -51,3 +53,18 @@ class Tabulated:
 
     def quantile(self, probability: float) -> np.ndarray:
         return self.quantiles[probability]
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """Another distribution, with its mean and quantiles put through a function that keeps order."""
+
+    inner: Distribution
+    function: Callable[[np.ndarray], np.ndarray]
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self.function(self.inner.mean)
+
+    def quantile(self, probability: float) -> np.ndarray:
+        return self.function(self.inner.quantile(probability))

@@ -1,5 +1,6 @@
 """A forecast's mean taken apart, in the units of y: a trend, each season, and each effect."""
 
+from collections import defaultdict
 from dataclasses import replace
 from itertools import accumulate
 
@@ -10,7 +11,7 @@ from etsjax._methods.assorted import Assorted
 from etsjax._methods.base import named_effects
 from etsjax._methods.default import CombinedFit
 from etsjax._methods.ets.fitted import ETSFit
-from etsjax._methods.local_time import LocalTimeFit
+from etsjax._methods.local_time import LocalTimeFit, rearranged
 from etsjax._methods.protocol import Columns, Fitted, Horizon
 from etsjax._methods.state_space import StateSpace
 from etsjax._methods.transformed import BoxCoxFit, LimitedFit
@@ -37,24 +38,18 @@ def _parts(fitted: Fitted, horizon: Horizon) -> Columns:
         case LocalTimeFit():
             local, places = fitted.local_horizon(horizon)
             parts = _parts(fitted.inner, local)
-            return {name: np.take_along_axis(part, places, 1) for name, part in parts.items()}
+            return {name: rearranged(places, part) for name, part in parts.items()}
         case BoxCoxFit():
             parts = _parts(fitted.inner, horizon)
             stages = [fitted.restore(total) for total in accumulate(parts.values())]
             return dict(zip(parts, np.diff(stages, axis=0, prepend=0), strict=True))
         case Assorted():
-            found: Columns = {}
-            for rows, parts in zip(fitted.rows, fitted.each(horizon, _own_parts), strict=True):
-                for name, part in parts.items():
-                    found.setdefault(name, np.zeros((len(fitted.owner), horizon.steps)))[rows] = (
-                        part
-                    )
-            return found
+            found: Columns = defaultdict(lambda: np.zeros((len(fitted.owner), horizon.steps)))
+            for own, ahead, rows in fitted.horizons(horizon):
+                for name, part in _parts(own, ahead).items():
+                    found[name][rows] = part
+            return dict(found)
     raise ValueError("only the forecasts of ETS, the default or a named model, have components")
-
-
-def _own_parts(fitted: Fitted, horizon: Horizon, rows: np.ndarray) -> Columns:
-    return _parts(fitted, horizon)
 
 
 def _of_states(space: StateSpace, horizon: Horizon) -> Columns:
@@ -78,6 +73,5 @@ def _with_seasons(group: Group, count: int) -> Group:
     """With only its first seasons."""
     seasons, shape = jax.tree.flatten(group.final.season)
     neutral = [np.full_like(each, 1.0 * group.form.relative_season) for each in seasons[count:]]
-    return group._replace(
-        final=group.final.replace(season=shape.unflatten(seasons[:count] + neutral))
-    )
+    season = shape.unflatten(seasons[:count] + neutral)
+    return group._replace(final=group.final.replace(season=season))

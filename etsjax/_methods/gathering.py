@@ -6,7 +6,7 @@ Fits of the default are not joined, but left to be `remade`.
 
 from collections.abc import Sequence
 from dataclasses import fields, is_dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,43 +28,45 @@ _SERIES_FIRST = {
 _COMMON = {(ETSFit, "estimated"), (MovingAverageFit, "weights")}
 
 
+class _Kind(NamedTuple):
+    """Parts that can be joined."""
+
+    name: str
+    regressed: bool
+    fits: list[Fitted]
+
+
 class _Unlike(Exception):
     """The fits are not of one method and shape."""
 
 
 def gathered(fits: Sequence[Fitted], rows: np.ndarray) -> Fitted:
     """`rows` count through the series of the first fit, then of the second, and so on."""
-    kinds: list[tuple[str, bool, list[Fitted]]] = []  # parts that can be joined
+    kinds: list[_Kind] = []
     owners, places = [], []
-    for fit in fits:
-        whole = (
-            fit
-            if isinstance(fit, Assorted)
-            else Assorted((fit,), ("",), (True,), np.zeros(len(fit.status), int))
-        )
+    for whole in map(_assorted, fits):
         owner, place = np.empty((2, len(whole.owner)), int)
-        for part, name, regressed, own in zip(
-            whole.parts, whole.names, whole.regressed, whole.rows, strict=True
-        ):
-            alike = (
-                i
-                for i, kind in enumerate(kinds)
-                if kind[:2] == (name, regressed) and _alike(kind[2][0], part)
-            )
-            if (kind := next(alike, len(kinds))) == len(kinds):
-                kinds.append((name, regressed, []))
-            owner[own], place[own] = (
-                kind,
-                sum(len(each.status) for each in kinds[kind][2]) + np.arange(len(own)),
-            )
-            kinds[kind][2].append(part)
+        for i, (part, own) in enumerate(zip(whole.parts, whole.rows, strict=True)):
+            new = _Kind(whole.names[i], whole.regressed[i], [])
+            alike = (n for n, k in enumerate(kinds) if k[:2] == new[:2] and _alike(k.fits[0], part))
+            if (number := next(alike, len(kinds))) == len(kinds):
+                kinds.append(new)
+            owner[own] = number
+            place[own] = sum(len(fit.status) for fit in kinds[number].fits) + np.arange(len(own))
+            kinds[number].fits.append(part)
         owners.append(owner)
         places.append(place)
     used, owner = np.unique(np.concatenate(owners)[rows], return_inverse=True)
     place = np.concatenate(places)[rows]
-    names, use_regressors, members = zip(*(kinds[i] for i in used), strict=True)
+    names, regressed, members = zip(*(kinds[i] for i in used), strict=True)
     parts = tuple(_joined(each, place[owner == i]) for i, each in enumerate(members))
-    return parts[0] if names == ("",) else Assorted(parts, names, use_regressors, owner)
+    return parts[0] if names == ("",) else Assorted(parts, names, regressed, owner)
+
+
+def _assorted(fit: Fitted) -> Assorted:
+    if isinstance(fit, Assorted):
+        return fit
+    return Assorted((fit,), ("",), (True,), np.zeros(len(fit.status), int))
 
 
 def _alike(first: Fitted, second: Fitted) -> bool:
@@ -82,7 +84,8 @@ def _joined(parts: Sequence[Any], rows: np.ndarray, axis: int = -1) -> Any:
     if kind is np.ndarray:
         if len({tuple(np.delete(part.shape, axis)) for part in parts}) > 1:
             raise _Unlike
-        return _taken(parts, rows, axis)
+        whole = first if len(parts) == 1 or not len(rows) else np.concatenate(parts, axis)
+        return whole.take(rows, axis)
     if kind is Assorted:
         return gathered(parts, rows) if len(rows) else first
     if kind is CombinedFit:
@@ -106,11 +109,6 @@ def _field(parts: Sequence[Any], name: str, rows: np.ndarray) -> Any:
         ok = np.concatenate([part.status == OK for part in parts])
         return _joined(values, (np.cumsum(ok) - 1)[rows][ok[rows]], 0)
     return _joined(values, rows, 0 if field in _SERIES_FIRST else -1)
-
-
-def _taken(parts: Sequence[np.ndarray], rows: np.ndarray, axis: int) -> np.ndarray:
-    whole = parts[0] if len(parts) == 1 or not len(rows) else np.concatenate(parts, axis)
-    return whole.take(rows, axis)
 
 
 def _same(values: Sequence[Any]) -> Any:

@@ -5,6 +5,7 @@ sees the first of the two hours, and the second gets the same results.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -12,8 +13,8 @@ import numpy as np
 from etsjax._batch.dates import Dates
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
-from etsjax._methods.base import Details, Wrapper, is_seasonal_method
-from etsjax._methods.distributions import Distribution
+from etsjax._methods.base import Wrapper, is_seasonal_method
+from etsjax._methods.distributions import Distribution, Mapped
 from etsjax._methods.protocol import Columns, Fitted, Horizon, Method, Trace
 from etsjax._methods.streams import Streams
 
@@ -42,6 +43,10 @@ def _first_steps(panel: Panel) -> np.ndarray:
     return _local_steps(panel.dates, np.arange(len(panel)), 0 * panel.lengths)
 
 
+def rearranged(places: np.ndarray, local: np.ndarray) -> np.ndarray:
+    return np.take_along_axis(local, places, axis=-1)
+
+
 def _on_clock(panel: Panel, starts: np.ndarray) -> tuple[Panel, np.ndarray]:
     """The rows from these local steps on, and where each of the panel's points is among them."""
     assert panel.dates is not None
@@ -50,14 +55,8 @@ def _on_clock(panel: Panel, starts: np.ndarray) -> tuple[Panel, np.ndarray]:
     places = (np.cumsum(lengths) - lengths)[panel.rows] + steps.clip(0)
     taken = np.flatnonzero(steps >= 0)[::-1]  # of two rows with one place, the earlier is set last
 
-    def moved(column: np.ndarray) -> np.ndarray:
-        result = np.full(lengths.sum(), np.nan)
-        result[places[taken]] = column[taken]
-        return result
-
-    regressors = {name: moved(column) for name, column in panel.regressors.items()}
-    dates = replace(panel.dates, starts=starts)
-    return Panel(moved(panel.values), lengths, panel.period, regressors, dates), places
+    local = panel.scattered(taken, places[taken], lengths)
+    return replace(local, dates=replace(panel.dates, starts=starts)), places
 
 
 @dataclass(frozen=True)
@@ -66,12 +65,6 @@ class LocalTimeFit(Wrapper):
 
     def altered(self, history: Panel) -> Panel:
         return _on_clock(history, _first_steps(history))[0]
-
-    def summary(self) -> Columns:
-        return self.inner.summary()
-
-    def details(self, row: int) -> Details:
-        return self.inner.details(row)
 
     def trace(self, history: Panel) -> Trace:
         local, places = _on_clock(history, _first_steps(history))
@@ -89,37 +82,21 @@ class LocalTimeFit(Wrapper):
 
     def forecast(self, horizon: Horizon) -> Distribution:
         local, places = self.local_horizon(horizon)
-        return Rearranged(self.inner.forecast(local), places)
+        return Mapped(self.inner.forecast(local), partial(rearranged, places))
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         local, places = self.local_horizon(horizon)
         shocks = np.concatenate([shocks, streams.normal(local.steps)], axis=-1)[..., : local.steps]
-        return np.take_along_axis(
-            self.inner.simulate(local, shocks, streams), places[None], axis=-1
-        )
+        return rearranged(places[None], self.inner.simulate(local, shocks, streams))
 
     def local_horizon(self, horizon: Horizon) -> tuple[Horizon, np.ndarray]:
         assert horizon.dates is not None
         rows = np.arange(len(self.reached))[:, None]
-        places = (
-            _local_steps(horizon.dates, rows, np.arange(horizon.steps)) - self.reached[rows]
-        ).clip(0)
+        steps_ahead = _local_steps(horizon.dates, rows, np.arange(horizon.steps))
+        places = (steps_ahead - self.reached[rows]).clip(0)
         steps, regressors = int(places.max()) + 1, {}
         for name, column in horizon.regressors.items():
             regressors[name] = np.repeat(column[:, :1], steps, axis=1)
             regressors[name][rows, places[:, ::-1]] = column[:, ::-1]
         dates = replace(horizon.dates, starts=self.reached)
         return Horizon(steps, regressors, horizon.workers, dates), places
-
-
-@dataclass(frozen=True)
-class Rearranged:
-    inner: Distribution
-    places: np.ndarray  # (series, steps)
-
-    @property
-    def mean(self) -> np.ndarray:
-        return np.take_along_axis(self.inner.mean, self.places, axis=1)
-
-    def quantile(self, probability: float) -> np.ndarray:
-        return np.take_along_axis(self.inner.quantile(probability), self.places, axis=1)

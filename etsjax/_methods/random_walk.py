@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
-from etsjax._methods.base import Details, SingleModel, gap_after, statuses
+from etsjax._methods.base import Details, SingleModel, empty_season, gap_after, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace, alone, forms_for, host_state
@@ -93,13 +93,7 @@ def _status(panel: Panel, by_season: np.ndarray, drifts: bool) -> np.ndarray:
         (counts == 0, "has no observations"),
         (drifts & (counts == 1), "has 1 observation, but a drift needs 2"),
         (counts < lag, lambda row: f"has {counts[row]} observations, too few for {lag} seasons"),
-        (
-            by_season.min(axis=1) == 0,
-            lambda row: (
-                f"has no observation in season {by_season[row].argmin() + 1} of {lag}, counted "
-                "from its first row; use Naive()"
-            ),
-        ),
+        empty_season(by_season, "Naive()"),
     )
 
 
@@ -200,16 +194,14 @@ class RandomWalkFit(SingleModel):
 
     def advance(self, new: Panel) -> Self:
         missed = gap_after(_walks(new, self._lag)[0], self.missed.ravel())
-        return replace(
-            self, space=self.space.advance(new)[0], missed=_from_step(missed, new.lengths)
-        )
+        space = self.space.advance(new)[0]
+        return replace(self, space=space, missed=_from_step(missed, new.lengths))
 
     def forecast(self, horizon: Horizon) -> Student:
         known = self.space.distribution(horizon)
         error = self._state_error(horizon.steps)
-        return Student(
-            known.mean, np.hypot(known.deviation, error) if error.any() else known.deviation
-        )
+        scale = np.hypot(known.deviation, error) if error.any() else known.deviation
+        return Student(known.mean, scale)
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         paths, steps = self.space.paths(horizon, shocks, streams), horizon.steps

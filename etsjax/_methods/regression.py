@@ -9,7 +9,7 @@ import numpy as np
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.assorted import Assorted
-from etsjax._methods.base import Details, SingleModel, coefficient_table, statuses
+from etsjax._methods.base import Details, SingleModel, coefficient_table, empty_season, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Trace
 from etsjax._methods.streams import Streams
@@ -63,16 +63,8 @@ class Regression:
         parts = []
         for number, pattern in enumerate(patterns):
             own = panel.take(np.flatnonzero(owner == number))
-            parts.append(
-                self._fit(
-                    replace(
-                        own,
-                        regressors={
-                            name: own.regressors[name] for name in compress(names, pattern)
-                        },
-                    )
-                )
-            )
+            kept = {name: own.regressors[name] for name in compress(names, pattern)}
+            parts.append(self._fit(replace(own, regressors=kept)))
         return Assorted(tuple(parts), ("",) * len(parts), (True,) * len(parts), owner.ravel())
 
     def _fit(self, panel: Panel) -> "RegressionFit":
@@ -81,31 +73,21 @@ class Regression:
         estimates = least_squares(panel, columns, period)
         names = ["trend"] * self.trend + list(regressors)
         counts, terms = estimates.counts, estimates.terms
+        collinear = estimates.collinear
+
+        def too_few(row: int) -> str:
+            needs = f"this regression needs at least {terms + 1}"
+            return f"has {counts[row].sum():.0f} complete observations, but {needs}"
+
         status = statuses(
-            (
-                estimates.dof < 1,
-                lambda row: (
-                    f"has {counts[row].sum():.0f} complete observations, but this regression "
-                    f"needs at least {terms + 1}"
-                ),
-            ),
-            (
-                counts.min(axis=1) == 0,
-                lambda row: (
-                    f"has no observation in season {counts[row].argmin() + 1} of {period}, counted "
-                    "from its first row; use Regression(season=False)"
-                ),
-            ),
-            (
-                estimates.collinear.sum(axis=1) > 0,
-                lambda row: f"has {collinearity(names, estimates.collinear[row], period)}",
-            ),
+            (estimates.dof < 1, too_few),
+            empty_season(counts, "Regression(season=False)"),
+            (collinear.any(1), lambda row: f"has {collinearity(names, collinear[row], period)}"),
         )
         formula = ["trend"] * self.trend + ["season"] * (period > 1) + list(regressors)
         model = f"Regression({' + '.join(formula) or 'intercept'})"
-        return RegressionFit(
-            status, model, self.trend, regressors, _blank(estimates, status), panel.lengths
-        )
+        _blank(estimates, status)
+        return RegressionFit(status, model, self.trend, regressors, estimates, panel.lengths)
 
 
 def _columns(
@@ -169,9 +151,8 @@ class RegressionFit(SingleModel):
     def coefficients(self) -> Columns:
         estimates = self.estimates
         errors = np.hypot.reduce(estimates.root, axis=1, initial=0.0) * estimates.sigma[:, None]
-        return coefficient_table(
-            self.regressors, estimates.slopes[:, self.trend :], errors[:, self.trend :]
-        )
+        own = np.s_[:, self.trend :]
+        return coefficient_table(self.regressors, estimates.slopes[own], errors[own])
 
     def trace(self, history: Panel) -> Trace:
         seasons, x = self._design(history.positions, history.regressors)

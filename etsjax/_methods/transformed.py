@@ -11,15 +11,9 @@ import scipy
 
 from etsjax._batch.panel import Panel, SeriesError
 from etsjax._batch.runtime import Runtime
-from etsjax._methods.base import (
-    Details,
-    Wrapper,
-    check_method,
-    is_seasonal_method,
-    statuses,
-    takes_regressors,
-)
-from etsjax._methods.distributions import Distribution
+from etsjax._methods import base
+from etsjax._methods.base import Details, Wrapper, check_method, statuses
+from etsjax._methods.distributions import Distribution, Mapped
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method, Trace
 from etsjax._methods.streams import Streams
 from etsjax._statistics.boxcox import guerrero, inverse_boxcox
@@ -69,11 +63,11 @@ class Transformed:
 
     @property
     def seasonal(self) -> bool:
-        return is_seasonal_method(self.method)
+        return base.is_seasonal_method(self.method)
 
     @property
     def takes_regressors(self) -> bool:
-        return takes_regressors(self.method)
+        return base.takes_regressors(self.method)
 
     def fit(self, panel: Panel, runtime: Runtime) -> Fitted:
         if self.transform is None:
@@ -103,10 +97,8 @@ class Transformed:
 
 
 def _transform(panel: Panel, power: np.ndarray, unit: np.ndarray, origin: np.ndarray) -> Panel:
-    rows = panel.rows
-    return panel.with_values(
-        scipy.special.boxcox(panel.values / unit[rows], power[rows]) - origin[rows]
-    )
+    z = scipy.special.boxcox(panel.values / unit[panel.rows], power[panel.rows])
+    return panel.with_values(z - origin[panel.rows])
 
 
 def _clear_of_pole(panel: Panel, power: np.ndarray) -> np.ndarray:
@@ -163,13 +155,8 @@ class BoxCoxFit(Wrapper):
         return columns | {"scale": np.where(columns["scale"] == "y", scales, "log of " + scales)}
 
     def details(self, row: int) -> Details:
-        figures: Details = {
-            "Box-Cox transformation of y / unit": {
-                "lambda": float(self.power[row]),
-                "unit": float(self.unit[row]),
-            }
-        }
-        return figures | self.inner.details(row)
+        figures = {"lambda": float(self.power[row]), "unit": float(self.unit[row])}
+        return {"Box-Cox transformation of y / unit": {**figures}, **self.inner.details(row)}
 
     def trace(self, history: Panel) -> Trace:
         trace = self.inner.trace(self.altered(history))
@@ -233,15 +220,12 @@ class LimitedFit(Wrapper):
     floor: float | None
     ceiling: float | None
 
-    def summary(self) -> Columns:
-        return self.inner.summary()
-
-    def details(self, row: int) -> Details:
-        return self.inner.details(row)
+    def clip(self, values: np.ndarray) -> np.ndarray:
+        return np.clip(values, self.floor, self.ceiling)
 
     def trace(self, history: Panel) -> Trace:
         trace = self.inner.trace(history)
-        return replace(trace, fitted=np.clip(trace.fitted, self.floor, self.ceiling))
+        return replace(trace, fitted=self.clip(trace.fitted))
 
     def components(self, history: Panel) -> Columns:
         return self.inner.components(history)
@@ -250,24 +234,8 @@ class LimitedFit(Wrapper):
         return replace(self, inner=self.inner.advance(new))
 
     def forecast(self, horizon: Horizon) -> Distribution:
-        return Censored(self.inner.forecast(horizon), self.floor, self.ceiling)
+        """The mean is clipped too: that of the cut distribution would double a slow mover's."""
+        return Mapped(self.inner.forecast(horizon), self.clip)
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
-        return np.clip(self.inner.simulate(horizon, shocks, streams), self.floor, self.ceiling)
-
-
-@dataclass(frozen=True)
-class Censored:
-    """A forecast cut off at its limits."""
-
-    inner: Distribution
-    floor: float | None
-    ceiling: float | None
-
-    def quantile(self, probability: float) -> np.ndarray:
-        return np.clip(self.inner.quantile(probability), self.floor, self.ceiling)
-
-    @property
-    def mean(self) -> np.ndarray:
-        """Not the mean of the cut distribution, which would double a slow mover's forecast."""
-        return np.clip(self.inner.mean, self.floor, self.ceiling)
+        return self.clip(self.inner.simulate(horizon, shocks, streams))

@@ -18,17 +18,11 @@ Pair = tuple[np.ndarray, np.ndarray]
 def components_figure(
     dataset: Dataset, row: int, components: Columns, title: str, figure: Figure | None
 ) -> Figure:
-    parts = [(drawing.value_label(dataset), dataset.history.values), *components.items()]
-    parts = [(name, drawing.series_values(dataset, row, points)) for name, points in parts]
-    parts = parts[:1] + [(name, values) for name, values in parts[1:] if not np.isnan(values).all()]
-    figure = figure or plt.figure(figsize=(8, 1 + 1.5 * len(parts)), layout="constrained")
-    axes = figure.subplots(len(parts), sharex=True, squeeze=False)[:, 0]
-    for chart, (name, values) in zip(axes, parts, strict=True):
-        drawing.line(chart, dataset, row, values)
-        chart.set_ylabel(name, parse_math=False)
-    figure.align_ylabels()
-    figure.suptitle(title, parse_math=False)
-    return figure
+    parts = [(drawing.value_label(dataset), dataset.history.values)]
+    for name, points in components.items():
+        if not np.isnan(drawing.series_values(dataset, row, points)).all():
+            parts.append((name, points))
+    return drawing.stack(dataset, row, parts, title, figure, None)
 
 
 def decomposition_figure(
@@ -37,10 +31,8 @@ def decomposition_figure(
     """`neutral` is the season or remainder that changes nothing."""
     shown = {name: parts[name] for name in ("trend", "season", "remainder")}
     figure = components_figure(dataset, row, shown, title, None)
-    observed, adjusted = (
-        figure.axes[0].lines[0],
-        drawing.series_values(dataset, row, parts["adjusted"]),
-    )
+    observed = figure.axes[0].lines[0]
+    adjusted = drawing.series_values(dataset, row, parts["adjusted"])
     over = figure.axes[0].plot(observed.get_xdata(), adjusted, color="C1", linewidth=1.2)[0]
     drawing.legend(figure.axes[0], {"observed": observed, "seasonally adjusted": over})
     for ax in figure.axes[2:]:
@@ -56,7 +48,7 @@ def residuals_figure(
     figure = figure or plt.figure(figsize=(8, 5.5), layout="constrained")
     axes = figure.subplot_mosaic([["time", "time"], ["acf", "histogram"]])
     axes["time"].axhline(0, color="0.5", linewidth=0.8)
-    drawing.line(axes["time"], dataset, row, values)
+    drawing.line(axes["time"], dataset, row, innovations)
     axes["time"].set_ylabel("innovation")
     count = max(len(known), 1)
     lags, band = usual_lags(count, dataset.period), float(white_noise_band(np.array(count), 0.975))

@@ -16,6 +16,8 @@ from etsjax._tables.dataset import Dataset
 _DATA_COLOUR = "0.15"
 _MOST_CHARTS = 100
 
+Labelled = list[tuple[str, np.ndarray]]
+
 
 def legend(place: Figure | Axes, entries: Mapping[str, Artist]) -> None:
     handles, blanks = entries.values(), [" "] * len(entries)
@@ -59,7 +61,13 @@ def axis_times(ax: Axes, dataset: Dataset, row: int, steps: np.ndarray) -> np.nd
     return ticks.view(clock.dtype)
 
 
-def line(ax: Axes, dataset: Dataset, row: int, values: np.ndarray, last: int | None = None) -> None:
+def future_times(ax: Axes, dataset: Dataset, row: int, steps: int) -> np.ndarray:
+    return axis_times(ax, dataset, row, dataset.lengths[row] + np.arange(steps))
+
+
+def line(ax: Axes, dataset: Dataset, row: int, points: np.ndarray, last: int | None = None) -> None:
+    """One series of `points`, which line up with the history."""
+    values = series_values(dataset, row, points)
     steps = np.arange(len(values))[-(last or len(values)) :]
     times, values = axis_times(ax, dataset, row, steps), values[steps]
     # A value between two gaps is on no line, so it gets a dot.
@@ -70,6 +78,20 @@ def line(ax: Axes, dataset: Dataset, row: int, values: np.ndarray, last: int | N
     ax.update_datalim(np.column_stack([ax.convert_xunits(times), 0 * steps]), updatey=False)
     ax.grid(alpha=0.25)
     ax.spines[["top", "right"]].set_visible(False)
+
+
+def stack(
+    dataset: Dataset, row: int, parts: Labelled, title: str, figure: Figure | None, last: int | None
+) -> Figure:
+    """A chart for each labelled part of one series, one above the other."""
+    figure = figure or plt.figure(figsize=(8, 1 + 1.5 * len(parts)), layout="constrained")
+    axes = figure.subplots(len(parts), sharex=True, squeeze=False)[:, 0]
+    for chart, (label, points) in zip(axes, parts, strict=True):
+        line(chart, dataset, row, points, last)
+        chart.set_ylabel(label, parse_math=False)
+    figure.align_ylabels()
+    figure.suptitle(title, parse_math=False)
+    return figure
 
 
 def band(

@@ -7,7 +7,6 @@ from typing import cast
 import narwhals as nw
 import numpy as np
 import pandas as pd
-from matplotlib import pyplot as plt
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -35,24 +34,16 @@ def fan_charts(
         raise ValueError(f"{len(rows)} series need as many axes, not {len(axes)}: pass series=")
     charts = list(zip(rows.tolist(), axes, strict=False))
     for row, chart in charts:
-        drawing.line(
-            chart,
-            dataset,
-            row,
-            drawing.series_values(dataset, row, dataset.history.values),
-            history,
-        )
+        drawing.line(chart, dataset, row, dataset.history.values, history)
         if not dataset.single:
             chart.set_title(dataset.ids.title(row), parse_math=False, fontsize="medium")
     entries = _fans(charts, dataset, forecasts, levels)
     steps = next(iter(forecasts.values())).mean.shape[1]
     if actual is not None:
         for row, chart in charts:
-            times = drawing.axis_times(chart, dataset, row, dataset.lengths[row] + np.arange(steps))
+            times = drawing.future_times(chart, dataset, row, steps)
             values = actual.padded(np.array([row]), steps)[0]
-            entries["actual"] = chart.plot(
-                times, values, ".-", color="0.15", linewidth=0.6, markersize=3, zorder=4
-            )[0]
+            entries["actual"] = chart.plot(times, values, ".-", c="0.15", lw=0.6, ms=3, zorder=4)[0]
     figure, own_grid = cast(Figure, axes[0].figure), ax is None and len(rows) > 1
     drawing.legend(figure if own_grid else axes[0], entries)
     if own_grid and len(rows) < len(dataset):
@@ -73,14 +64,10 @@ def _fans(
     entries: dict[str, Artist] = {}
     for number, (name, forecast) in enumerate(forecasts.items()):
         colour, mean = f"C{number}", forecast.mean
-        bands = {
-            level: [forecast.quantile(p) for p in limits.tails(level)]
-            for level in sorted(levels, reverse=True)
-        }
+        widest_first = sorted(levels, reverse=True)
+        bands = {level: [*map(forecast.quantile, limits.tails(level))] for level in widest_first}
         for row, chart in charts:
-            times = drawing.axis_times(
-                chart, dataset, row, dataset.lengths[row] + np.arange(mean.shape[1])
-            )
+            times = drawing.future_times(chart, dataset, row, mean.shape[1])
             marker = "o" if len(times) == 1 else None
             entries[name] = chart.plot(times, mean[row], color=colour, marker=marker, zorder=3)[0]
             for depth, (level, (lower, upper)) in enumerate(bands.items()):
@@ -96,17 +83,13 @@ def explanation_figure(
 ) -> Figure:
     """A chart of the mean, and one of each part beneath it."""
     parts = {"mean": ahead["mean"]} | ahead
-    figure = figure or plt.figure(figsize=(8, 1 + 1.3 * len(parts)), layout="constrained")
-    axes = figure.subplots(len(parts), sharex=True, squeeze=False)[:, 0]
-    steps = dataset.lengths[row] + np.arange(ahead["mean"].shape[1])
-    for chart, (name, part) in zip(axes, parts.items(), strict=True):
-        values = past.get(name, np.full(len(past["mean"]), np.nan))
-        drawing.line(chart, dataset, row, drawing.series_values(dataset, row, values), history)
-        times = drawing.axis_times(chart, dataset, row, steps)
+    blank = np.full(len(past["mean"]), np.nan)
+    labels = {"mean": drawing.value_label(dataset)}
+    earlier = [(labels.get(name, name), past.get(name, blank)) for name in parts]
+    figure = drawing.stack(dataset, row, earlier, dataset.ids.title(row), figure, history)
+    for chart, part in zip(figure.axes[-len(parts) :], parts.values(), strict=True):
+        times = drawing.future_times(chart, dataset, row, part.shape[1])
         chart.plot(times, part[row], color="C0", marker="o" if len(times) == 1 else None)
-        chart.set_ylabel(drawing.value_label(dataset) if name == "mean" else name, parse_math=False)
-    figure.align_ylabels()
-    figure.suptitle(dataset.ids.title(row), parse_math=False)
     return figure
 
 
@@ -118,9 +101,7 @@ def backtest_figure(
     charts, entries = drawing.grid(len(rows)), dict[str, Artist]()
     owners = ids_in(nw.from_native(table), names.keys, dataset.ids)
     for row, chart in zip(rows.tolist(), charts, strict=True):
-        drawing.line(
-            chart, dataset, row, drawing.series_values(dataset, row, dataset.history.values)
-        )
+        drawing.line(chart, dataset, row, dataset.history.values)
         chart.set_title(dataset.ids.title(row), parse_math=False, fontsize="medium")
         for _, window in table[owners == row].groupby("cutoff"):
             times = window[names.time].to_numpy()

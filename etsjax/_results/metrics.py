@@ -5,7 +5,7 @@ import numpy as np
 from etsjax._batch.panel import Panel
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import Columns
-from etsjax._statistics.autocorrelation import autocorrelations, ljung_box
+from etsjax._statistics.autocorrelation import autocorrelations, portmanteau
 from etsjax._tables import limits
 
 _CRPS_PROBABILITIES = (np.arange(100) + 0.5) / 100
@@ -75,7 +75,7 @@ def residual_test(
         lags = np.maximum(np.minimum(usual, history.counts // 5), dof + 3)
     else:
         lags = np.full(len(history), lag)
-    statistic, p_value = ljung_box(history, innovations, lags, dof)
+    statistic, p_value = portmanteau(history, innovations, lags, dof)
     return {"lag": lags, "dof": dof, "statistic": statistic, "p_value": p_value}
 
 

@@ -14,6 +14,8 @@ from etsjax._batch.panel import Panel
 from etsjax._statistics.series import for_each_series
 from etsjax.core._model.arrays import Index, Scalar, Values
 
+Counts = int | np.ndarray  # for all the series, or for each
+
 
 def usual_lags(count: int, period: int) -> int:
     """10 log10(n) or two cycles, whichever is more, as far as the values reach."""
@@ -52,30 +54,14 @@ def _durbin_levinson(columns: Float[Array, "1 lags"]) -> ByRow:
     return ByRow(jax.lax.scan(raise_order, start, jnp.arange(len(r)))[1])
 
 
-def ljung_box(
-    panel: Panel, points: np.ndarray, lag: int | np.ndarray, dof: int | np.ndarray
+def portmanteau(
+    panel: Panel, points: np.ndarray, lag: Counts, dof: Counts, small_sample: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Q = n (n + 2) Σ r_k² / n_k over lags 1 to `lag`, and its p value on `lag - dof` degrees.
+    """Ljung and Box's Q over lags 1 to `lag`, and its p value on `lag - dof` degrees.
 
-    n_k counts the pairs at lag k, which is n - k without gaps and keeps the test's size with them.
+    Q = n (n + 2) Σ r_k² / n_k, where n_k counts the pairs at lag k. That is n - k without gaps, and
+    keeps the test's size with them. Without `small_sample` it is Box and Pierce's n Σ r_k².
     """
-    return _portmanteau(panel, points, lag, dof, small_sample=True)
-
-
-def box_pierce(
-    panel: Panel, points: np.ndarray, lag: int | np.ndarray, dof: int | np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Q = n Σ r_k² over lags 1 to `lag`, and its p value on `lag - dof` degrees."""
-    return _portmanteau(panel, points, lag, dof, small_sample=False)
-
-
-def _portmanteau(
-    panel: Panel,
-    points: np.ndarray,
-    lag: int | np.ndarray,
-    dof: int | np.ndarray,
-    small_sample: bool,
-) -> tuple[np.ndarray, np.ndarray]:
     lag = np.broadcast_to(lag, len(panel))
     possible = (lag >= 1) & (lag < panel.lengths)
     correlations, pairs = _correlations_and_pairs(panel, points, int(lag[possible].max(initial=0)))
@@ -95,9 +81,8 @@ def _correlations_and_pairs(
     # In units of the spread, squares neither overflow nor vanish.
     centred = (points - panel.mean(points)[panel.rows]) / spread[panel.rows]
 
-    found = for_each_series(
-        _lagged_sums, panel, [centred], lags, static=(rounded_up(lags + 1, 32, 4),)
-    )
+    room = rounded_up(lags + 1, 32, 4)
+    found = for_each_series(_lagged_sums, panel, [centred], lags, static=(room,))
     sums, pairs = (part[:, : lags + 1] for part in found)
     return sums / np.where(pairs > 0, sums[:, :1], np.nan), pairs
 

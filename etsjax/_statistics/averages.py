@@ -1,6 +1,6 @@
 """Weighted moving averages of every series."""
 
-from numbers import Integral
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,13 @@ from etsjax.core._model.arrays import Index, OneSeries
 MAX_WINDOW = 1_000_000
 
 
-def window_weights(k: object, weights: ArrayLike | None) -> np.ndarray:
+def is_whole(value: Any, least: int, most: int) -> bool:
+    return np.issubdtype(type(value), np.integer) and least <= value <= most
+
+
+def window_weights(k: Any, weights: ArrayLike | None) -> np.ndarray:
     """A user's window as `k` weights that sum to 1, oldest first."""
-    if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= int(k) <= MAX_WINDOW:
+    if not is_whole(k, 1, MAX_WINDOW):
         raise ValueError(f"the window k must be a whole number from 1 to {MAX_WINDOW:,}, not {k!r}")
     given = np.ones(int(k)) if weights is None else np.asarray(weights)
     if given.shape != (k,) or given.dtype.kind not in "iuf":
@@ -48,9 +52,8 @@ def _average(data: Float[Array, "1 time"], weights: Common, k: Index, lead: Inde
 
 def window_of(weights: np.ndarray) -> tuple[Common, int]:
     """The weights, padded so that windows of similar length share a program, and their number."""
-    return Common(np.pad(weights, (0, rounded_up(len(weights), 64, 8) - len(weights)))), len(
-        weights
-    )
+    k = len(weights)
+    return Common(np.pad(weights, (0, rounded_up(k, 64, 8) - k))), k
 
 
 def window_sums(

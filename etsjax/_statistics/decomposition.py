@@ -39,9 +39,8 @@ def decompose(panel: Panel, multiplicative: bool) -> tuple[np.ndarray, np.ndarra
     values = np.where((short | refused)[panel.rows], np.nan, panel.values)
 
     by_season = partial(for_each_series, static=(period,), shortest=period)
-    bridged = (
-        by_season(_bridge, panel, [values]) if (panel.counts < panel.lengths).any() else values
-    )
+    gaps = (panel.counts < panel.lengths).any()
+    bridged = by_season(_bridge, panel, [values]) if gaps else values
     weights = centred(np.full(period, 1 / period))
     trend = moving_average(panel.with_values(bridged), weights, lead=period // 2)
 
@@ -50,9 +49,8 @@ def decompose(panel: Panel, multiplicative: bool) -> tuple[np.ndarray, np.ndarra
 
     def cause(row: int) -> str:
         if short[row]:
-            return (
-                f"has {panel.lengths[row]} rows, but a decomposition needs two cycles of {period}"
-            )
+            length = panel.lengths[row]
+            return f"has {length} rows, but a decomposition needs two cycles of {period}"
         if refused[row]:
             return not_positive(smallest[row])
         return f"has too many gaps to estimate each of its {period} seasons"

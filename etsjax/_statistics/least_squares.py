@@ -23,6 +23,9 @@ _COLLINEAR = 1e-7  # a column with less than this share of its variation left de
 _ROUNDING = 1e-13  # variation this small beside a column's size is rounding
 
 
+_Sweep = tuple[Float[Array, "width time"], Float[Array, "width width"]]
+
+
 class Solution(NamedTuple):
     """One series' solution, or, with a leading axis, many."""
 
@@ -49,9 +52,7 @@ def solve(data: Float[Array, "columns+1 time"], weights: OneSeries, period: int)
     sizes = jnp.sqrt((centres**2 * counts).sum(axis=1))
     tolerance = jnp.maximum(_COLLINEAR * norms, _ROUNDING * sizes)
 
-    def sweep(
-        j: int, state: tuple[Float[Array, "width time"], Float[Array, "width width"]]
-    ) -> tuple[Float[Array, "width time"], Float[Array, "width width"]]:
+    def sweep(j: int, state: _Sweep) -> _Sweep:
         rest, recipe = state  # rest = recipe @ centred
         products = rest @ rest[j]
         used = (jnp.arange(width) > j) & (products[j] > tolerance[j] ** 2)

@@ -1,6 +1,5 @@
 """Autocorrelations, and tests that they are all zero."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -91,27 +90,23 @@ def ljung_box(data: Any, lag: int = 10, *, dof: int = 0, **layout: Unpack[Layout
 
     `dof` is the number of parameters fitted, where the data are residuals.
     """
-    dataset = read_data(data, **layout)
-    table, failed = _test(autocorrelation.ljung_box, dataset, lag, dof)
-    report(dataset, failed, lambda row: f"is constant, or too short for lag {lag}")
-    return table
+    return _test(read_data(data, **layout), lag, dof, small_sample=True)
 
 
 def box_pierce(data: Any, lag: int = 10, *, dof: int = 0, **layout: Unpack[Layout]) -> Frame:
     """As `ljung_box`, without its correction for short series."""
-    dataset = read_data(data, **layout)
-    table, failed = _test(autocorrelation.box_pierce, dataset, lag, dof)
-    report(dataset, failed, lambda row: f"is constant, or too short for lag {lag}")
-    return table
+    return _test(read_data(data, **layout), lag, dof, small_sample=False)
 
 
-def _test(test: Callable, dataset: Dataset, lag: int, dof: int) -> tuple[Frame, np.ndarray]:
+def _test(dataset: Dataset, lag: int, dof: int, small_sample: bool) -> Frame:
     lag, dof = limits.whole_number(lag, "lag"), limits.whole_number(dof, "dof", least=0)
     if dof >= lag:
         raise ValueError(f"lag ({lag}) must be more than dof ({dof})")
-    statistic, p_value = test(dataset.history, dataset.history.values, lag, dof)
+    panel = dataset.history
+    statistic, p_value = autocorrelation.portmanteau(panel, panel.values, lag, dof, small_sample)
+    report(dataset, np.isnan(statistic), lambda row: f"is constant, or too short for lag {lag}", 4)
     columns = {"statistic": statistic, "p_value": p_value}
-    return dataset.table(np.arange(len(dataset)), None, columns), np.isnan(statistic)
+    return dataset.table(np.arange(len(dataset)), None, columns)
 
 
 def _checked_lags(dataset: Dataset, lags: int | None) -> int:

@@ -2,15 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict, cast
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
+from etsjax._options import Options
 from etsjax._tables import frames
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
-from etsjax._tables.grid import read
-from etsjax._tables.rows import Names
 
 
 class Layout(TypedDict, total=False):
@@ -23,27 +22,22 @@ class Layout(TypedDict, total=False):
     target_col: str
 
 
-def read_data(
-    data: Any,
-    *,
-    period: int | None = None,
-    freq: str | int | None = None,
-    id_col: str | Sequence[str] = Names.id,
-    time_col: str = Names.time,
-    target_col: str = Names.target,
-) -> Dataset:
-    keys = cast("str | tuple[str, ...]", id_col)  # `Names` checks it, and makes a list a tuple
-    return read(data, Names(keys, time_col, target_col), period=period, freq=freq)
+def read_data(data: Any, **layout: Unpack[Layout]) -> Dataset:
+    if unknown := layout.keys() - Layout.__annotations__:
+        raise TypeError(f"unexpected keyword {min(unknown)!r}: use {[*Layout.__annotations__]}")
+    return Options(**layout).read(data)
 
 
-def report(dataset: Dataset, failed: np.ndarray, cause: Callable[[int], str]) -> None:
+def report(
+    dataset: Dataset, failed: np.ndarray, cause: Callable[[int], str], depth: int = 3
+) -> None:
     if not failed.any():
         return
     row = int(failed.argmax())
     message = f"{dataset.ids.label(row)}: {cause(row)}"
     if dataset.single:
         raise ValueError(message)
-    warnings.warn(f"{failed.sum()} of {len(failed)} series get NaN; {message}", stacklevel=3)
+    warnings.warn(f"{failed.sum()} of {len(failed)} series get NaN; {message}", stacklevel=depth)
 
 
 def beside_data(dataset: Dataset, columns: dict[str, np.ndarray]) -> Frame:

@@ -50,9 +50,8 @@ class Decomposition:
 
     def __repr__(self) -> str:
         dataset = self._dataset
-        title = (
-            f"Classical {self.kind} decomposition of {describe(dataset)}, period {dataset.period}"
-        )
+        subject = f"{describe(dataset)}, period {dataset.period}"
+        title = f"Classical {self.kind} decomposition of {subject}"
         if len(dataset) > 1:
             return title
         return f"{title}\nseasonal figure:\n{np.array2string(self._figure[0], precision=3)}"

@@ -33,13 +33,9 @@ def moving_average(
     dataset = read_data(data, **layout)
     panel = dataset.history
     average = averages.moving_average(panel, window, lead=0 if align == "trailing" else k // 2)
-    report(
-        dataset,
-        panel.with_values(average).counts == 0,
-        lambda row: (
-            f"has {panel.counts[row]} observations, and no {len(window)} in a row to fill a window"
-        ),
-    )
+    empty = panel.with_values(average).counts == 0
+    cause = f"observations, and no {len(window)} in a row to fill a window"
+    report(dataset, empty, lambda row: f"has {panel.counts[row]} {cause}")
     return beside_data(dataset, {"average": average})
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import scipy
 
 from etsjax._tables import limits
-from etsjax.stats._data import read_sample
+from etsjax.stats._data import Sample, read_sample
 from etsjax.stats._model import FIRST, Estimated, checked_least_squares
 
 if TYPE_CHECKING:
@@ -19,74 +19,38 @@ def linear_regression(x: Any, y: Any) -> "LinearRegression":
 
     `x` is one column, an array `(rows, columns)`, a dict of columns or a data frame.
     """
-    sample = read_sample(x, y)
-    return LinearRegression(sample, checked_least_squares(sample))
+    return LinearRegression(read_sample(x, y))
 
 
 class LinearRegression(Estimated):
     """The figures are those of R's `lm`; `aic` and `bic` count the variance as a parameter."""
 
-    @property
-    def std_error(self) -> np.ndarray:
-        return self.sigma * self._estimates.coefficients(0)[1]
-
-    @property
-    def t(self) -> np.ndarray:
+    def __init__(self, sample: Sample) -> None:
+        estimates = checked_least_squares(sample)
+        self.sigma = float(estimates.sigma[0])
+        super().__init__(sample, estimates, self.sigma)
         with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit
-            return self.estimate / self.std_error
-
-    @property
-    def p_value(self) -> np.ndarray:
-        return 2 * scipy.special.stdtr(self.df_residual, -np.abs(self.t))
-
-    @property
-    def sigma(self) -> float:
-        return float(self._estimates.sigma[0])
-
-    @property
-    def r2(self) -> float:
-        return float(self._estimates.r2[0])
-
-    @property
-    def adj_r2(self) -> float:
-        return 1 - (1 - self.r2) * (self.n - 1) / self.df_residual
-
-    @property
-    def f_statistic(self) -> float:
+            self.t = self.estimate / self.std_error
+        self.p_value = 2 * scipy.special.stdtr(self.df_residual, -np.abs(self.t))
+        self.r2 = float(estimates.r2[0])
+        self.adj_r2 = 1 - (1 - self.r2) * (self.n - 1) / self.df_residual
         explained = np.inf if self.r2 == 1 else self.r2 / (1 - self.r2)
-        return explained * self.df_residual / (len(self.terms) - 1)
-
-    @property
-    def f_p_value(self) -> float:
-        return float(scipy.special.fdtrc(len(self.terms) - 1, self.df_residual, self.f_statistic))
-
-    @property
-    def loglik(self) -> float:
-        return float(self._estimates.criteria()["loglik"][0])
-
-    @property
-    def aic(self) -> float:
-        return float(self._estimates.criteria()["aic"][0])
-
-    @property
-    def bic(self) -> float:
-        return float(self._estimates.criteria()["bic"][0])
-
-    @property
-    def fitted(self) -> np.ndarray:
-        return self.predict(self._sample.x)
-
-    @property
-    def residuals(self) -> np.ndarray:
-        return self._sample.y - self.fitted
+        slopes = len(sample.names)
+        self.f_statistic = explained * self.df_residual / slopes
+        self.f_p_value = float(scipy.special.fdtrc(slopes, self.df_residual, self.f_statistic))
+        criteria = estimates.criteria()
+        self.loglik = float(criteria["loglik"][0])
+        self.aic = float(criteria["aic"][0])
+        self.bic = float(criteria["bic"][0])
+        self.fitted = self.predict(sample.x)
+        self.residuals = sample.y - self.fitted
 
     def coefficients(self, level: float = 95) -> pd.DataFrame:
         """A row a term: estimate, standard error, t, p value and confidence interval."""
-        table, half = self._table("t", "p_value"), self._critical(level) * self.std_error
-        return table.assign(lower=self.estimate - half, upper=self.estimate + half)
+        return self._table("t", self._critical(level))
 
     def predict(self, x: Any) -> np.ndarray:
-        return self._estimates.predict(FIRST, FIRST, self._sample.new_rows(x))
+        return self._predictor(x)
 
     def confidence_interval(self, x: Any, level: float = 95) -> tuple[np.ndarray, np.ndarray]:
         """Lower and upper limits for the mean of y at each row of `x`."""
@@ -130,4 +94,4 @@ class LinearRegression(Estimated):
             f"AIC {self.aic:.2f}\nF {self.f_statistic:.5g} on {len(self.terms) - 1} and "
             f"{self.df_residual} degrees of freedom, p {self.f_p_value:.3g}"
         )
-        return self._describe("Linear", self._table("t", "p_value"), footer)
+        return self._describe("Linear", self.coefficients(), footer)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from etsjax._statistics.least_squares import LeastSquares
 from etsjax._statistics.logistic import logistic, separation
 from etsjax._tables import limits
 from etsjax.stats._data import Sample, read_sample
@@ -50,49 +51,28 @@ def _refuse_separation(sample: Sample) -> None:
 class LogisticRegression(Estimated):
     """The figures are those of R's `glm` with the binomial family. Estimates are log odds."""
 
-    @property
-    def std_error(self) -> np.ndarray:
-        return self._estimates.coefficients(0)[1]
-
-    @property
-    def z(self) -> np.ndarray:
-        return self.estimate / self.std_error
-
-    @property
-    def p_value(self) -> np.ndarray:
-        return 2 * scipy.special.ndtr(-np.abs(self.z))
-
-    @property
-    def deviance(self) -> float:
-        log_odds = self._estimates.predict(FIRST, FIRST, self._sample.x)
-        return float(-2 * np.nansum(scipy.special.log_expit((2 * self._sample.y - 1) * log_odds)))
-
-    @property
-    def null_deviance(self) -> float:
-        share = self._sample.y[self._sample.complete].mean()
-        return float(2 * self.n * (scipy.special.entr(share) + scipy.special.entr(1 - share)))
-
-    @property
-    def aic(self) -> float:
-        return self.deviance + 2 * len(self.terms)
-
-    @property
-    def fitted(self) -> np.ndarray:
-        return self.predict(self._sample.x)
+    def __init__(self, sample: Sample, estimates: LeastSquares) -> None:
+        super().__init__(sample, estimates, sigma=1.0)
+        self.z = self.estimate / self.std_error
+        self.p_value = 2 * scipy.special.ndtr(-np.abs(self.z))
+        log_chances = scipy.special.log_expit((2 * sample.y - 1) * self._predictor(sample.x))
+        self.deviance = float(-2 * np.nansum(log_chances))
+        share = sample.y[sample.complete].mean()
+        self.null_deviance = float(2 * self.n * scipy.special.entr([share, 1 - share]).sum())
+        self.aic = self.deviance + 2 * len(self.terms)
+        self.fitted = self.predict(sample.x)
 
     def coefficients(self, level: float = 95) -> pd.DataFrame:
         """A row a term: estimate, standard error, z, p value and Wald confidence interval."""
-        half = scipy.special.ndtri(limits.tails(level)[1]) * self.std_error
-        table = self._table("z", "p_value")
-        return table.assign(lower=self.estimate - half, upper=self.estimate + half)
+        return self._table("z", scipy.special.ndtri(limits.tails(level)[1]))
 
     def predict(self, x: Any) -> np.ndarray:
         """The probability of a 1 at each row of `x`."""
-        return scipy.special.expit(self._estimates.predict(FIRST, FIRST, self._sample.new_rows(x)))
+        return scipy.special.expit(self._predictor(x))
 
     def __repr__(self) -> str:
         footer = (
             f"deviance {self.deviance:.5g} on {self.df_residual} degrees of freedom, "
             f"null deviance {self.null_deviance:.5g}, AIC {self.aic:.2f}"
         )
-        return self._describe("Logistic", self._table("z", "p_value"), footer)
+        return self._describe("Logistic", self.coefficients(), footer)

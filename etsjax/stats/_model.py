@@ -1,6 +1,6 @@
 """What linear and logistic regression share."""
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,33 +23,30 @@ def checked_least_squares(sample: Sample) -> LeastSquares:
     return estimates
 
 
-@dataclass(frozen=True, repr=False, eq=False)
 class Estimated:
-    _sample: Sample
-    _estimates: LeastSquares
+    """`estimate` and the other arrays follow `terms`, and `n` counts the complete rows."""
 
-    @property
-    def terms(self) -> tuple[str, ...]:
-        """The names that `estimate` and the other arrays follow."""
-        return ("intercept", *self._sample.names)
+    def __init__(self, sample: Sample, estimates: LeastSquares, sigma: float) -> None:
+        self._sample = sample
+        self._estimates = estimates
+        self.terms = ("intercept", *sample.names)
+        self.estimate, errors = estimates.coefficients(0)
+        self.std_error = sigma * errors
+        self.n = int(sample.complete.sum())
+        self.df_residual = self.n - len(self.terms)
 
-    @property
-    def estimate(self) -> np.ndarray:
-        return self._estimates.coefficients(0)[0]
+    def _predictor(self, x: Any) -> np.ndarray:
+        return self._estimates.predict(FIRST, FIRST, self._sample.new_rows(x))
 
-    @property
-    def n(self) -> int:
-        """The number of complete rows."""
-        return int(self._sample.complete.sum())
-
-    @property
-    def df_residual(self) -> int:
-        return self.n - len(self.terms)
-
-    def _table(self, *figures: str) -> pd.DataFrame:
-        columns = {name: getattr(self, name) for name in ("estimate", "std_error", *figures)}
-        return pd.DataFrame(columns, index=pd.Index(self.terms, name="term"))
+    def _table(self, statistic: str, critical: float) -> pd.DataFrame:
+        """The interval reaches `critical` standard errors to each side."""
+        names = "estimate", "std_error", statistic, "p_value"
+        columns = {name: getattr(self, name) for name in names}
+        half = critical * self.std_error
+        table = pd.DataFrame(columns, index=pd.Index(self.terms, name="term"))
+        return table.assign(lower=self.estimate - half, upper=self.estimate + half)
 
     def _describe(self, kind: str, table: pd.DataFrame, footer: str) -> str:
-        body = table.rename_axis(None).to_string(float_format="{:.5g}".format)
+        table = table.drop(columns=["lower", "upper"]).rename_axis(None)
+        body = table.to_string(float_format="{:.5g}".format)
         return f"{kind} regression of {self._sample.response}, {self.n} rows\n{body}\n{footer}"

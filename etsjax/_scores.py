@@ -44,10 +44,8 @@ def scores(table: Frame, data: Any, **options: Any) -> Frame:
             f"row {series.argmin()} of the table is of a series that the data does not have. For "
             "sums, pass the backtest's hierarchy="
         )
-    order, (rows, lengths) = (
-        np.argsort(series, kind="stable"),
-        np.unique(series, return_counts=True),
-    )
+    order = np.argsort(series, kind="stable")
+    rows, lengths = np.unique(series, return_counts=True)
 
     def column(name: str) -> np.ndarray:
         return frames.numbers(frame[name].to_native())[order]
@@ -60,12 +58,10 @@ def scores(table: Frame, data: Any, **options: Any) -> Frame:
     tables = []
     for name in (header for header in rest if header not in [match[0] for match in bounds]):
         measures = metrics.point_accuracy(actual, column(name), history)
-        if level := max(
-            (match[2] for match in bounds if match[1] == name), key=float, default=None
-        ):
+        if levels := [match[2] for match in bounds if match[1] == name]:
+            level = max(levels, key=float)
             ends = column(f"{name}-lo-{level}"), column(f"{name}-hi-{level}")
             measures |= metrics.interval_accuracy(actual, *ends, history, float(level))
-        tables.append(
-            dataset.table(rows, None, {"name": np.full(len(rows), name, object)}, measures)
-        )
+        labels = {"name": np.full(len(rows), name, object)}
+        tables.append(dataset.table(rows, None, labels, measures))
     return frames.stack(tables)

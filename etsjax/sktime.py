@@ -151,13 +151,11 @@ class Forecaster(BaseForecaster):
 
 def _keys(index: pd.Index, holidays: Any) -> list[str]:
     """The levels keep their names, by which options such as `holidays` and `pool` go."""
-    if index.nlevels == 1 or (
-        index.nlevels == 2 and "unique_id" in getattr(holidays, "columns", ())
-    ):
+    by_id = "unique_id" in getattr(holidays, "columns", ())
+    if index.nlevels == 1 or (index.nlevels == 2 and by_id):
         return ["unique_id"]
-    return [
-        name if isinstance(name, str) else f"level_{i}" for i, name in enumerate(index.names[:-1])
-    ]
+    levels = enumerate(index.names[:-1])
+    return [name if isinstance(name, str) else f"level_{i}" for i, name in levels]
 
 
 def _regressor(column: Any) -> str:

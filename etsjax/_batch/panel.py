@@ -1,6 +1,7 @@
 """Many series as plain arrays: what tables become and what methods are fitted to."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -30,6 +31,22 @@ class SeriesError(ValueError):
         error = cls(*next(iter(causes.items())))
         error.causes = causes
         return error
+
+
+def refuse_rows(faulty: Any, cause: str | Callable[[int], str]) -> None:
+    """Raise a `SeriesError` for the first row that is faulty, if any is."""
+    if (faulty := np.asarray(faulty)).any():
+        row = int(faulty.argmax())
+        raise SeriesError(row, cause if isinstance(cause, str) else cause(row))
+
+
+@contextmanager
+def reworded(place: Callable[[int], str]) -> Iterator[None]:
+    """Turn a `SeriesError` into a user's: the words for its row's place, and then its cause."""
+    try:
+        yield
+    except SeriesError as error:
+        raise ValueError(f"{place(error.row)} {error.cause}") from None
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -22,7 +22,7 @@ from etsjax._methods.streams import Streams
 from etsjax._results.models import FittedMethod
 from etsjax._tables.dataset import Hierarchy
 from etsjax.core._reconcile import distributions
-from etsjax.core._reconcile.base import REACH, Base, Errors, Groups, Steps
+from etsjax.core._reconcile.base import REACH, Base, Groups, Steps
 from etsjax.core._reconcile.distributions import Margins
 
 _ERRORS = 64, 1024  # the fewest and the most past steps whose errors are used
@@ -46,9 +46,8 @@ def reconciled(
     if failed.any():
         fitted = np.where(failed[history.rows], history.lagged(history.values, 1), fitted)
     errors = _recent(history, history.values - fitted)
-    last = np.append(history.values, 0)[
-        np.where(history.counts > 0, history.offsets + history.last_observed - 1, -1)
-    ]
+    places = np.where(history.counts > 0, history.offsets + history.last_observed - 1, -1)
+    last = np.append(history.values, 0)[places]
     waiting = ~np.broadcast_to(begun, len(history))  # in a backtest, a series that starts later
     errors[waiting] = np.nan
     last[waiting] = 0
@@ -128,7 +127,9 @@ class Reconciled:
 
     def quantile(self, probability: float) -> np.ndarray:
         own = self._padded(self.own.quantile(probability))
-        return _run(_quantile, (), self._margins, own, np.array(probability))[self._rows]
+        return _run(distributions.quantile, (), self._margins, own, np.array(probability))[
+            self._rows
+        ]
 
     def normal(self, streams: Streams, own: np.ndarray) -> np.ndarray:
         """(paths, series, steps) that are correlated as the series' past errors were."""
@@ -179,12 +180,12 @@ class Reconciled:
 
     @cached_property
     def _scores(self) -> np.ndarray:
-        return _run(_scores, (self.tree.method,), self._groups, self._base)
+        return _run(distributions.reconciled_scores, (self.tree.method,), self._groups, self._base)
 
     @cached_property
     def _margins(self) -> Margins:
-        counts = self._padded(self.counts)
-        return _run(_margins, (), self._groups, self._base, self._mean, self._scores, counts)
+        arrays = self._groups, self._base, self._mean, self._scores, self._padded(self.counts)
+        return _run(distributions.margins_of, (), *arrays)
 
     @cached_property
     def _base(self) -> Base:
@@ -219,32 +220,18 @@ def _run(function: Callable[..., Any], static: tuple[Any, ...], *args: Any) -> A
     hardware = Hardware.of(QUIET)
     hardware = replace(hardware, devices=hardware.devices[:1])
     with hardware.active():
-        return jax.device_get(run_programs(hardware, [(function, static, args)])[0])
+        return jax.device_get(run_programs(hardware, [(_call, (function, *static), args)])[0])
 
 
-def _mean(target: Target, method: str, groups: Groups, base: Base) -> Steps:
-    return core.reconcile(
-        base.mean,
-        groups,
-        base.errors,
-        method=method,
-        deviations=base.deviation,
-        nonnegative=base.nonnegative,
-        closed=base.closed,
-    )
+def _mean(method: str, groups: Groups, base: Base) -> Steps:
+    mean, deviations, errors, nonnegative, closed = base
+    reconcile = partial(core.reconcile, method=method, nonnegative=nonnegative, closed=closed)
+    return reconcile(mean, groups, errors, deviations=deviations)
 
 
-def _scores(target: Target, method: str, groups: Groups, base: Base) -> Errors:
-    return distributions.reconciled_scores(method, groups, base)
-
-
-def _margins(target: Target, *args: Any) -> Margins:
-    return distributions.margins_of(*args)
-
-
-def _quantile(target: Target, *args: Any) -> Steps:
-    return distributions.quantile(*args)
-
-
-def _paths(target: Target, *args: Any) -> Any:
+def _paths(*args: Any) -> Any:
     return jax.vmap(distributions.path, (None, None, 0, 0))(*args)
+
+
+def _call(target: Target, function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)

@@ -128,15 +128,13 @@ def _quantiles(totals: np.ndarray, probabilities: np.ndarray, smooth: bool) -> n
     def at(places: np.ndarray) -> np.ndarray:
         below = places.clip(0, n - 1).astype(int)
         low, high = totals[rows, below], totals[rows, np.minimum(below + 1, n - 1)]
-        return np.where(
-            np.isnan(totals[:, -1]), np.nan, low + (places - below).clip(0) * (high - low)
-        )
+        between = low + (places - below).clip(0) * (high - low)
+        return np.where(np.isnan(totals[:, -1]), np.nan, between)
 
     if not smooth:
         return at(probabilities * (n - 1))
-    nearby = scipy.special.ndtr(
-        scipy.special.ndtri(probabilities) + np.linspace(-0.15, 0.15, 9)[:, None, None]
-    )
+    scores = scipy.special.ndtri(probabilities) + np.linspace(-0.15, 0.15, 9)[:, None, None]
+    nearby = scipy.special.ndtr(scores)
     whole = (totals[:, :: n // 16] % 1 == 0).all(axis=1)
     return np.where(whole, at(np.floor(probabilities * n)), at(nearby * n - 0.5).mean(axis=0))
 

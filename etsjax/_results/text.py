@@ -76,9 +76,7 @@ def cell(value: object) -> str:
 def chosen(summary: Columns, row: int) -> str:
     """A series' model, in words."""
     chance = summary["chance_of_sale"][row] if "chance_of_sale" in summary else 1.0
-    return summary["model"][row] + (
-        f" with a {chance:.0%} chance of a sale" if chance < 0.995 else ""
-    )
+    return summary["model"][row] + f" with a {chance:.0%} chance of a sale" * bool(chance < 0.995)
 
 
 def series_report(

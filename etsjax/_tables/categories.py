@@ -6,7 +6,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from etsjax._batch.panel import Panel, SeriesError
+from etsjax._batch.panel import Panel, refuse_rows
 from etsjax._tables import frames
 from etsjax._tables.frames import Column
 
@@ -45,11 +45,8 @@ def indicators(name: str, column: Column, levels: tuple[str, ...]) -> dict[str, 
     """A `SeriesError` gives the row of a level that is not known."""
     codes, texts = _as_text(column)
     places, blank = pd.Index(levels).get_indexer(texts)[codes], (texts == _BLANK)[codes]
-    if (unknown := (places < 0) & ~blank).any():
-        row = int(unknown.argmax())
-        raise SeriesError(
-            row, f"the level {texts[codes[row]]!r} was not in the fitted data, so fit again with it"
-        )
+    cause = "was not in the fitted data, so fit again with it"
+    refuse_rows((places < 0) & ~blank, lambda row: f"the level {texts[codes[row]]!r} {cause}")
     return {
         header: np.where(places < 0, np.nan, places == place)
         for place, header in enumerate(headers(name, levels), start=1)
@@ -75,10 +72,8 @@ def with_own_baselines(panel: Panel) -> Panel:
 
 
 def _within_limit(name: str, levels: tuple[str, ...]) -> tuple[str, ...]:
-    if len(levels) > MAX_LEVELS:
-        raise ValueError(
-            f"the regressor {name!r} has {len(levels):,} levels, past the limit of {MAX_LEVELS}"
-        )
+    if (n := len(levels)) > MAX_LEVELS:
+        raise ValueError(f"the regressor {name!r} has {n:,} levels, past the limit of {MAX_LEVELS}")
     return levels
 
 

@@ -6,7 +6,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from etsjax._batch.panel import SeriesError
+from etsjax._batch.panel import SeriesError, refuse_rows
 
 Frame = Any  # a pandas or Polars DataFrame
 Column = Any  # a pandas or Polars Series
@@ -74,17 +74,15 @@ def numbers(column: Column | np.ndarray) -> np.ndarray:
     if values.dtype.kind not in "biuf":
         raise SeriesError(0, f"values of type {values.dtype} are not numeric")
     values = np.asarray(values, dtype=np.float64)
-    if (infinite := np.isinf(values)).any():
-        row = int(infinite.argmax())
-        raise SeriesError(row, f"the value {values[row]} is infinite (use NaN for a missing one)")
+    infinite = "is infinite (use NaN for a missing one)"
+    refuse_rows(np.isinf(values), lambda row: f"the value {values[row]} {infinite}")
     return values
 
 
 def _parse_numbers(objects: np.ndarray) -> np.ndarray:
     values = pd.to_numeric(objects, errors="coerce")
-    if (failed := pd.isna(values) & ~pd.isna(objects)).any():
-        row = int(failed.argmax())
-        raise SeriesError(row, f"the value {objects[row]!r} is not numeric")
+    failed = pd.isna(values) & ~pd.isna(objects)
+    refuse_rows(failed, lambda row: f"the value {objects[row]!r} is not numeric")
     return values
 
 

@@ -16,9 +16,8 @@ MAX_LEVELS = 256
 
 def chains_of(formula: object) -> list[list[str]]:
     """The columns that nest, outermost first, for each part that is crossed."""
-    chains = [
-        [name.strip() for name in part.strip(" ()").split("/")] for part in str(formula).split("*")
-    ]
+    crossed = [part.strip(" ()") for part in str(formula).split("*")]
+    chains = [[name.strip() for name in part.split("/")] for part in crossed]
     columns = [name for chain in chains for name in chain]
     if not isinstance(formula, str) or not all(columns) or len({*columns}) < len(columns):
         raise ValueError(
@@ -60,10 +59,8 @@ def summed(bottom: Dataset, formula: str, method: str, nonnegative: bool) -> Dat
     if closed is not None:
         filled[closed & np.isnan(y)] = 0
     gaps, total = np.isnan(y), add_up(filled)
-    total[
-        (add_up(np.abs(filled) * gaps) > MOST_FILLED * add_up(np.abs(filled)))
-        | (add_up(~gaps) == 0)
-    ] = np.nan
+    guessed = add_up(np.abs(filled) * gaps) > MOST_FILLED * add_up(np.abs(filled))
+    total[guessed | (add_up(~gaps) == 0)] = np.nan
 
     first = np.full(sums, size)
     np.minimum.at(first, groups.ravel(), np.tile(starts, len(groups)))
@@ -75,13 +72,11 @@ def summed(bottom: Dataset, formula: str, method: str, nonnegative: bool) -> Dat
         x = _carried(x[:, ::-1])[:, ::-1]
         regressors[name] = np.concatenate([mean_over(groups, np.nan_to_num(x)), x])[begun]
     panel = Panel(np.concatenate([total, y])[begun], size - first, own.period, regressors)
-    calendar = bottom.calendar.take(np.full(len(first), reference)).from_steps(
-        first - starts[reference]
-    )
+    common = bottom.calendar.take(np.full(len(first), reference))
     whole = replace(
         bottom,
         ids=Keys(keys.parts, codes),
-        calendar=calendar,
+        calendar=common.from_steps(first - starts[reference]),
         stretches=(panel,),
         lengths=panel.lengths,
         holidays=bottom.holidays and bottom.holidays.with_sums(groups),
@@ -111,11 +106,10 @@ def _levels(
         both = names.index(inner), names.index(outer)
         pairs = distinct_rows(keys.codes[both, :])[1]
         for i in np.flatnonzero(np.diff(pairs[0]) == 0)[:1]:
-            child, parents = (
-                keys.parts[p].plain(c) for p, c in zip(both, pairs[:, i : i + 2], strict=True)
-            )
+            child = keys.parts[both[0]].plain(pairs[0])[i]
+            parents = keys.parts[both[1]].plain(pairs[1])[i:]
             raise ValueError(
-                f"{inner} does not nest in {outer}: {child[0]!r} is in both {parents[0]!r} and "
+                f"{inner} does not nest in {outer}: {child!r} is in both {parents[0]!r} and "
                 f"{parents[1]!r}. Mend the key, or cross them as {outer} * {inner}"
             )
     depths = sorted(product(*(range(len(chain) + 1) for chain in chains)), key=sum)
@@ -131,16 +125,12 @@ def _levels(
 
 def _starts(bottom: Dataset) -> tuple[np.ndarray, int]:
     """Each series' first step on a common calendar, which is that of the longest."""
-    calendar, rows, reference = (
-        bottom.calendar,
-        np.arange(len(bottom)),
-        int(bottom.lengths.argmax()),
-    )
+    calendar, rows = bottom.calendar, np.arange(len(bottom))
+    reference = int(bottom.lengths.argmax())
     steps, suited = calendar.locate(0 * rows + reference, calendar.ticks(rows, 0 * rows))
     if calendar.frequency.unit == "month":  # on whatever day
-        steps, off = np.divmod(
-            calendar.origins - calendar.origins[reference], calendar.frequency.count
-        )
+        months = calendar.origins - calendar.origins[reference]
+        steps, off = np.divmod(months, calendar.frequency.count)
         suited = off == 0
     if not suited.all():
         raise ValueError(

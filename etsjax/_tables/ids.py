@@ -93,9 +93,7 @@ class Ids:
                 f"such as {self.plain([0])[0]!r}"
             )
         in_numpy = self.values.dtype != object and other.values.dtype != object
-        values = np.concatenate(
-            [each.values if in_numpy else each.plain() for each in (self, other)]
-        )
+        values = np.concatenate([ids.values if in_numpy else ids.plain() for ids in (self, other)])
         if in_numpy and (values.astype(self.values.dtype) != values).any():
             return Ids(values, self.library, str(values.dtype))
         categories = self.categories
@@ -103,9 +101,7 @@ class Ids:
         if categories is not None:
             unknown = np.flatnonzero(categories.find(other.values) < 0)
             categories = categories.followed_by(other.take(unknown))
-        return replace(
-            self, values=values.astype(self.values.dtype), dtype=dtype, categories=categories
-        )
+        return Ids(values.astype(self.values.dtype), self.library, dtype, categories, self.ordered)
 
     def ranks(self) -> np.ndarray:
         """Each one's place in its library's order."""
@@ -125,9 +121,8 @@ class Ids:
         import polars as pl
 
         wide = getattr(pl, self.dtype) if self.dtype.endswith("128") else None
-        column = pl.Series(
-            self.values.tolist() if self.values.dtype == object else self.values, dtype=wide
-        )
+        values = self.values.tolist() if self.values.dtype == object else self.values
+        column = pl.Series(values, dtype=wide)
         if self.categories is not None:
             return column.cast(pl.Enum(self.categories._column))
         return column.cast(pl.Categorical) if self.dtype == "Categorical" else column
@@ -171,10 +166,8 @@ class Keys:
         if frames.is_frame(given):
             given = nw.from_native(given).rows()
         several = np.iterable(given) and not isinstance(given, tuple | str | bytes)
-        whole = (
-            each if isinstance(each, tuple | list) else (each,)
-            for each in (given if several else [given])
-        )
+        ids = given if several else [given]
+        whole = (each if isinstance(each, tuple | list) else (each,) for each in ids)
         return objects(tuple(None if pd.isna(key) else key for key in each) for each in whole)
 
     def columns(self, rows: np.ndarray) -> list[Column]:
@@ -196,9 +189,8 @@ class Keys:
         return Keys(tuple(parts), np.hstack([self.codes, codes]))
 
     def ranks(self) -> np.ndarray:
-        return distinct_rows(
-            [part.ranks()[codes] for part, codes in zip(self.parts, self.codes, strict=True)]
-        )[0]
+        ranks = [part.ranks()[codes] for part, codes in zip(self.parts, self.codes, strict=True)]
+        return distinct_rows(ranks)[0]
 
     @cached_property
     def _rows(self) -> dict[tuple[Any, ...], int]:
@@ -244,9 +236,8 @@ def distinct_rows(codes: Sequence[np.ndarray] | np.ndarray) -> tuple[np.ndarray,
     """
     places = np.zeros(len(codes[0]), np.int64)
     for column in codes:
-        _, first, places = np.unique(
-            places * (column.max() + 2) + column + 1, return_index=True, return_inverse=True
-        )
+        joint = places * (column.max() + 2) + column + 1
+        _, first, places = np.unique(joint, return_index=True, return_inverse=True)
     return places, np.array([column[first] for column in codes])
 
 
@@ -255,9 +246,7 @@ def objects(values: Iterable[Any]) -> np.ndarray:
 
 
 def _as_index(values: np.ndarray) -> pd.Index:
-    return pd.Index(
-        values, dtype=values.dtype if values.dtype == object else None, tupleize_cols=False
-    )
+    return pd.Index(values, dtype=object if values.dtype == object else None, tupleize_cols=False)
 
 
 def _kind(values: np.ndarray) -> str:
@@ -267,15 +256,12 @@ def _kind(values: np.ndarray) -> str:
 
 def _pandas_type(name: str) -> Any:
     """pandas cannot read back its own names for Arrow's types that have parameters."""
-    decimal = re.fullmatch(r"(decimal\d+)\((\d+), (-?\d+)\)\[pyarrow\]", name)
-    coded = re.fullmatch(r"dictionary<values=(.+), indices=(\w+), ordered=(\d)>\[pyarrow\]", name)
-    if not (decimal or coded):
+    if not re.fullmatch(r"(decimal\d+\(|dictionary<).*\[pyarrow\]", name):
         return name
     import pyarrow as pa
 
-    if decimal:
+    if decimal := re.match(r"(decimal\d+)\((\d+), (-?\d+)", name):
         return pd.ArrowDtype(getattr(pa, decimal[1])(int(decimal[2]), int(decimal[3])))
-    assert coded is not None
-    return pd.ArrowDtype(
-        pa.dictionary(pa.type_for_alias(coded[2]), pa.type_for_alias(coded[1]), coded[3] == "1")
-    )
+    values, indices, ordered = re.findall(r"values=(.+), indices=(\w+), ordered=(\d)", name)[0]
+    kinds = map(pa.type_for_alias, (indices, values))
+    return pd.ArrowDtype(pa.dictionary(*kinds, ordered == "1"))

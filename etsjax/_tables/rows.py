@@ -89,6 +89,10 @@ class Rows:
     def series_of(self, row: int) -> int:
         return int(np.searchsorted(self.offsets, row, side="right")) - 1
 
+    def label(self, row: int) -> str:
+        """That of a row's series."""
+        return self.ids.label(self.series_of(row))
+
     def blocks(self) -> Iterator[tuple[slice, slice]]:
         """Whole series a few at a time, as a slice of the series and a slice of the rows."""
         firsts = np.flatnonzero(np.diff(self.offsets // BLOCK_ROWS, prepend=-1)).tolist()

@@ -1,15 +1,15 @@
 """Reads every shape of data that users may pass into sorted `Rows`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from etsjax._batch.panel import SeriesError
+from etsjax._batch.panel import SeriesError, reworded
 from etsjax._tables import frames
 from etsjax._tables.calendar.clock import DAY
 from etsjax._tables.calendar.frequency import Frequency, from_pandas
@@ -18,8 +18,6 @@ from etsjax._tables.frames import Column, Frame
 from etsjax._tables.ids import AnyIds, Ids, grouped
 from etsjax._tables.rows import Names, Rows
 from etsjax._tables.times import read_times
-
-Result = TypeVar("Result")
 
 _DEFAULT = Names()
 _SHAPES = "an array, a list of numbers or of arrays, a pandas Series, or a pandas or Polars frame"
@@ -49,7 +47,10 @@ def read_rows(data: Any, names: Names, *, target: bool = True, panel: bool = Fal
             "future=. Call .compute() on it first"
         )
     if isinstance(data, pd.Series) and data.index.nlevels > 1:
-        data = _series_as_frame(data, names)
+        if not {*names.keys, names.time} <= set(data.index.names):
+            levels = f"{names.id!r} and {names.time!r}"
+            raise ValueError(f"the index needs levels {levels}. {_LONG_HINT}")
+        data = data.to_frame(names.target)
     if frames.is_frame(data):
         return _read_frame(data, names, target)
     if len(names.keys) > 1:
@@ -62,12 +63,6 @@ def read_rows(data: Any, names: Names, *, target: bool = True, panel: bool = Fal
         rows = _read_long("single", ids, None, _index_column(data), data, {})
         return replace(rows, declared=_declared(data.index) or rows.declared)
     return _read_arrays(data, names, panel)
-
-
-def _series_as_frame(series: pd.Series, names: Names) -> Frame:
-    if not {*names.keys, names.time} <= set(series.index.names):
-        raise ValueError(f"the index needs levels {names.id!r} and {names.time!r}. {_LONG_HINT}")
-    return series.to_frame(names.target)
 
 
 def _read_arrays(data: Any, names: Names, panel: bool) -> Rows:
@@ -89,12 +84,12 @@ def _read_arrays(data: Any, names: Names, panel: bool) -> Rows:
         shape, ids = "arrays", Ids(np.arange(len(data)), "pandas", "int64")
         values, counts = _end_to_end(data, ids)
     rows = Rows(shape, ids, counts, values)
-    try:
+
+    def place(row: int) -> str:
+        return f"{rows.label(row)} at position {row - rows.offsets[rows.series_of(row)]}:"
+
+    with reworded(place):
         return replace(rows, values=frames.numbers(values))
-    except SeriesError as error:
-        series = rows.series_of(error.row)
-        place = f"{ids.label(series)} at position {error.row - rows.offsets[series]}"
-        raise ValueError(f"{place}: {error.cause}") from None
 
 
 def _flat(values: Any) -> np.ndarray:
@@ -124,9 +119,7 @@ def _lone_id(names: Names, library: str) -> Ids:
 def _read_frame(native: Frame, names: Names, target: bool) -> Rows:
     is_pandas = isinstance(native, pd.DataFrame)
     if is_pandas:
-        levels = [
-            n for n in (*names.keys, names.time) if n in native.index.names and n not in native
-        ]
+        levels = index_levels(native, names)
         native = native.reset_index(levels) if native.index.nlevels > 1 and levels else native
     frame = nw.from_native(native, eager_only=True)
     columns = list(frame.columns)
@@ -152,6 +145,11 @@ def _read_frame(native: Frame, names: Names, target: bool) -> Rows:
         return _read_long("single", ids, None, times, values, regressors, names.levels)
     keys, runs = grouped({name: column(name) for name in names.keys})
     return _read_long("long", keys, runs, times, values, regressors, names.levels)
+
+
+def index_levels(table: pd.DataFrame, names: Names) -> list[str]:
+    """The keys and the time, where they are levels of the index and not columns."""
+    return [n for n in (*names.keys, names.time) if n in table.index.names and n not in table]
 
 
 def is_time_index(index: pd.Index, names: Names) -> bool:
@@ -189,28 +187,23 @@ def _read_long(
         raise ValueError(_EMPTY)
     starts, codes = runs or (np.zeros(1, dtype=np.int64), np.zeros(1, dtype=np.int64))
 
-    def named(read: Callable[[Column], Result], column: Column, where: Callable) -> Result:
-        try:
-            return read(column)
-        except SeriesError as error:
-            series = codes[np.searchsorted(starts, error.row, side="right") - 1]
-            raise ValueError(f"{ids.label(series)}{where(error.row)}: {error.cause}") from None
+    def label(row: int) -> str:
+        return ids.label(codes[np.searchsorted(starts, row, side="right") - 1])
 
-    ticks, clock = named(read_times, times, lambda row: "")
+    def place(what: str, row: int) -> str:
+        return f"{label(row)}{what} at {clock.text(ticks[row])}:"
 
-    def numbers(read: Callable[[Column], Result], column: Column, what: str = "") -> Result:
-        return named(read, column, lambda row: f"{what} at {clock.text(ticks[row])}")
-
+    with reworded(lambda row: f"{label(row)}:"):
+        ticks, clock = read_times(times)
     if levels is None:
         levels = {name: found for name, x in regressors.items() if (found := levels_of(name, x))}
-    values = numbers(frames.numbers, values)
+    with reworded(partial(place, "")):
+        values = frames.numbers(values)
     columns: dict[str, np.ndarray] = {}
     for name, x in regressors.items():
-        what = f", column {name!r}"
-        if name in levels:
-            columns |= numbers(partial(indicators, name, levels=levels[name]), x, what)
-        else:
-            columns[name] = numbers(frames.numbers, x, what)
+        with reworded(partial(place, f", column {name!r}")):
+            own = levels.get(name)
+            columns |= {name: frames.numbers(x)} if own is None else indicators(name, x, own)
     declared = from_pandas(pd.PeriodDtype(clock.periods).freq) if clock.periods else None
     sizes = np.diff(starts, append=len(ticks))
     return _sorted(Rows(shape, ids, sizes, values, ticks, clock, columns, declared, levels), codes)
@@ -254,10 +247,8 @@ def _repeated(rows: Rows, row: int) -> ValueError:
             ". If the clocks went back then, give the times their zone: --time-zone for a "
             "file, or tz_localize(zone, ambiguous='infer') in pandas"
         )
-    return ValueError(
-        f"{rows.ids.label(rows.series_of(row))}: the timestamp "
-        f"{clock.text(rows.ticks[row])} is repeated (duplicate rows){hint}"
-    )
+    time = clock.text(rows.ticks[row])
+    return ValueError(f"{rows.label(row)}: the timestamp {time} is repeated (duplicate rows){hint}")
 
 
 def _read_wide(frame: nw.DataFrame[Any], names: Names) -> Rows:

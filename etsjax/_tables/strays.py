@@ -46,7 +46,7 @@ def refuse_far_dates(rows: Rows, dates: Iterable[int], far: np.ndarray) -> None:
         tick = rows.ticks[row]
         before = max(date for date in dates if date < tick)
         raise ValueError(
-            f"{rows.ids.label(rows.series_of(row))}: {clock.text(tick)} is far past the latest "
+            f"{rows.label(row)}: {clock.text(tick)} is far past the latest "
             f"date before it, {clock.text(before)}. Mend it if it is mistyped, or else add rows "
             "of 0 or NaN across the gap"
         )

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from etsjax._batch.panel import SeriesError
+from etsjax._batch.panel import SeriesError, refuse_rows
 from etsjax._tables import frames
 from etsjax._tables.calendar.clock import DAY, Clock
 from etsjax._tables.frames import Column
@@ -28,23 +28,19 @@ def read_times(column: Column) -> tuple[np.ndarray, Clock]:
         ticks, clock = _from_array(values, getattr(arrow, "tz", None))
         return ticks, replace(clock, arrow=True)
     if isinstance(column, pd.Series):
-        if isinstance(dtype, pd.DatetimeTZDtype) or (
-            isinstance(dtype, np.dtype) and dtype.kind in "iuM"
-        ):
+        if isinstance(dtype, pd.DatetimeTZDtype | np.dtype) and dtype.kind in "iuM":
             return _from_index(pd.Index(column, copy=False))
     elif dtype.is_integer() or dtype.base_type().__name__ in ("Date", "Datetime"):
         column = column.cast(int) if str(dtype).endswith("128") else column
         return _from_array(column.to_numpy(), getattr(dtype, "time_zone", None))
     # Text and objects are slow to read, and a panel has few distinct ones.
-    if isinstance(column, pd.Series):
-        codes, distinct = column.factorize()
-    else:
-        codes, distinct = frames.factorize(column)
+    is_pandas = isinstance(column, pd.Series)
+    codes, distinct = column.factorize() if is_pandas else frames.factorize(column)
     try:
         ticks, clock = _from_objects(pd.Index(distinct.to_list()))
     except SeriesError as error:
         raise SeriesError(int((codes == error.row).argmax()), error.cause) from None
-    if not isinstance(column, pd.Series) and clock.dated:
+    if not is_pandas and clock.dated:
         ticks, clock = _for_polars(ticks, clock)
     return ticks[codes], clock
 
@@ -97,13 +93,8 @@ def _parse_iso(text: pd.Index) -> pd.DatetimeIndex:
     text = text.str.strip()
     aware = np.asarray(text.str.contains(_UTC_OFFSET), dtype=bool)
     stamps = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=bool(aware.any()))
-    if (failed := stamps.isna() | (aware != aware[0])).any():
-        row = int(failed.argmax())
-        raise SeriesError(
-            row,
-            f"{text[row]!r} is not an ISO date like the others (such as 2024-01-31): "
-            "convert the column to dates first",
-        )
+    cause = "is not an ISO date like the others (such as 2024-01-31): convert the column to dates"
+    refuse_rows(stamps.isna() | (aware != aware[0]), lambda row: f"{text[row]!r} {cause} first")
     if aware.any() and text.str[-6:].nunique() == 1:  # month starts stay so in their own offset
         return stamps.tz_convert(pd.Timestamp(text[0]).tz)
     return stamps

@@ -11,6 +11,7 @@ from etsjax._methods.protocol import Method
 
 _LABEL = re.compile(r"([^()]+)=([^=()]+(?:\(.*)?)", re.DOTALL)
 _ETS_NAME = re.compile(r"combined|auto|[amz](?:[am]d|[namz])[namz]")
+_HYPHEN = re.compile(r"""('[^']*'|"[^"]*")|(?<=[A-Za-z])-(?=[A-Za-z])""")
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -40,17 +41,13 @@ def parse_models(texts: Sequence[str]) -> Method | dict[str, Method]:
 def parse_model(text: str) -> Method:
     try:
         # Hyphens join words, as in seasonal-naive, but stay in numbers and in quotes.
-        source = re.sub(r"""('[^']*'|"[^"]*")|(?<=[A-Za-z])-(?=[A-Za-z])""", _joined, text.strip())
+        source = _HYPHEN.sub(lambda match: match[1] or "_", text.strip())
         return _method(ast.parse(source, mode="eval").body)
     except (SyntaxError, RecursionError, MemoryError):
         raise ValueError(
             f"cannot read the model {text!r}: write a name, or a name with options such as "
             "'AAN(alpha=0.5)', and give --model once for each model"
         ) from None
-
-
-def _joined(match: re.Match[str]) -> str:
-    return match[1] or "_"
 
 
 def _method(node: ast.expr) -> Method:

@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from etsjax._batch.panel import Panel, SeriesError
+from etsjax._batch.panel import Panel, reworded
 from etsjax._tables import frames
 
 
@@ -89,7 +89,5 @@ def _stack(columns: dict[str, Any]) -> np.ndarray:
 
 def _numbers(values: Any, name: str) -> np.ndarray:
     array = np.asarray(values)
-    try:
+    with reworded(lambda row: f"column {name!r}:"):
         return frames.numbers(array.ravel()).reshape(array.shape)
-    except SeriesError as error:
-        raise ValueError(f"column {name!r}: {error.cause}") from None

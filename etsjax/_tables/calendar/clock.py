@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from etsjax._batch.panel import SeriesError
+from etsjax._batch.panel import refuse_rows
 from etsjax._tables.frames import Column
 
 DAY = 86_400 * 10**9  # in nanoseconds
@@ -71,9 +71,8 @@ class Clock:
         if not self.dated or self.dtype == source.dtype:
             return ticks
         converted = ticks.view(source.dtype).astype(self.dtype)
-        if (lost := converted.astype(source.dtype).view(np.int64) != ticks).any():
-            row = int(lost.argmax())
-            raise SeriesError(row, f"{source.text(ticks[row])} is not on the fit's calendar")
+        lost = converted.astype(source.dtype).view(np.int64) != ticks
+        refuse_rows(lost, lambda row: f"{source.text(ticks[row])} is not on the fit's calendar")
         return converted.view(np.int64)
 
     def text(self, tick: int) -> str:

@@ -42,9 +42,8 @@ def to_months(days: np.ndarray) -> np.ndarray:
 def from_months(months: np.ndarray, anchors: np.ndarray) -> np.ndarray:
     """The day in each month of the most preferred of its anchors."""
     first, last = month_bounds(months)
-    bit = np.where(
-        anchors & ANY_ANCHOR, np.frexp(anchors & ANY_ANCHOR)[1] - 1, (anchors >> _STAND_IN) + 1
-    )
+    shared = anchors & ANY_ANCHOR
+    bit = np.where(shared, np.frexp(shared)[1] - 1, (anchors >> _STAND_IN) + 1)
     days = np.minimum(first + bit - 2, last)
     if (bit <= _LAST_BUSINESS_DAY).any():
         days = np.where(bit == _FIRST_BUSINESS_DAY, _roll_forward(first), days)

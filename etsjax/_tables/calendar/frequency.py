@@ -19,33 +19,20 @@ _NANOSECONDS = {
     "business": DAY * 7 // 5,
     "month": DAY * 487 // 16,
 }
+# Each word's unit and count, and the pattern of pandas' codes for it.
 _WORDS = {
-    "year": ("month", 12),
-    "quarter": ("month", 3),
-    "month": ("month", 1),
-    "week": ("day", 7),
-    "day": ("day", 1),
-    "business day": ("business", 1),
-    "hour": ("time", 3600 * 10**9),
-    "minute": ("time", 60 * 10**9),
-    "second": ("time", 10**9),
-    "millisecond": ("time", 10**6),
-    "microsecond": ("time", 10**3),
-    "nanosecond": ("time", 1),
-}
-_PANDAS_CODES = {
-    "B?Y[SE]": "year",
-    "B?Q[SE]": "quarter",
-    "B?M[SE]": "month",
-    "W": "week",
-    "D": "day",
-    "B": "business day",
-    "h": "hour",
-    "min": "minute",
-    "s": "second",
-    "ms": "millisecond",
-    "us": "microsecond",
-    "ns": "nanosecond",
+    "year": ("month", 12, "B?Y[SE]"),
+    "quarter": ("month", 3, "B?Q[SE]"),
+    "month": ("month", 1, "B?M[SE]"),
+    "week": ("day", 7, "W"),
+    "day": ("day", 1, "D"),
+    "business day": ("business", 1, "B"),
+    "hour": ("time", 3600 * 10**9, "h"),
+    "minute": ("time", 60 * 10**9, "min"),
+    "second": ("time", 10**9, "s"),
+    "millisecond": ("time", 10**6, "ms"),
+    "microsecond": ("time", 10**3, "us"),
+    "nanosecond": ("time", 1, "ns"),
 }
 
 
@@ -55,7 +42,7 @@ class Frequency:
     count: int
 
     def __str__(self) -> str:
-        for word, (unit, size) in _WORDS.items():
+        for word, (unit, size, _) in _WORDS.items():
             if unit == self.unit and self.count % size == 0:
                 return f"{self.count // size} {word}{'s' if self.count > size else ''}"
         return str(self.count)
@@ -92,11 +79,10 @@ class Frequency:
 
 def nearest_step(nanoseconds: float) -> Frequency:
     """A whole number of the largest unit that comes within 2% of this span."""
-    units = (Frequency(*unit) for word, unit in _WORDS.items() if word != "business day")
+    units = (Frequency(unit, size) for unit, size, _ in _WORDS.values() if unit != "business")
     steps = (Frequency(u.unit, u.count * round(nanoseconds / u.duration)) for u in units)
-    return next(
-        (s for s in steps if abs(s.duration / nanoseconds - 1) < 0.02), Frequency("time", 1)
-    )
+    near = (step for step in steps if abs(step.duration / nanoseconds - 1) < 0.02)
+    return next(near, Frequency("time", 1))
 
 
 def parse_span(text: str, name: str) -> Frequency:
@@ -127,7 +113,7 @@ def from_pandas(freq: object) -> Frequency | None:
         code = offset.rule_code.split("-")[0]
     except (ValueError, NotImplementedError, OverflowError):
         return None
-    words = [word for pattern, word in _PANDAS_CODES.items() if re.fullmatch(pattern, code)]
+    words = [word for word, (*_, pattern) in _WORDS.items() if re.fullmatch(pattern, code)]
     return _from_words(f"{offset.n} {words[0]}") if words else None
 
 
@@ -135,5 +121,5 @@ def _from_words(text: str) -> Frequency | None:
     match = re.fullmatch(r"(\d{0,18}) *([a-z ]+?)s?", text.strip().lower())
     if match is None or match[2] not in _WORDS:
         return None
-    unit, size = _WORDS[match[2]]
+    unit, size, _ = _WORDS[match[2]]
     return Frequency(unit, int(match[1] or 1) * size)

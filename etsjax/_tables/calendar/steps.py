@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from etsjax._batch.panel import SeriesError
+from etsjax._batch.panel import SeriesError, refuse_rows
 from etsjax._tables.calendar import days as daily
 from etsjax._tables.calendar.clock import DAY, Clock
 from etsjax._tables.calendar.frequency import Frequency
@@ -137,9 +137,8 @@ class TimeGrid:
             tick, unit = self.clock.tick, self.frequency.unit
             reach *= tick if unit == "time" else Frequency(unit, 1).duration
             limit = min(limit * tick - 31 * DAY, _LAST_DAY * DAY)
-        if (beyond := reach > limit).any():
-            cause = f"the horizon runs past the last time that {self.clock.dtype} can hold"
-            raise SeriesError(int(beyond.argmax()), cause)
+        cause = f"the horizon runs past the last time that {self.clock.dtype} can hold"
+        refuse_rows(reach > limit, cause)
 
     @property
     def _may_keep_wall_time(self) -> bool:

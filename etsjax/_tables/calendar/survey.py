@@ -60,16 +60,8 @@ class Survey:
         votes = dict(self.votes)
         for frequency, more in other.votes.items():
             votes[frequency] = votes[frequency].merge(more) if frequency in votes else more
-        return Survey(
-            votes,
-            self.weekends or other.weekends,
-            self.declared or other.declared,
-            self.dated or other.dated,
-            self.example or other.example,
-            self.dates + other.dates,
-            self.packed or other.packed,
-            self.plain or other.plain,
-        )
+        either = {name: own or getattr(other, name) for name, own in vars(self).items()}
+        return Survey(**either | {"votes": votes, "dates": self.dates + other.dates})
 
     def settle(self) -> Frequency:
         if self.packed and not self.plain:
@@ -134,9 +126,8 @@ def survey(rows: Rows, *, dates: bool = False) -> Survey:
     copies = len(rows.counts) // len(rows.distinct.counts)
     rows = rows.distinct
     assert rows.ticks is not None
-    grids = [
-        _own_grids(rows.ticks[span], rows.counts[own], rows.clock) for own, span in rows.blocks()
-    ]
+    ticks = rows.ticks
+    grids = [_own_grids(ticks[span], rows.counts[own], rows.clock) for own, span in rows.blocks()]
     unit, count, singles, weekends, loose = map(np.concatenate, zip(*grids, strict=True))
     steps = rows.counts - 1
     enough = np.where(unit == _BUSINESS, _SURE_BUSINESS_ROWS, _SURE_ROWS)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from etsjax._batch.panel import SeriesError
+from etsjax._batch.panel import SeriesError, refuse_rows
 
 ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
@@ -88,8 +88,7 @@ def read_days(texts: list[str], order: str | None, steady: bool) -> tuple[np.nda
     The days of a history are `steady`: their spacing tells the order, as that of holidays cannot.
     """
     found = [readings(text) for text in texts]
-    if not all(found):
-        raise SeriesError([*map(bool, found)].index(False), "is not a date: pass --date-format")
+    refuse_rows([not each for each in found], "is not a date: pass --date-format")
     _refuse_yearless(texts, found)
     if all(None in each for each in found):
         return _checked(_dates([each[None] for each in found]), ""), None
@@ -120,11 +119,8 @@ def _ambiguity(options: dict[str, np.ndarray], regular: bool) -> SeriesError:
 
 
 def _checked(dates: np.ndarray, reading: str) -> np.ndarray:
-    if np.isnat(dates).any():
-        cause = (
-            f"is not a valid date{reading}: mend it, or pass a --date-format ('%G-%V' for weeks)"
-        )
-        raise SeriesError(int(np.isnat(dates).argmax()), cause)
+    advice = "mend it, or pass a --date-format ('%G-%V' for weeks)"
+    refuse_rows(np.isnat(dates), f"is not a valid date{reading}: {advice}")
     return dates
 
 

@@ -48,15 +48,13 @@ class Reading:
         try:
             "".encode(self.encoding)
         except LookupError:
-            raise ValueError(
-                f"unknown --encoding {self.encoding!r}: give one like cp1252"
-            ) from None
+            message = f"unknown --encoding {self.encoding!r}: give one like cp1252"
+            raise ValueError(message) from None
         try:
             pd.Timestamp(0, tz=self.time_zone)
         except (KeyError, OSError, ValueError):
-            raise ValueError(
-                f"unknown --time-zone {self.time_zone!r}: give one like Europe/Paris"
-            ) from None
+            message = f"unknown --time-zone {self.time_zone!r}: give one like Europe/Paris"
+            raise ValueError(message) from None
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ def read_holidays(path: str, reading: Reading, history: History) -> pd.DataFrame
     """`reading` is that of the history, whose ids and order of dates the file shares."""
     with open_sheet(path, None, "utf-8", reading.workers) as sheet:
         layout = find_layout(sheet, ["ds", "name"], (), ["name"])
-        rows = layout.start + np.flatnonzero(sheet.filled(range(len(layout.names)))[layout.start :])
+        rows = layout.start + np.flatnonzero(sheet.filled()[layout.start :])
         name, time = layout.require("name"), layout.find(history.names.time)
         time = (layout.time_column([name]) or 0) if time is None else time
         if not (whole := sheet.filled([name]) & sheet.filled([time]))[rows].all():

@@ -51,9 +51,7 @@ class Layout:
         return column
 
     def headed_by_times(self) -> list[int]:
-        return [
-            n for n, name in enumerate(self.names) if looks_like_date(name) or _YEAR.fullmatch(name)
-        ]
+        return [n for n, x in enumerate(self.names) if looks_like_date(x) or _YEAR.fullmatch(x)]
 
     def listed(self, columns: Sequence[int] | None = None) -> str:
         columns = range(len(self.names)) if columns is None else columns
@@ -91,10 +89,9 @@ class Layout:
             return False
         counts = sorted(set(map(int, cells)))
         rising = list(map(int, cells)) == counts
-        years = (
-            counts[0] >= 1800 and counts[-1] <= 2200 and counts[-1] - counts[0] < 2 * len(counts)
-        )
-        return years or (rising and counts[-1] - counts[0] == len(counts) - 1)
+        span = counts[-1] - counts[0]
+        years = counts[0] >= 1800 and counts[-1] <= 2200 and span < 2 * len(counts)
+        return years or (rising and span == len(counts) - 1)
 
 
 def find_layout(
@@ -118,10 +115,8 @@ def find_layout(
         names = [name.strip() for name in sheet.names]
     else:
         names = _invented_names(kinds) if header is None else rows[header]
-    names = [
-        "" if _PANDAS_INDEX.fullmatch(name) else unicodedata.normalize("NFC", name)
-        for name in names
-    ]
+    names = [unicodedata.normalize("NFC", name) for name in names]
+    names = ["" if _PANDAS_INDEX.fullmatch(name) else name for name in names]
     across = [] if "date" in kinds else _times_across(names)
     return Layout(names, kinds, start, rows[start:], across)
 
@@ -162,12 +157,8 @@ def _header_row(
 
     def merit(row: int) -> tuple[int, ...]:
         words = {key(c) for c, kind in zip(rows[row], cells[row], strict=True) if kind == "text"}
-        return (
-            len(words & {*map(key, wanted)}),
-            len(words) + bool(words & TIME_NAMES),
-            len(set(rows[row]) - {""}),
-            row,
-        )
+        asked = len(words & {*map(key, wanted)})
+        return asked, len(words) + bool(words & TIME_NAMES), len(set(rows[row]) - {""}), row
 
     first = next(filter(is_data, range(len(rows))), 1)
     above = [row for row in range(first) if any(rows[row]) and not _is_dated(cells[row], dated)]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from etsjax.cli._files import days, times
 from etsjax.cli._files.layout import ID_NAMES, Layout, key
-from etsjax.cli._files.sheet import Sheet
+from etsjax.cli._files.sheet import Coded, Sheet
 
 # A column of numbers is a part only if it has such a header, and no number above the largest.
 _NUMBERED = {
@@ -41,9 +41,7 @@ def find_parts(layout: Layout, named: Sequence[int], taken: Sequence[int]) -> Pa
     """The columns that make up the times, and those that only repeat a part of them."""
     if len(named) > 1:
         return _named_parts(layout, named)
-    free = [
-        n for n, name in enumerate(layout.names) if n not in taken and key(name) not in ID_NAMES
-    ]
+    free = [n for n, x in enumerate(layout.names) if n not in taken and key(x) not in ID_NAMES]
     found = {part: n for n in reversed(free) if (part := _part(layout, n))}
     whole = named[0] if named else layout.find("ds")
     if whole is None and ("date" in layout.kinds or not _day_form(found)):
@@ -110,7 +108,7 @@ def _part(layout: Layout, column: int) -> str | None:
     return None
 
 
-def day_texts(sheet: Sheet, parts: Parts) -> tuple[np.ndarray, pd.Index]:
+def day_texts(sheet: Sheet, parts: Parts) -> Coded:
     """A code for each row, and the text of its day, which is empty if it has no such parts."""
     if "time" in parts:
         return sheet.distinct(parts["time"])
@@ -129,7 +127,7 @@ def _number(part: str, cell: str) -> str:
     return match[1] if match else ""
 
 
-def clock_texts(sheet: Sheet, parts: Parts) -> tuple[np.ndarray, pd.Index] | None:
+def clock_texts(sheet: Sheet, parts: Parts) -> Coded | None:
     if "clock" in parts:
         return sheet.distinct(parts["clock"])
     if "hour" not in parts:
@@ -139,9 +137,7 @@ def clock_texts(sheet: Sheet, parts: Parts) -> tuple[np.ndarray, pd.Index] | Non
     return codes, cells[0] + ":" + (cells[1].str.zfill(2) if len(cells) > 1 else "00")
 
 
-def combinations(
-    columns: Sequence[tuple[np.ndarray, pd.Index]],
-) -> tuple[np.ndarray, list[pd.Index]]:
+def combinations(columns: Sequence[Coded]) -> tuple[np.ndarray, list[pd.Index]]:
     """Of columns as codes and texts: a code for each distinct row, and each column's texts."""
     codes = np.zeros(len(columns[0][0]), dtype=np.int64)
     for own, texts in columns:
@@ -175,11 +171,8 @@ def month_columns(layout: Layout, free: Sequence[int], time: int, stamps: pd.Ind
         yearly = _are_years(layout, time) or bool(_YEAR.fullmatch(key(layout.names[time])))
     headers = [layout.names[n].lstrip("0") for n in free if layout.names[n]]
     if yearly and headers == [*map(str, range(1, 13))]:
-        warnings.warn(
-            "the columns 1 to 12 are read as twelve yearly series: if they are months, head them "
-            "Jan to Dec",
-            stacklevel=2,
-        )
+        message = "the columns 1 to 12 are read as twelve yearly series"
+        warnings.warn(f"{message}: if they are months, head them Jan to Dec", stacklevel=2)
     named = [n for n in free if days.first_month(layout.names[n])]
     months = [n for n in named if key(layout.names[n])[0] != "q"]
     columns = months or ([] if "q5" in map(key, layout.names) else named)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from etsjax._batch.panel import SeriesError
+from etsjax._batch.panel import SeriesError, reworded
 from etsjax._tables.ids import distinct_rows
 from etsjax._tables.rows import Names
 from etsjax.cli._files import parts, roles, spelling, times
@@ -94,9 +94,7 @@ def _read_down(sheet: Sheet, layout: Layout, reading: Reading, history: History 
         raise ValueError("one column is named for two purposes")
 
     words = _read_words(sheet, layout, rows, reading, history)
-    columns = values + [
-        n for n, name in zip(regressors, reading.regressors, strict=True) if name not in words
-    ]
+    columns = values + [layout.require(name) for name in reading.regressors if name not in words]
     cells = Cells(sheet, rows, columns, [layout.names[n] for n in columns], bool(grid))
     numbers, reading = _read_numbers(cells, reading)
     labels = [_read_ids(sheet, column, rows) for column in ids]
@@ -152,27 +150,21 @@ def _read_numbers(cells: Cells, reading: Reading) -> tuple[np.ndarray, Reading]:
     if not cells.columns:
         return np.empty((len(cells.rows), 0)), reading
     separator = cells.sheet.separator() or ""
-    numbers, mark = read_numbers(
-        cells, reading.decimal, reading.missing, reading.marks.get(separator)
-    )
+    usual = reading.marks.get(separator)
+    numbers, mark = read_numbers(cells, reading.decimal, reading.missing, usual)
     return numbers, replace(reading, marks={separator: mark})
 
 
 def _owners(labels: Labels, rows: int) -> np.ndarray:
-    return (
-        distinct_rows([pd.factorize(each)[0] for each in labels])[0]
-        if labels
-        else np.zeros(rows, dtype=np.int64)
-    )
+    codes = [pd.factorize(each)[0] for each in labels]
+    return distinct_rows(codes)[0] if codes else np.zeros(rows, dtype=np.int64)
 
 
 def _in_zone(stamps: pd.Index, zone: str | None, labels: Labels) -> pd.Index:
     if zone is None:
         return stamps
-    try:
+    with reworded(lambda row: f"the time {stamps[row]}"):
         return times.in_zone(stamps, zone, _owners(labels, len(stamps)))
-    except SeriesError as error:
-        raise ValueError(f"the time {stamps[error.row]} {error.cause}") from None
 
 
 def _names(reading: Reading, series: list[str], lone: bool, words: Words) -> Names:
@@ -213,10 +205,8 @@ def _assemble(
 def _read_across(sheet: Sheet, layout: Layout, reading: Reading, history: History | None) -> Table:
     """A wide table with a row for each series, under a header of times."""
     headers = [layout.names[n] for n in layout.across]
-    try:
+    with reworded(lambda row: f"{headers[row]!r} in the header"):
         stamps, form = times.read_times(pd.Index(headers), reading.date_format)
-    except SeriesError as error:
-        raise ValueError(f"{headers[error.row]!r} in the header {error.cause}") from None
     stamps = _in_zone(stamps, reading.time_zone, [])
     labels = [n for n in range(layout.across[0]) if layout.kinds[n] != "blank"]
     if reading.id_cols:
@@ -266,7 +256,7 @@ def _timed_rows(
 ) -> tuple[np.ndarray, pd.Index, str | None]:
     """The rows of data, their times, and the format that these were found to have."""
     if not timing:  # a bare column counts steps from 1, and an empty line is a missing value
-        filled = np.flatnonzero(sheet.filled(range(len(layout.names))))
+        filled = np.flatnonzero(sheet.filled())
         rows = np.arange(layout.start, filled[-1] + 1)
         return rows, pd.Index(np.arange(1, len(rows) + 1)), None
     column = timing.get("time", timing.get("year", 0))
@@ -280,9 +270,7 @@ def _timed_rows(
     untimed = worded[codes]
     untimed[: layout.start] = False
     if untimed.any():
-        _pass_over(
-            sheet, layout, [*timing.values()], untimed & sheet.filled(range(len(layout.names)))
-        )
+        _pass_over(sheet, layout, [*timing.values()], untimed & sheet.filled())
     rows = layout.start + np.flatnonzero(~untimed[layout.start :])
     if len(rows) == 0:
         raise NoRows(f"the column {layout.names[column]!r} has no times")
@@ -291,11 +279,8 @@ def _timed_rows(
     weeks = re.fullmatch(r"(?:19|20)\d\d([-/]?)[0-5]\d", texts[used[0]])
     if weeks and "week" in key(layout.names[column]):  # the first twelve would pass for months
         form = form or f"%G{weeks[1]}%V"
-    try:
+    with reworded(lambda row: f"{texts[used[row]][:60]!r} in the column {layout.names[column]!r}"):
         stamps, form = times.read_times(texts[used], form)
-    except SeriesError as error:
-        place = f"{texts[used[error.row]][:60]!r} in the column {layout.names[column]!r}"
-        raise ValueError(f"{place} {error.cause}") from None
     if "month" in timing and "day" not in timing:
         parts.refuse_fiscal(stamps[codes])
     return rows, stamps[codes], form

@@ -35,9 +35,8 @@ def id_column(
     labels = sorted({*texts, *named, *codes})
     labels = labels or [n for n in blanks if _are_words(_labels(sheet, n, rows))]
     if len(labels) > 1 and len(named) != 1:
-        raise ValueError(
-            f"the ids may be in {layout.listed(labels)}: choose with --id-col, once for each"
-        )
+        choices = layout.listed(labels)
+        raise ValueError(f"the ids may be in {choices}: choose with --id-col, once for each")
     return next(iter(named or labels), None)
 
 

@@ -40,6 +40,9 @@ _SWALLOWED_ROW = re.compile(r"[\r\n].*[,;|\t] *-?\d")
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|BOOLEAN|DECIMAL\(.*\)")
 
 
+Coded = tuple[np.ndarray, pd.Index]  # a code for each row, and the texts that they stand for
+
+
 class NoRows(ValueError):
     """A fault in a history, but not in a night's file."""
 
@@ -71,7 +74,7 @@ class Sheet:
         text = " | ".join(self.rows([row])[0]).rstrip(" |")
         return f"the row {text if len(text) <= 80 else text[:77] + '...'!r}"
 
-    def distinct(self, column: int) -> tuple[np.ndarray, pd.Index]:
+    def distinct(self, column: int) -> Coded:
         """A code for each row, and the trimmed texts that the codes stand for."""
         run, cell = self.connection.execute, f"coalesce(c{column}::VARCHAR, '')"
         run(f"CREATE OR REPLACE TABLE texts AS SELECT DISTINCT {cell} AS text FROM cells")
@@ -83,16 +86,16 @@ class Sheet:
         merged, texts = pd.factorize(padded.str.strip(BLANKS))
         return merged[codes], texts
 
-    def texts(self, column: int, rows: np.ndarray) -> tuple[np.ndarray, pd.Index]:
+    def texts(self, column: int, rows: np.ndarray) -> Coded:
         """The same for some rows. The texts are sorted, and their accents coded in one way."""
         codes, texts = self.distinct(column)
         codes, used = pd.factorize(codes[rows])
         merged, texts = pd.factorize(texts[used].str.normalize("NFC"), sort=True)
         return merged[codes], texts
 
-    def filled(self, columns: Sequence[int]) -> np.ndarray:
-        """Whether each row has anything in these columns."""
-        cells = ", ".join(f"c{column}" for column in columns)
+    def filled(self, columns: Sequence[int] = ()) -> np.ndarray:
+        """Whether each row has anything in these columns, or by default in any."""
+        cells = ", ".join(f"c{column}" for column in columns or range(len(self.types)))
         query = f"SELECT regexp_matches(concat({cells}), '[^\\pZ\\pC]') AS filled FROM cells"
         return np.asarray(self.connection.execute(query).fetchnumpy()["filled"])
 
@@ -110,20 +113,18 @@ def open_sheet(
     """Any fault that is found while the file is open is given the file's name."""
     try:
         with scratch_database(workers) as (connection, folder):
-            yield _sheet(connection, path, folder / "input", separator, encoding)
+            copy = folder / "input"
+            yield _sheet(connection, path, copy, _copy(path, copy, encoding), separator)
     except ValueError as error:
         kind = NoRows if isinstance(error, NoRows) else ValueError
         raise kind(f"{'standard input' if path == PIPE else path}: {error}") from error
 
 
-def _sheet(
-    connection: Connection, path: str, copy: Path, separator: str | None, encoding: str
-) -> Sheet:
-    parquet = _copy(path, copy, encoding)
+def _sheet(connection: Connection, path: str, copy: Path, parquet: bool, sep: str | None) -> Sheet:
     options: dict[str, object] = {"file": str(copy)}
     if not parquet:
         options |= _CSV_OPTIONS
-        options |= {} if separator is None else {"delim": separator}
+        options |= {} if sep is None else {"delim": sep}
     try:
         names = _load(connection, options, parquet)
     except duckdb.Error as error:
@@ -144,18 +145,16 @@ def _restore_times(connection: Connection, file: Path, names: list[str]) -> dict
     """
     query = "SELECT value FROM parquet_kv_metadata(?) WHERE key = 'pandas'"
     note = connection.execute(query, [str(file)]).fetchone()
-    described = (
-        {each["field_name"]: each for each in json.loads(note[0])["columns"]} if note else {}
-    )
+    columns = json.loads(note[0])["columns"] if note else []
+    described = {each["field_name"]: each for each in columns}
     zones = {}
     for n, column in enumerate(described.get(name, {}) for name in names):
         if column.get("pandas_type") == "datetimetz":
             zones[n] = column["metadata"]["timezone"]
         if period := re.fullmatch(r"period\[(.+)\]", column.get("numpy_type", "")):
             counts = connection.execute(f"SELECT c{n} FROM cells").fetchnumpy()[f"c{n}"]
-            periods = pd.PeriodIndex.from_ordinals(
-                np.ma.filled(counts, pd.NaT.value), freq=period[1]
-            )
+            ordinals = np.ma.filled(counts, pd.NaT.value)
+            periods = pd.PeriodIndex.from_ordinals(ordinals, freq=period[1])
             connection.register("starts", pd.DataFrame({"start": periods.to_timestamp()}))
             connection.execute(
                 f"CREATE OR REPLACE TABLE cells AS SELECT cells.* REPLACE (start AS c{n}) "
@@ -171,9 +170,8 @@ def _load(connection: Connection, options: dict[str, object], parquet: bool) -> 
         kind = "parquet" if parquet else "csv"
         return f"read_{kind}({_arguments(options)}, hive_partitioning = false)"
 
-    names = [
-        row[0] for row in connection.execute(f"DESCRIBE FROM {reader(options)}", options).fetchall()
-    ]
+    described = connection.execute(f"DESCRIBE FROM {reader(options)}", options).fetchall()
+    names = [row[0] for row in described]
     # A spare column catches a row's surplus field, which the reader would drop. A file of one
     # column does without, so that its empty lines stay in as missing values, and is not split.
     spare = not parquet and len(names) > 1

@@ -3,12 +3,13 @@
 import datetime
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
-from etsjax._batch.panel import SeriesError
+from etsjax._batch.panel import SeriesError, refuse_rows
 from etsjax.cli._files import days
 
 Result = TypeVar("Result")
@@ -63,40 +64,31 @@ def _by_pattern(texts: pd.Index, pattern: str) -> pd.Index:
     if re.search("%[UVW]", form) and not re.search("%[aAuw]", form):  # a week is its first day
         texts, form = texts + (" 0" if "%U" in form else " 1"), form + " %w"
     times = pd.to_datetime(texts, format=form, errors="coerce", utc="%z" in form)
-    if times.hasnans:
-        raise SeriesError(int(times.isna().argmax()), f"does not match --date-format {pattern!r}")
+    refuse_rows(times.isna(), f"does not match --date-format {pattern!r}")
     return times
 
 
 def _from_counts(texts: pd.Index, form: str | None) -> pd.Index:
-    if not (numeric := np.asarray(texts.str.fullmatch(_NUMBER))).all():
-        why = f"as {texts[0]!r} is" if numeric[0] else f"which --date-format {form} needs"
-        raise SeriesError(int(numeric.argmin()), f"is not a number, {why}")
+    numeric = np.asarray(texts.str.fullmatch(_NUMBER))
+    why = f"as {texts[0]!r} is" if numeric[0] else f"which --date-format {form} needs"
+    refuse_rows(~numeric, f"is not a number, {why}")
     numbers = np.asarray(pd.to_numeric(texts.str.replace(",", ".")))
     if form in _COUNTS:
         seconds = np.round((numbers - 25_569.0) * 86_400) if form == "excel" else numbers
-        if (far := np.abs(seconds) > 2e11).any():
-            raise SeriesError(int(far.argmax()), f"is too large for --date-format {form}")
+        refuse_rows(np.abs(seconds) > 2e11, f"is too large for --date-format {form}")
         return pd.DatetimeIndex(np.round(seconds * 1e6).astype(np.int64).view("datetime64[us]"))
     low, high = numbers.min(), numbers.max()
     for name, (least, most, meaning) in _COUNTS.items():
         if form != "integer" and least <= low and high < most:
-            raise SeriesError(
-                0,
-                f"may be {meaning}: pass --date-format {name} if so, or --date-format integer",
-            )
-    if (fractional := numbers % 1 != 0).any():
-        raise SeriesError(int(fractional.argmax()), "is neither a date nor a whole number")
+            advice = f"pass --date-format {name} if so, or --date-format integer"
+            raise SeriesError(0, f"may be {meaning}: {advice}")
+    refuse_rows(numbers % 1 != 0, "is neither a date nor a whole number")
     numbers = numbers.astype(np.int64)
     for scale, pattern in ((100, "%Y%m"), (10_000, "%Y%m%d")):
         if form != "integer" and 1800 * scale < low and high < 2200 * scale:
             times = pd.to_datetime(numbers.astype(str), format=pattern, errors="coerce")
-            if times.hasnans:
-                cause = (
-                    f"is not a date like {pattern}: pass --date-format integer, or a pattern, "
-                    "such as '%G%V' for ISO weeks"
-                )
-                raise SeriesError(int(times.isna().argmax()), cause)
+            advice = "pass --date-format integer, or a pattern, such as '%G%V' for ISO weeks"
+            refuse_rows(times.isna(), f"is not a date like {pattern}: {advice}")
             return times
     return pd.Index(numbers)
 
@@ -109,16 +101,14 @@ def _are_split_years(texts: pd.Index) -> bool:
 
 def _from_stamps(texts: pd.Index, order: str | None, steady: bool) -> tuple[pd.Index, str | None]:
     parts = pd.Series(texts).str.extract(_STAMP).fillna("")
-    day_codes, (dates, order) = _once_each(
-        parts[0], lambda each: days.read_days(each, order, steady)
-    )
+    read_days = partial(days.read_days, order=order, steady=steady)
+    day_codes, (dates, order) = _once_each(parts[0], read_days)
     clock_codes, (clocks, offsets) = _once_each(parts[1], _read_clocks)
     local = dates[day_codes] + clocks[clock_codes].astype("timedelta64[us]")
     zoned = ~np.isnan(offsets)
     if not zoned.any():
         return pd.DatetimeIndex(local), order
-    if not zoned.all():
-        raise SeriesError(int(zoned[clock_codes].argmin()), "has no UTC offset, but others do")
+    refuse_rows(~zoned[clock_codes], "has no UTC offset, but others do")
     utc = pd.DatetimeIndex(local - offsets[clock_codes].astype("timedelta64[s]"), tz="UTC")
     if np.ptp(offsets) == 0:
         return utc.tz_convert(datetime.timezone(datetime.timedelta(seconds=offsets[0]))), order
@@ -167,9 +157,8 @@ def in_zone(times: pd.Index, zone: str, owners: np.ndarray) -> pd.Index:
         times.tz_localize(zone, ambiguous=np.full(len(times), summer), nonexistent="NaT")
         for summer in (True, False)
     )
-    if first.hasnans:
-        cause = f"is skipped by a clock change in {zone}: mend it, or leave --time-zone out"
-        raise SeriesError(int(first.isna().argmax()), cause)
+    cause = f"is skipped by a clock change in {zone}: mend it, or leave --time-zone out"
+    refuse_rows(first.isna(), cause)
     twice = first != second
     if not twice.any():
         return first

@@ -48,16 +48,12 @@ def encoded(table: pd.DataFrame, form: str, workers: int | None = None) -> Itera
 def _zones_for_pandas(table: pd.DataFrame) -> str:
     """Parquet holds instants in UTC, where Tokyo's days begin on the day before."""
     kind = {"pandas_type": "datetimetz", "numpy_type": "datetime64[us]"}
-    columns = [
-        {
-            "name": name,
-            "field_name": name,
-            **kind,
-            "metadata": {"timezone": str(dtype.tz).removeprefix("UTC") or "UTC"},
-        }
-        for name, dtype in table.dtypes.items()
-        if isinstance(dtype, pd.DatetimeTZDtype)
-    ]
+    columns = []
+    for name, dtype in table.dtypes.items():
+        if not isinstance(dtype, pd.DatetimeTZDtype):
+            continue
+        zone = str(dtype.tz).removeprefix("UTC") or "UTC"
+        columns.append({"name": name, "field_name": name, **kind, "metadata": {"timezone": zone}})
     return json.dumps({"index_columns": [], "columns": columns})
 
 

@@ -73,5 +73,5 @@ def _with_seasons(group: Group, count: int) -> Group:
     """With only its first seasons."""
     seasons, shape = jax.tree.flatten(group.final.season)
     neutral = [np.full_like(each, 1.0 * group.form.relative_season) for each in seasons[count:]]
-    season = shape.unflatten(seasons[:count] + neutral)
+    season = jax.tree.unflatten(shape, seasons[:count] + neutral)
     return group._replace(final=group.final.replace(season=season))

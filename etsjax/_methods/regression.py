@@ -82,7 +82,10 @@ class Regression:
         status = statuses(
             (estimates.dof < 1, too_few),
             empty_season(counts, "Regression(season=False)"),
-            (collinear.any(1), lambda row: f"has {collinearity(names, collinear[row], period)}"),
+            (
+                collinear.sum(1) > 0,
+                lambda row: f"has {collinearity(names, collinear[row], period)}",
+            ),
         )
         formula = ["trend"] * self.trend + ["season"] * (period > 1) + list(regressors)
         model = f"Regression({' + '.join(formula) or 'intercept'})"

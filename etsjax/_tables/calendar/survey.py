@@ -6,7 +6,7 @@ must agree, so that none is forecast on a neighbour's calendar; short ones follo
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -61,7 +61,7 @@ class Survey:
         for frequency, more in other.votes.items():
             votes[frequency] = votes[frequency].merge(more) if frequency in votes else more
         either = {name: own or getattr(other, name) for name, own in vars(self).items()}
-        return Survey(**either | {"votes": votes, "dates": self.dates + other.dates})
+        return replace(Survey(**either), votes=votes, dates=self.dates + other.dates)
 
     def settle(self) -> Frequency:
         if self.packed and not self.plain:

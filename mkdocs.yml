@@ -9,6 +9,7 @@ nav:
   - Reference:
       - data.md
       - default.md
+      - training.md
       - models.md
       - methods.md
       - transformations.md

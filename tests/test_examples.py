@@ -30,9 +30,3 @@ def test_the_textbook_chapter(tmp_path, capsys):
 @pytest.mark.slow
 def test_the_nightly_job_keeps_its_service_level():
     assert 0.92 < runpy.run_path(str(EXAMPLES / "nightly.py"))["main"](12) < 0.995
-
-
-@pytest.mark.slow
-def test_training_lowers_the_reconciled_loss():
-    found = runpy.run_path(str(EXAMPLES / "reconciled.py"))["main"]()
-    assert found["end to end"] < 0.995 * found["reconciled afterwards"]

@@ -28,10 +28,17 @@ def test_the_posterior_forecasts_the_held_out_year():
     assert inside >= 9
 
 
-def test_training_on_the_cost_lowers_it_over_the_history():
-    costs = run("decision", count=8, steps=100)
-    assert costs["cost"][0] < costs["likelihood"][0]
-    assert np.isfinite(costs["cost"][1])
+@pytest.mark.slow
+def test_training_the_default_on_a_cost_lowers_it_on_new_data():
+    costs = run("decision", steps=60)
+    assert costs["trained"] < 0.99 * costs["shipped"]
+
+
+@pytest.mark.slow
+def test_a_mixture_with_the_default_scores_better_than_a_recursion_alone():
+    scores = run("own_recursion", steps=100)
+    assert scores["mixed"] < scores["own"]
+    assert scores["mixed"] < scores["default"] + 0.05
 
 
 def test_the_largest_influence_matches_real_refits():

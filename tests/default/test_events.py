@@ -78,7 +78,7 @@ def test_small_counts_do_not_sell_at_night():
 
 
 def test_a_fixed_holiday_on_a_saturday_is_not_zero():
-    """Riders are 1,000 on workdays, and 300 at weekends and on 4 July, which is a Saturday in 2015."""
+    """Riders are 1,000 on workdays, and 300 at weekends and on 4 July: a Saturday in 2015."""
     days = pd.date_range("2011-01-01", "2015-06-28")
     quiet = (days.day_of_week > 4) | ((days.month == 7) & (days.day == 4))
     y = np.where(quiet, 300, 1000) + np.random.default_rng(6).normal(0, 20, len(days))

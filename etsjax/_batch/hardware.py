@@ -26,6 +26,7 @@ class Hardware:
     devices: tuple[Any, ...]
     dtype: np.dtype
     workers: int
+    hasty: bool = False  # as in `Runtime`
 
     @classmethod
     def of(cls, runtime: Runtime, series: int = ACCELERATED) -> "Hardware":
@@ -38,7 +39,7 @@ class Hardware:
         else:
             devices = (chosen,)
         dtype = runtime.dtype or ("float32" if devices[0].platform == "tpu" else "float64")
-        hardware = cls(devices, np.dtype(dtype), runtime.workers or _cores())
+        hardware = cls(devices, np.dtype(dtype), runtime.workers or cores(), runtime.hasty)
         small = series < ACCELERATED and chosen is None and devices[0].platform != "cpu"
         return hardware.cpu() if small and has_cpu() else hardware
 
@@ -82,5 +83,5 @@ def has_cpu() -> bool:
     return "cpu" in (jax.config.jax_platforms or "cpu")  # type: ignore[attr-defined]
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

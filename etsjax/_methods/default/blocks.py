@@ -16,7 +16,9 @@ from etsjax.core._default.timescale import Timescale
 from etsjax.core._effects.regression import Known
 from etsjax.core._model.dates import holiday_sides
 
-_ALONE = 16  # series, up to which each has a block to itself
+_ALONE = 4  # series, up to which each has a block to itself
+_VECTOR = 16  # series, which fill a CPU's vector
+_HASTY_ROWS = 2048  # up to which a few series take far longer to compile than to run
 _BLOCK_VALUES = 1 << 14  # rows × series, so that the bank's states stay in a CPU's cache
 _NAMES = 16  # holidays, up to which all tables share one program
 _SHORT = 160  # rows, up to which all series share one program
@@ -30,6 +32,10 @@ def timescale_of(panel: Panel) -> Timescale:
     if almanac is None:
         return Timescale(periods)
     return Timescale.of(None if given is None else periods, almanac.periods, almanac.days_per_step)
+
+
+def is_small(panel: Panel) -> bool:
+    return len(panel) <= _ALONE and bool(panel.lengths.max(initial=0) <= _HASTY_ROWS)
 
 
 def steps_size(steps: int, series: int) -> int:
@@ -87,9 +93,9 @@ class Blocks:
         if len(self.panel) <= _ALONE:
             return 1
         rows = min(size, 4 * self.timescale.smoothed) + 2 * self.steps
-        most = 256 if len(self.panel) > MANY else _ALONE
+        most = 256 if len(self.panel) > MANY else _VECTOR
         fitting = min(most, _BLOCK_VALUES // rows)
-        return fitting // 16 * 16 or (16 if fitting >= 4 else 1)
+        return fitting // _VECTOR * _VECTOR or (_VECTOR if fitting >= 4 else 1)
 
     @cached_property
     def _alike(self) -> bool:

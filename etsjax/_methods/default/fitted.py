@@ -18,7 +18,13 @@ from etsjax._batch.programs import Common
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, coefficient_table, named_effects, statuses
 from etsjax._methods.default import programs
-from etsjax._methods.default.blocks import Blocks, regressors_size, steps_size, timescale_of
+from etsjax._methods.default.blocks import (
+    Blocks,
+    is_small,
+    regressors_size,
+    steps_size,
+    timescale_of,
+)
 from etsjax._methods.default.describing import Recursions, seasons_kept
 from etsjax._methods.default.paths import Predicted
 from etsjax._methods.distributions import Distribution, Tabulated
@@ -51,7 +57,7 @@ class Combined:
 
     def fit(self, panel: Panel, runtime: Runtime) -> "CombinedFit":
         status = statuses((panel.counts == 0, "has no observed values"))
-        return CombinedFit(status, self, panel, runtime)
+        return CombinedFit(status, self, panel, replace(runtime, hasty=is_small(panel)))
 
     def window_rows(self, panel: Panel) -> int:
         """A forecast depends on this many rows, up to the last observed value."""

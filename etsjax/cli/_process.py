@@ -17,7 +17,7 @@ from etsjax.cli._commands import app
 _INTERRUPTED = ("Query interrupted",)
 _KEYWORDS = (
     "id_col|time_col|target_col|freq|period|future|regressors|series|transform|nonnegative|absent"
-    "|restate|holidays|hierarchy|reconcile|ceiling"
+    "|restate|signs|holidays|hierarchy|reconcile|ceiling"
 )
 _KEYWORD = re.compile(rf"(?<=[ (])({_KEYWORDS})=(True|(?=['\w]))?")
 

@@ -53,6 +53,9 @@ class Shared:
         list[str] | None,
         _model("N", "Steps in a season; by default from the dates. Several: 24,168."),
     ] = None
+    signs: Annotated[
+        list[str] | None, _model("NAME=SIGN", "A regressor's sign: price=-1. May be repeated.")
+    ] = None
     holidays: Annotated[
         str | None, _model("PLACE", "A country such as US or US-TX, or a file of ds and name.")
     ] = None
@@ -113,7 +116,9 @@ class Shared:
     def load(self) -> tuple[Table, dict[str, Any]]:
         """The data, and the keywords of `etsjax.fit`. A bad model is refused before reading."""
         model = parse_models(self.model or ["combined"])
+        signs = (each.rpartition("=") for each in self.signs or ())
         options: dict[str, Any] = {
+            "signs": {name or sign: number_or_text(sign) for name, _, sign in signs},
             "period": levels(self.period),
             "holidays": self.holidays,
             "absent": self.absent,

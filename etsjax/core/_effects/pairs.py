@@ -62,7 +62,7 @@ class Solution(NamedTuple):
 def solve(problem: Problem, offset: float | Scalar) -> Solution:
     """A fixed number of Newton's steps, so that the result is continuous in the data."""
     lags = problem.lags
-    paired = np.arange(len(problem.u))[:, None] >= np.array(lags)[:, None, None]
+    paired = jnp.arange(len(problem.u))[:, None] >= np.array(lags)[:, None, None]
     weights = paired * problem.weights * _earlier(lags, problem.weights)
     count = _total(weights)
     half_change = _changes(lags, problem.u) / 2
@@ -180,7 +180,8 @@ def _inner(columns: Array, rows: Block) -> Terms:
 def _hessian_times(
     problem: Problem, slopes: dict[str, Block], curvature: Pairs, variance: Terms, v: Terms
 ) -> Terms:
-    eta = sum(slopes[name] * part for name, part in parts_of(problem.columns, v).items())
+    first, *rest = (slopes[name] * part for name, part in parts_of(problem.columns, v).items())
+    eta = sum(rest, first)
     return _to_terms(problem, slopes, curvature * _changes(problem.lags, eta)) + v / variance
 
 

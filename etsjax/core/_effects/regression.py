@@ -151,13 +151,17 @@ def _shares(design: Design, coefficients: Terms, weights: Block) -> Shares:
 
 
 def _doubt(design: Design, found: Solution, weights: Block) -> SeriesAhead:
-    """From each coefficient's own variance. The level has absorbed the errors at usual values."""
+    """From each coefficient's own variance, and from any effect that was cut off."""
     ahead = {name: x[len(weights) :] for name, x in design.columns.items()}
-    if "regressors" in ahead:
+    variance = jnp.full_like(weights[0], 1e-12)
+    if design.beyond is not None:
+        # The level has absorbed the errors at usual values.
         ahead["regressors"] -= _mean(design.columns["regressors"], weights[:, None])
+        own = pairs.split(design.columns, found.coefficients)["regressors"]
+        variance += jnp.sum(design.beyond * own, axis=1).clip(-_MARGIN, _MARGIN) ** 2
     squares = {name: x**2 for name, x in ahead.items()}
     variances = pairs.parts_of(squares, 1 / (found.information + 1 / found.variance))
-    return jnp.sqrt(1e-12 + sum(part for name, part in variances.items() if name not in _UNUSED))
+    return jnp.sqrt(variance + sum(part for name, part in variances.items() if name not in _UNUSED))
 
 
 def _sum(shares: Shares) -> Block:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from etsjax.core._effects.pairs import Terms, split
-from etsjax.core._model.arrays import Block, BlockColumns, PerRegressor, time_axis
+from etsjax.core._model.arrays import Block, BlockColumns, ColumnsAhead, PerRegressor, time_axis
 from etsjax.core._model.dates import holiday_sides, months_in, places_of
 from etsjax.core._settings import EFFECT_MEMORY, EFFECT_SCALES
 
@@ -63,9 +63,11 @@ class Ranges(NamedTuple):
         return jnp.where(unit > 0, unit, 1)
 
     def standardised(self, regressors: BlockColumns) -> BlockColumns:
-        """Cut off a unit beyond the range."""
-        x = jnp.where(jnp.isnan(regressors), self.origin, regressors)
-        return (x.clip(self.lowest - self.unit, self.highest + self.unit) - self.origin) / self.unit
+        return (jnp.where(jnp.isnan(regressors), self.origin, regressors) - self.origin) / self.unit
+
+    def cut_off(self, regressors: BlockColumns) -> BlockColumns:
+        """A unit beyond the range."""
+        return regressors.clip(self.lowest - self.unit, self.highest + self.unit)
 
 
 class Design(NamedTuple):
@@ -76,6 +78,7 @@ class Design(NamedTuple):
     ranges: Ranges | None  # of the regressors
     weekdays: Block | None  # s
     sides: int  # the columns of each holiday
+    beyond: ColumnsAhead | None  # what was cut off the regressors' future values
 
     @property
     def columns(self) -> dict[str, Array]:
@@ -126,11 +129,12 @@ def design_of(
 ) -> Design | None:
     """None if nothing is known. `ranges` stands in for those of each series' own rows."""
     terms: dict[str, Term] = {}
-    weekdays = None
+    weekdays = beyond = None
     step = days_per_step or 1.0
     if known.regressors is not None:
         ranges = ranges or Ranges.of(known.regressors, weights)
-        x = ranges.standardised(known.regressors).astype(u.dtype)
+        x = ranges.standardised(ranges.cut_off(known.regressors)).astype(u.dtype)
+        beyond = (ranges.standardised(known.regressors).astype(u.dtype) - x)[len(u) :]
         terms |= _regressors(x, known.signs, len(u), max(periods, default=1))
     if known.days is not None and 0 < months_in(step) < 12:
         terms["calendar"] = _calendar(known.days, step, u.dtype)
@@ -150,7 +154,7 @@ def design_of(
         weekdays = _weekdays(u, weights * (1 - holiday[: len(u)]), known.days)
         scale = EFFECT_SCALES["holidays"]
         terms["overlap"] = Term((holiday * weekdays)[:, None], scale, scale, _OVERLAP)
-    return Design(terms, _lags(periods, step), ranges, weekdays, len(holiday_sides(step)))
+    return Design(terms, _lags(periods, step), ranges, weekdays, len(holiday_sides(step)), beyond)
 
 
 def _lags(periods: tuple[int, ...], days_per_step: float) -> tuple[int, ...]:

@@ -81,9 +81,13 @@ def _fans(
 def explanation_figure(
     dataset: Dataset, row: int, past: Columns, ahead: Columns, history: int, figure: Figure | None
 ) -> Figure:
-    """A chart of the mean, and one of each part beneath it."""
-    parts = {"mean": ahead["mean"]} | ahead
+    """A chart of the mean, and beneath it one of each part that is not all zeros."""
     blank = np.full(len(past["mean"]), np.nan)
+    parts = {"mean": ahead["mean"]}
+    for name, part in ahead.items():
+        before = drawing.series_values(dataset, row, past.get(name, blank))
+        if np.nan_to_num(np.append(before, part[row])).any():
+            parts[name] = part
     labels = {"mean": drawing.value_label(dataset)}
     earlier = [(labels.get(name, name), past.get(name, blank)) for name in parts]
     figure = drawing.stack(dataset, row, earlier, dataset.ids.title(row), figure, history)

@@ -71,6 +71,12 @@ def test_future_regressors_are_read_as_the_history_was(cli, lone):
     assert_table(out, expected)
 
 
+def test_signs_reach_the_fit(cli):
+    SALES.to_csv("priced.csv", index=False)
+    cli("fit priced.csv --regressors price --signs price=-1 --fit fit.etsjax")
+    assert etsjax.load("fit.etsjax")._models["ETS"].method.signs == (("price", -1),)
+
+
 def test_totals_and_regressors_of_text_give_what_the_library_does(cli):
     data = SALES.assign(offer=np.tile(["", "", "leaflet", "10% off", ""], 12))
     past, plan = data[data["ds"] < "2024-05"], data[data["ds"] >= "2024-05"].drop(columns="y")

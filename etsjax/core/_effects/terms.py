@@ -67,7 +67,7 @@ class Ranges(NamedTuple):
 
     def cut_off(self, regressors: BlockColumns) -> BlockColumns:
         """A unit beyond the range."""
-        return regressors.clip(self.lowest - self.unit, self.highest + self.unit)
+        return jnp.clip(regressors, self.lowest - self.unit, self.highest + self.unit)
 
 
 class Design(NamedTuple):

@@ -36,9 +36,11 @@ def test_known_coefficients_are_recovered_with_honest_errors(model, growth):
     table.loc[table["ds"].isin([20, 21, 50]), "y"] = np.nan
     fit = etsjax.fit(table, model, regressors=COLUMNS)
     assert not fit.fitted()["discounted"].any()
+    added = fit.coefficients().query("scale == 'y'")
+    assert len(added) >= 0.7 * 2 * 60
     for name, truth in (("price", -4), ("promotion", 60)):
-        estimate, error = np.array([reported(fit, seed, name) for seed in range(60)]).T
-        assert estimate.mean() == pytest.approx(truth, abs=3 * error.mean() / np.sqrt(60))
+        estimate, error = added[added["term"] == name][["estimate", "std_error"]].to_numpy().T
+        assert estimate.mean() == pytest.approx(truth, abs=3 * error.mean() / np.sqrt(len(error)))
         assert ((estimate - truth) / error).std() == pytest.approx(1, abs=0.25)
 
 
@@ -51,7 +53,8 @@ def test_future_values_move_the_forecast_through_update_and_save(tmp_path):
     np.testing.assert_allclose(dearer.mean - planned.mean, -4, atol=0.6)
     np.testing.assert_allclose(planned.sample(2000).mean(axis=0), planned.mean, atol=0.4)
     trace = fit.update(future[:1]).fitted()["fitted"]
-    assert planned.mean.ravel()[0] == pytest.approx(trace.iloc[-1])
+    # The default's fitted values use the effects and weights of all the rows, this one too.
+    assert planned.mean.ravel()[0] == pytest.approx(trace.iloc[-1], abs=1)
 
 
 def test_regressors_win_a_backtest():

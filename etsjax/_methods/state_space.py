@@ -32,19 +32,10 @@ from etsjax.core._model.arrays import (
     SeriesMask,
     take_lanes,
 )
-from etsjax.core._model.ensemble import Ensemble, able_to_take
+from etsjax.core._model.ensemble import Ensemble
 from etsjax.core._model.errors import Sums, log_densities, sums
 from etsjax.core._model.names import Model, by_group, forms_of, is_seasonal
-from etsjax.core._model.types import (
-    NORMAL,
-    STUDENT,
-    UNSET,
-    Form,
-    Group,
-    Smoothing,
-    State,
-    rescaled_group,
-)
+from etsjax.core._model.types import NORMAL, STUDENT, UNSET, Form, Group, Smoothing, State
 from etsjax.core._predict import forecast as predict
 from etsjax.core._predict.distributions import Forecast, Sampled
 from etsjax.core._predict.filter import components, run_over, season_names
@@ -88,10 +79,10 @@ class StateSpace:
             if place < len(group.weight):
                 break
             place -= len(group.weight)
-        return rescaled_group(jax.tree.map(lambda a: a[..., place, row][()], group), self.unit[row])
+        return jax.tree.map(lambda a: a[..., place, row][()], group).rescaled(self.unit[row])
 
     def with_weights(self, weights: np.ndarray | Array) -> "StateSpace":
-        return replace(self, ensemble=self.ensemble.with_parts(weight=weights))
+        return replace(self, ensemble=self.ensemble.with_part("weight", weights))
 
     def only(self, fitted: np.ndarray) -> "StateSpace":
         """With no model for the other series."""
@@ -342,7 +333,7 @@ class Advanced(NamedTuple):
 
 
 def _advance(target: Target, ensemble: Ensemble, data: Data, unit: PerSeries) -> Advanced:
-    ensemble, able = able_to_take(ensemble, data.y)
+    ensemble, able = ensemble.able_to_take(data.y)
     past = run_over(ensemble, data.y, data.regressors)
     total = jax.tree.map(lambda *parts: jnp.concatenate(parts), *map(sums, past.steps))
     finals = [group.final for group in past.ensemble.groups]
@@ -350,7 +341,7 @@ def _advance(target: Target, ensemble: Ensemble, data: Data, unit: PerSeries) ->
     if ensemble.groups[0].form.family != NORMAL:
         effects = ensemble.split(jnp.nan_to_num(past.effect) + jnp.zeros_like(ensemble.weights))
         terms = [
-            log_densities(g.form, steps, effect, g.sigma2, g.tail, 1.0)
+            log_densities(g.form, steps, effect, (g.sigma2, g.tail), 1.0)
             for g, steps, effect in zip(ensemble.groups, past.steps, effects, strict=True)
         ]
         density = jnp.where(past.seen[:, None], jnp.concatenate(terms, axis=1), 0).sum(axis=0)

@@ -22,7 +22,7 @@ from etsjax._batch.runtime import Runtime
 from etsjax.core._estimate import search
 from etsjax.core._estimate.coordinates import STARTS
 from etsjax.core._estimate.problem import Recipe, Series
-from etsjax.core._estimate.setup import Lanes, set_up
+from etsjax.core._estimate.setup import Starts, set_up
 from etsjax.core._model.bounds import make_bounds
 from etsjax.core._model.types import Form, Smoothing
 from etsjax.core._solve.gpu import as_gpu_kernel
@@ -31,7 +31,7 @@ from etsjax.core._solve.sweep import blank_tape
 from etsjax.core._solve.xla import with_row
 
 PANEL = np.stack([seasonal_series(seed, n=24, period=4) for seed in range(20)])
-ROUND = partial(search._gpu_round, Recipe(), search.Stopping(1e-5, 300), 3)
+ROUND = partial(search._gpu_round, search.Plan(Recipe(), 1e-5, 300), 3)
 
 
 class Memory:
@@ -87,8 +87,8 @@ def unstarted(period):
     form = Form(error, trended, trended & damped, False, period > 1 and season)
     series, starts = Series(jnp.asarray(y), jnp.ones(lanes)), jnp.tile(jnp.array(STARTS).T, 35)
     bounds = make_bounds(Smoothing(None, None, None, None))
-    problem, _ = set_up(period, series, Lanes(np.arange(lanes), form, starts), bounds, None)
-    x, block = 0 * problem.space.origin, search._Block(problem, series, None, None)
+    problem, _ = set_up(period, series, Starts(np.arange(lanes), form, starts), bounds, None)
+    x, block = 0 * problem.space.origin, search._Block(problem, series)
     return block, x, folded(bfgs(1e-5).init(x)), blank_tape(series.y, period)
 
 

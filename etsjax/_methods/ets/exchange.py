@@ -21,7 +21,7 @@ from etsjax.core._api.mixture import Mixture, codes_in, ensemble_of, public_para
 from etsjax.core._default.learned import shipped
 from etsjax.core._model.arrays import take_lanes
 from etsjax.core._model.cycles import slots
-from etsjax.core._model.ensemble import Ensemble, rescaled_ensemble
+from etsjax.core._model.ensemble import Ensemble
 from etsjax.core._model.errors import deviance, innovation_variance, parameter_count, residual_dof
 from etsjax.core._model.names import Model, by_group, forms_of, is_seasonal, parameters_of
 from etsjax.core._model.types import NORMAL, Group, Params
@@ -31,7 +31,7 @@ def to_params(fitted: ETSFit, row: int) -> tuple[Model, Params | Mixture]:
     """One series' model and parameters, as NumPy arrays in its own units."""
     space, model = fitted.space, fitted.model
     unit, ensemble = space.unit[row], take_lanes(space.ensemble, np.array([row]))
-    ensemble = rescaled_ensemble(ensemble, unit)
+    ensemble = ensemble.rescaled(unit)
     model = replace(model, skip_leading=model.skip_leading or bool(space.first[row]))
     return model, public_params(model, fitted.codes, ensemble)
 
@@ -94,7 +94,7 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
     if not known_variance and model.family != NORMAL:
         raise ValueError(f"{model} with family={model.family!r} needs sigma2")
     groups = tuple(map(started, ensemble.groups, by_group(codes)))
-    ensemble = rescaled_ensemble(ensemble._replace(groups=groups), 1 / unit)
+    ensemble = ensemble._replace(groups=groups).rescaled(1 / unit)
     first = np.minimum(panel.first_observed, panel.lengths) * model.skip_leading
     space = StateSpace(ensemble, unit, first, 0 * first, (*panel.regressors,))
     space, found = space.advance(panel.windows(np.arange(len(panel)), first, panel.lengths))
@@ -105,17 +105,18 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
     k = parameter_count(forms_of(codes, model.family), [estimated], seasons, len(panel.regressors))
     dof: Any = space.joined(lambda g: g.dof) if model.chooses else residual_dof(count, k[:, None])
     sigma2 = space.joined(lambda g: g.sigma2) if known_variance else innovation_variance(total, dof)
-    space = replace(space, ensemble=space.ensemble.with_parts(sigma2=sigma2, dof=dof))
+    ensemble = space.ensemble.with_part("sigma2", sigma2).with_part("dof", dof)
+    space = replace(space, ensemble=ensemble)
     with np.errstate(all="ignore"):
         loglik = -deviance(total, count) / 2 if model.family == NORMAL else found.density
         loglik = loglik - count * np.log(unit)
     weighted = space.weights.any(axis=0)
     sound = weighted & np.isfinite(np.where(space.weights > 0, loglik + sigma2, 0)).all(axis=0)
-    unable, lowest = weighted & ~np.asarray(found.able), panel.extremes[0]
+    unable = weighted & ~np.asarray(found.able)
     status = statuses(
         (panel.counts == 0, NO_VALUES),
         not_counts(model, panel),
-        (unable, lambda row: not_for(codes[space.leaders[row]], lowest[row])),
+        (unable, lambda row: not_for(codes[space.leaders[row]], panel.extremes[0][row])),
         (~sound, "has parameters that are not finite, or whose one-step forecasts are not"),
     )
     tried = (dof > 0) & (status == OK)

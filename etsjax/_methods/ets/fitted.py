@@ -13,9 +13,8 @@ from etsjax._methods.ets.causes import not_counts, not_for
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace, unfitted
 from etsjax._methods.streams import Streams
-from etsjax.core._estimate.choice import best_converged
 from etsjax.core._model.errors import criteria
-from etsjax.core._model.names import Model, is_seasonal, label, parameters_of
+from etsjax.core._model.names import Model, is_seasonal, label, parameters_of, used_parameters
 from etsjax.core._model.types import COUNTS, STUDENT, Group, Smoothing, present
 
 
@@ -59,7 +58,7 @@ class ETSFit:
         if self.model.family == STUDENT:
             columns["dof"] = space.of_leaders(space.joined(lambda group: group.tail))
         if self.converged is not None:
-            columns["converged"] = best_converged(space.weights, self.converged)
+            columns["converged"] = (self.converged & (space.weights > 0)).any(axis=0)
         return columns
 
     def candidates(self) -> Columns:
@@ -97,10 +96,9 @@ class ETSFit:
             initial |= {f"season[{-i}]": value for i, value in latest_first}
         coefficients = self._effects(own, row) if space.columns else {}
         figures = _figures(self.loglik[best, row], self.count[row], self.parameters[best, row])
-        smoothing = zip(Smoothing._fields, has, own.smoothing, strict=True)
+        gammas = {name: gamma[best, row] for name, gamma in self._gammas.items()}
         return {
-            "Smoothing parameters": {name: value for name, used, value in smoothing if used}
-            | {name: gamma[best, row] for name, gamma in self._gammas.items()},
+            "Smoothing parameters": used_parameters(self.codes[best], own.smoothing) | gammas,
             "Initial states": initial,
             "Coefficients": coefficients,
             "Fit": {

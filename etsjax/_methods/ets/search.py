@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 
 from etsjax._batch.blocks import map_blocks, rounded_up
-from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel
 from etsjax._batch.programs import Call, Target
 from etsjax._batch.runtime import Runtime
@@ -16,11 +15,13 @@ from etsjax._methods import state_space
 from etsjax._methods.distributions import Distribution, Tabulated
 from etsjax._methods.ets.causes import statuses_of
 from etsjax._methods.protocol import OK, Horizon
-from etsjax._methods.searching import capacities, laid_out, search_width
+from etsjax._methods.searching import laid_out, search_blocks
 from etsjax._methods.state_space import Origin, data_of, forms_for, future_of, in_units
-from etsjax.core._estimate.choice import Choice, Chosen, FittedGroup, admit, fit_group, select
+from etsjax.core._estimate.candidates import Task, admit
+from etsjax.core._estimate.choice import Choice, Chosen, select
 from etsjax.core._estimate.data import Data, Scaled
-from etsjax.core._estimate.fit import Plan, Task
+from etsjax.core._estimate.fit import FittedGroup, fit_group
+from etsjax.core._estimate.search import Plan
 from etsjax.core._model.bounds import Bounds
 from etsjax.core._model.names import Model, by_group
 from etsjax.core._model.types import UNSET, Form
@@ -51,10 +52,11 @@ class Search(NamedTuple):
         steps = state_space.horizon_size(horizon.steps, len(whole))
         if self.model.cycled or self.model.simulated or steps > _MOST_DIRECT:
             return None
-        ahead = _Ahead(steps, horizon.steps, tuple(map(NormalDist().inv_cdf, probabilities)))
+        scores = [*map(NormalDist().inv_cdf, probabilities)]
         future = future_of(horizon, (*self.panel.regressors,), steps)
         rows = (whole.lengths - self.first).astype(np.int32)
-        chosen, values = self._in_blocks(partial(_forecast_block, ahead), rows, future)
+        block = partial(_forecast_block, steps, horizon.steps, scores)
+        chosen, values = self._in_blocks(block, rows, future)
         status = statuses_of(self.model, self.codes, self.panel, chosen)
         unit = np.where(status == OK, self.unit, np.nan)
         mean, *quantiles = (in_units(part, unit) for part in values)
@@ -66,22 +68,14 @@ class Search(NamedTuple):
         if callable(self.choice.plan.recipe.loss):
             data = data._replace(unit=cast(Any, self.unit))  # it is in the user's units
         forms = [forms_for(alike, len(panel), model.family) for alike in groups]
-        sizes, width = rounded_up(panel.lengths, 64, 2), _cycled_width
-        if not model.cycled:  # else a block costs by its size, and not by its longest series
-            lanes = max(map(len, groups)) * len(self.choice.plan.starts)
-            sizes = capacities(panel.lengths, Hardware.of(self.runtime, len(panel)).on_cpu)
-            width = partial(search_width, lanes, len(panel))
-        static = (self.choice,)
+        lanes = max(map(len, groups)) * len(self.choice.plan.starts)
+        blocks = search_blocks(panel, lanes, self.runtime)
+        if model.cycled:  # a block then costs by its size, and not by its longest series
+            blocks = {"sizes": rounded_up(panel.lengths, 64, 2), "width": _cycled_width}
         args = forms, self.bounds, data, *more
         return map_blocks(
-            function, static, args, sizes=sizes, width=width, runtime=self.runtime, staged=True
+            function, (self.choice,), args, runtime=self.runtime, staged=True, **blocks
         )
-
-
-class _Ahead(NamedTuple):
-    size: int  # the steps that are compiled for
-    steps: int
-    scores: tuple[float, ...]
 
 
 def _cycled_width(size: int) -> int:
@@ -98,15 +92,16 @@ def _fit_block(run: Run, choice: Choice, forms: list[Form], bounds: Bounds, data
     return run([(_stage, (select, choice.criterion), (run(searches), scaled, admitted))])[0]
 
 
-def _forecast_block(ahead: _Ahead, run: Run, *args: Any) -> tuple[Any, ...]:
+def _forecast_block(size: int, steps: int, scores: list[float], run: Run, *args: Any) -> Any:
+    """The first `steps` of a forecast that is compiled for `size`."""
     *args_of_fit, rows, future = args
     chosen = _fit_block(run, *args_of_fit)
     origin = Origin.of(chosen.ensemble, rows - np.asarray(chosen.reached), future)
-    size = int(state_space.gap_sizes(np.asarray(origin.gap)).max())
-    (found,) = run([(state_space.forecast_block, (ahead.size,), (origin,))], size=size)
-    scores = [np.asarray(score, found.mean.dtype) for score in ahead.scores]
-    quantiles = run([(state_space.at_score, (), (found, score)) for score in scores], size=0)
-    values = [np.asarray(part)[: ahead.steps] for part in (found.mean, *quantiles)]
+    gap = int(state_space.gap_sizes(np.asarray(origin.gap)).max())
+    (found,) = run([(state_space.forecast_block, (size,), (origin,))], size=gap)
+    typed = [np.asarray(score, found.mean.dtype) for score in scores]
+    quantiles = run([(state_space.at_score, (), (found, score)) for score in typed], size=0)
+    values = [np.asarray(part)[:steps] for part in (found.mean, *quantiles)]
     return chosen._replace(ensemble=UNSET, tried=UNSET), values
 
 

@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from etsjax._batch.blocks import Points, map_blocks, rounded_up, width_for
-from etsjax._batch.hardware import Hardware
+from etsjax._batch.blocks import Points, map_blocks, rounded_up
 from etsjax._batch.panel import Panel
 from etsjax._batch.programs import Target
 from etsjax._batch.runtime import Runtime
@@ -18,13 +17,14 @@ from etsjax._methods.base import gap_after, statuses
 from etsjax._methods.holt_winters.fitted import NAMES, HoltWintersFit
 from etsjax._methods.holt_winters.start import Rule, Start, checked_rule, starting_state, window
 from etsjax._methods.protocol import OK
-from etsjax._methods.searching import capacities, laid_out, plan_for, search_width
+from etsjax._methods.searching import laid_out, plan_for, search_blocks
 from etsjax._methods.state_space import StateSpace, alone, forms_for
 from etsjax._statistics.decomposition import not_positive
 from etsjax._statistics.series import check_seasons
 from etsjax.core._estimate import holt_winters
+from etsjax.core._estimate.candidates import Task
 from etsjax.core._estimate.data import Data
-from etsjax.core._estimate.fit import Plan, Task
+from etsjax.core._estimate.search import Plan
 from etsjax.core._model.arrays import PerSeries, SeriesMask
 from etsjax.core._model.bounds import USUAL, Bounds, Limit, free_parameters, from_shares
 from etsjax.core._model.names import Model, parameters_of
@@ -96,15 +96,13 @@ class HoltWinters:
             way = "fixed" if not free else "grid" if quick else way
         y: Any = Points(scored, scored.values)  # which `map_blocks` makes a block of
         data = Data(y, unit=cast(Any, unit) if callable(plan.recipe.loss) else None)
-        sizes, width = rounded_up(scored.lengths, 64, 2), width_for
+        blocks = {"sizes": rounded_up(scored.lengths, 64, 2)}
         if way == "search":
-            sizes = capacities(scored.lengths, Hardware.of(runtime, len(panel)).on_cpu)
-            width = partial(search_width, len(plan.starts), len(panel))
+            blocks = search_blocks(scored, len(plan.starts), runtime)
         task = Task(UNSET, bounds, ok[None], start.state)
         args = task, data, 1.0 * start.unknowns, (*scaled.extremes, 1.0 * scaled.counts)
-        group, squares, converged = map_blocks(
-            _fit_block, (model, plan, way), args, sizes=sizes, width=width, runtime=runtime
-        )
+        static = model, plan, way
+        group, squares, converged = map_blocks(_fit_block, static, args, runtime=runtime, **blocks)
         if not model.form.relative_season:  # then it shares the programs of ETS
             form = jax.tree.map(lambda flag: flag[0], forms_for([model.code], len(ok)))
             group = group._replace(form=form)
@@ -197,6 +195,6 @@ def _fit_block(
     elif way == "grid":
         grid = partial(holt_winters.best_alpha, initial.level, bounds.low.alpha, bounds.high.alpha)
         smoothing = smoothing._replace(alpha=kernel_if(target.fused, grid)(data.y))
-    run = partial(holt_winters.smoothed, form, smoothing, initial, data.y, unknowns, sizes)
+    run = partial(holt_winters.smoothed, Group(form, smoothing, initial), data.y, unknowns, sizes)
     group, squares = kernel_if(target.fused, run)()
     return group._replace(weight=group.weight * wanted), squares, converged

@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.nn import log_sigmoid, sigmoid
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from etsjax.core._api import checks
-from etsjax.core._model.arrays import Scalar, Values
+from etsjax.core._model.arrays import Scalar, Season, Values
 from etsjax.core._model.bounds import USUAL, Bounds, from_shares
-from etsjax.core._model.names import Model, parameters_of
+from etsjax.core._model.names import Model, parameters_of, used_parameters
 from etsjax.core._model.types import Params, Smoothing, State, present
 
 _REGION = Bounds(Smoothing(0.0, 0.0, 0.0, USUAL.phi[0]), Smoothing(1.0, 1.0, 1.0, USUAL.phi[1]))
@@ -134,9 +134,7 @@ def _smoothing(model: Model, params: Params) -> Smoothing:
     return checks.smoothing_of(model, params, checks.dtype_of(params), steps)
 
 
-def _state(
-    model: Model, params: Params, seasons: int
-) -> tuple[Scalar, Scalar, Float[Array, "seasons"]]:
+def _state(model: Model, params: Params, seasons: int) -> tuple[Scalar, Scalar, Season]:
     state = checks.state_of(model, params.initial, checks.dtype_of(params), seasons)
     return state.level, present(state.slope), present(state.season)
 
@@ -144,6 +142,5 @@ def _state(
 def _assembled(
     model: Model, like: Params, smoothing: Smoothing, initial: State, sigma2: Scalar | None
 ) -> Params:
-    parts = zip(Smoothing._fields, smoothing, parameters_of(model.code), strict=True)
-    used = {name: value for name, value, has in parts if has}
+    used = used_parameters(model.code, smoothing)
     return like.replace(**used, initial=checks.public_state(model.code, initial), sigma2=sigma2)

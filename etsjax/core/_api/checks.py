@@ -2,7 +2,7 @@
 
 import operator
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from etsjax.core._model.errors import parameter_count
 from etsjax.core._model.names import Model, form_of, parameters_of
 from etsjax.core._model.types import COUNTS, STUDENT, Flag, Params, Smoothing, State
 
+Shape = tuple[int, ...]
 MAX_HORIZON = 1_000_000
 
 
@@ -102,18 +103,14 @@ def check_size(model: Model, limits: Smoothing[Limit], rows: int) -> None:
 
 
 def check_values(
-    model: Model,
-    y: Float[ArrayLike, "time"],
-    length: Int[ArrayLike, ""] | None,
-    weights: Float[ArrayLike, "time"] | None,
+    model: Model, y: ArrayLike, length: ArrayLike | None, weights: ArrayLike | None
 ) -> None:
     """Refuse values that the model cannot take, where they are known at trace time."""
     if any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves((y, length, weights))):
         return
     y = np.asarray(y)
-    if (length is not None and np.ndim(length)) or (
-        weights is not None and np.shape(weights) != y.shape
-    ):
+    misshapen = weights is not None and np.shape(weights) != y.shape
+    if misshapen or (length is not None and np.ndim(length)):
         return  # tracing reports the shape
     used = np.arange(len(y)) < (len(y) if length is None else np.asarray(length))
     if np.isinf(y[used]).any():
@@ -156,19 +153,20 @@ def smoothing_of(
 ) -> Smoothing:
     """All four parameters. Each is a scalar or, given `steps`, may have a value for each step."""
     check_params(params)
-    shapes: list[tuple[int, ...]] = [()] if steps is None else [(), (steps,)]
-    parts = zip(Smoothing._fields, parameters_of(model.code), (0.0, 0.0, 0.0, 1.0), strict=True)
-    return Smoothing(*(_part(model, params, *part, shapes, dtype) for part in parts))
+    shapes: list[Shape] = [()] if steps is None else [(), (steps,)]
+    parts = zip(Smoothing._fields, parameters_of(model.code), strict=True)
+    return Smoothing(*(_part(model, params, name, used, dtype, *shapes) for name, used in parts))
 
 
 def state_of(model: Model, state: State, dtype: jnp.dtype, seasons: int | None = None) -> State:
     if not isinstance(state, State):
         raise ValueError(f"a state must be a core.State, not a {type(state).__name__}")
-    level = _part(model, state, "level", True, 0.0, [()], dtype)
-    slope = _part(model, state, "slope", model.form.trended, 0.0, [()], dtype)
-    season = _part(
-        model, state, "season", model.seasonal, 0.0, [(seasons or model.first_period,)], dtype
-    )
+    level = _part(model, state, "level", True, dtype)
+    slope = _part(model, state, "slope", model.form.trended, dtype)
+    if model.cycled:
+        elapsed = jnp.asarray(0 if state.elapsed is None else state.elapsed, dtype)
+        return State(level, slope, _tables(model, state.season, dtype), elapsed)
+    season = _part(model, state, "season", model.seasonal, dtype, (seasons or model.first_period,))
     return State(level, slope, season if model.seasonal else None)
 
 
@@ -177,41 +175,36 @@ def public_state(code: str, state: State) -> State:
 
 
 def variance_of(model: Model, params: Params, dtype: jnp.dtype) -> Scalar:
-    return _part(model, params, "sigma2", True, 0.0, [()], dtype)
+    return _part(model, params, "sigma2", True, dtype)
 
 
-def cycles_of(
-    model: Model, params: Params, dtype: jnp.dtype
-) -> tuple[Float[Array, "seasons"], tuple[Float[Array, "slots"], ...]]:
-    """The gamma and the initial table of each of several seasons."""
-    shapes, season = [(slots(period),) for period in model.periods], params.initial.season
-    tables = tuple(
-        jnp.asarray(table, dtype) for table in (season if isinstance(season, tuple) else ())
-    )
-    if [table.shape for table in tables] != shapes:
+def gammas_of(model: Model, params: Params, dtype: jnp.dtype) -> Float[Array, "seasons"]:
+    return _part(model, params, "gamma", True, dtype, (len(model.periods),))
+
+
+def _tables(model: Model, season: Any, dtype: jnp.dtype) -> Any:
+    """One for each of several seasons."""
+    shapes = [(slots(period),) for period in model.periods]
+    if not isinstance(season, tuple) or [*map(np.shape, season)] != shapes:
         raise ValueError(f"season of {model} must be a tuple of arrays with the shapes {shapes}")
-    return _part(model, params, "gamma", True, 0.0, [(len(shapes),)], dtype), tables
+    return tuple(jnp.asarray(table, dtype) for table in season)
 
 
 def tail_of(model: Model, params: Params, dtype: jnp.dtype) -> Scalar | None:
-    dof = _part(model, params, "dof", model.family == STUDENT, 0.0, [()], dtype)
+    dof = _part(model, params, "dof", model.family == STUDENT, dtype)
     return dof if model.family == STUDENT else None
 
 
 def _part(
-    model: Model,
-    owner: Params | State,
-    name: str,
-    used: Flag,
-    neutral: float,
-    shapes: list[tuple[int, ...]],
-    dtype: jnp.dtype,
+    model: Model, owner: Params | State, name: str, used: Flag, dtype: jnp.dtype, *shapes: Shape
 ) -> Values:
+    """It is a scalar unless `shapes` are given, and neutral if it is not used."""
+    shapes = shapes or ((),)
     value = getattr(owner, name)
     if (value is None) == used:
         raise ValueError(f"{model} {'needs' if used else 'has no'} {name}")
     if not used:
-        return jnp.asarray(neutral, dtype)
+        return jnp.asarray(1.0 if name == "phi" else 0.0, dtype)
     value = jnp.asarray(value, dtype)
     if value.shape not in shapes:
         expected = " or ".join(map(str, shapes))

@@ -13,13 +13,13 @@ from etsjax.core._api.combined import Combination, Series
 from etsjax.core._api.mixture import Mixture, by_code, codes_in
 from etsjax.core._api.rows import filtered, rows_of
 from etsjax.core._model.admissibility import is_admissible
-from etsjax.core._model.arrays import OneSeries, Scalar, take_lanes
+from etsjax.core._model.arrays import Scalar, take_lanes
 from etsjax.core._model.dates import Calendar
 from etsjax.core._model.errors import log_densities
 from etsjax.core._model.meshes import on_any_mesh
 from etsjax.core._model.names import Model
 from etsjax.core._model.recursion import state_after
-from etsjax.core._model.types import Params, State, present
+from etsjax.core._model.types import Params, State
 
 
 class Filtered(NamedTuple):
@@ -67,10 +67,8 @@ def filter(
         [10.0, 11.0]
     """
     checks.check_calendar(model, calendar)
-    y = checks.series(y, length)
-    if model.combined:
-        return _filter_default(model, params, Series(y, length, regressors, None, calendar))
-    return _filter(model, params, y, length, regressors, calendar)
+    series = Series(checks.series(y, length), length, regressors, None, calendar)
+    return (_filter_default if model.combined else _filter)(model, params, series)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -85,15 +83,8 @@ def _filter_default(model: Model, params: Combination, series: Series) -> Filter
 
 
 @partial(jax.jit, static_argnums=0)
-def _filter(
-    model: Model,
-    params: Params | Mixture,
-    y: OneSeries,
-    length: Int[ArrayLike, ""] | None,
-    regressors: Float[ArrayLike, "time columns"] | None,
-    calendar: Calendar | None = None,
-) -> Filtered:
-    rows, codes = rows_of(model, y, length, regressors, None, calendar), codes_in(model, params)
+def _filter(model: Model, params: Params | Mixture, series: Series) -> Filtered:
+    rows, codes = rows_of(model, series), codes_in(model, params)
     past = filtered(model, params, rows)
     fitted, *errors = take_lanes((past.fitted, past.errors, past.innovations, past.seen), 0)
 
@@ -103,9 +94,8 @@ def _filter(
 
     after = public([State(*steps[:3]) for steps in past.steps])
     if rows.places is not None:  # a row before the first value repeats its forecast and states
-        fitted, after, errors = jax.tree.map(
-            lambda a: a[present(rows.places).clip(0)], (fitted, after, errors)
-        )
+        places = rows.places.clip(0)
+        fitted, after, errors = jax.tree.map(lambda a: a[places], (fitted, after, errors))
         errors = [jnp.where(rows.places >= 0, part, False).astype(part.dtype) for part in errors]
     finals = [state_after(states, rows.length) for states in past.states]
     final = public(finals or [past.ensemble.groups[0].final])
@@ -140,20 +130,15 @@ def log_likelihood(
         -0.919
     """
     checks.check_single(model, "log_likelihood")
-    return _log_likelihood(model, params, checks.series(y, length), length, regressors)
+    return _log_likelihood(model, params, Series(checks.series(y, length), length, regressors))
 
 
 @partial(jax.jit, static_argnums=0)
-def _log_likelihood(
-    model: Model,
-    params: Params,
-    y: OneSeries,
-    length: Int[ArrayLike, ""] | None,
-    regressors: Float[ArrayLike, "time columns"] | None,
-) -> Scalar:
-    past = filtered(model, params, rows_of(model, y, length, regressors))
-    spread = checks.variance_of(model, params, y.dtype), checks.tail_of(model, params, y.dtype)
-    terms = log_densities(model.form, past.steps[0], jnp.nan_to_num(past.effect), *spread, 1.0)
+def _log_likelihood(model: Model, params: Params, series: Series) -> Scalar:
+    dtype = series.y.dtype
+    past = filtered(model, params, rows_of(model, series))
+    spread = checks.variance_of(model, params, dtype), checks.tail_of(model, params, dtype)
+    terms = log_densities(model.form, past.steps[0], jnp.nan_to_num(past.effect), spread, 1.0)
     return jnp.sum(jnp.where(past.seen, terms[:, 0], 0))
 
 
@@ -194,7 +179,7 @@ def update(
     else:
         params = params.replace(initial=state)
     row = None if regressors is None else jnp.reshape(jnp.asarray(regressors), (1, -1))
-    return _filter(replace(model, skip_leading=False), params, y[None], None, row).final
+    return _filter(replace(model, skip_leading=False), params, Series(y[None], None, row)).final
 
 
 @on_any_mesh

@@ -16,21 +16,21 @@ from etsjax.core._api.combined import Combination, Series
 from etsjax.core._api.mixture import Mixture, codes_in, ensemble_of, public_params
 from etsjax.core._api.rows import rows_of
 from etsjax.core._estimate import uncertainty
-from etsjax.core._estimate.choice import Choice, best_converged, fit_choice
-from etsjax.core._estimate.data import Data, at_unit_size, suits
-from etsjax.core._estimate.fit import Plan, Task, best_optima
-from etsjax.core._estimate.objective import params_of
+from etsjax.core._estimate.candidates import Task
+from etsjax.core._estimate.choice import Choice, fit_choice
+from etsjax.core._estimate.data import Data, at_unit_size
+from etsjax.core._estimate.fit import best_optima
 from etsjax.core._estimate.problem import Estimate, Recipe
-from etsjax.core._estimate.search import Stopping
+from etsjax.core._estimate.search import Plan
 from etsjax.core._estimate.uncertainty import Neighbourhood
-from etsjax.core._model.arrays import Index, OneSeries, take_lanes, with_lane_axis
+from etsjax.core._model.arrays import OneSeries, take_lanes, with_lane_axis
 from etsjax.core._model.bounds import Bounds, Limit, codes_with, make_bounds
 from etsjax.core._model.dates import Calendar
 from etsjax.core._model.ensemble import Ensemble
 from etsjax.core._model.errors import residual_dof
 from etsjax.core._model.meshes import on_any_mesh
 from etsjax.core._model.names import Model, by_group, forms_of
-from etsjax.core._model.types import Params, Smoothing, rescaled_group
+from etsjax.core._model.types import Params, Smoothing
 from etsjax.core._solve.optimisers import Optimizer
 from etsjax.core.losses import ErrorLoss, Likelihood, Loss, as_loss
 
@@ -44,11 +44,8 @@ class Fit(NamedTuple):
 
 
 class _Given(NamedTuple):
-    y: OneSeries
-    length: Index | None
-    regressors: Float[Array, "time columns"] | None
+    series: Series
     weights: OneSeries | None
-    calendar: Calendar | None
     bounds: Bounds
     start: Params | Mixture | None
 
@@ -133,7 +130,7 @@ def fit(
         name = "signs" if learned is None else "learned"
         raise ValueError(f"{name}= is for Model('combined'), not {model}")
     codes = codes_with(model.codes, limits)
-    plan = Plan(recipe, stopping_for(recipe, values.dtype, tolerance, max_steps))
+    plan = plan_of(recipe, values.dtype, tolerance, max_steps)
     choice = Choice.of(model, codes, plan, criterion)
     if start is not None:
         if codes_in(model, start) != codes:
@@ -143,19 +140,22 @@ def fit(
         checks.check_size(model, limits, len(values))
     checks.check_values(model, y, length, weights)
     length, regressors, weights = checks.arrays(length, regressors, weights)
-    given = _Given(values, length, regressors, weights, calendar, make_bounds(limits), start)
+    series = Series(values, length, regressors, None, calendar)
+    given = _Given(series, weights, make_bounds(limits), start)
     return compiled(_fit, recipe, (model, codes, choice, bool(standard_errors)), given)
 
 
-def stopping_for(
+def plan_of(
     recipe: Recipe, dtype: jnp.dtype, tolerance: float | None = None, max_steps: int | None = None
-) -> Stopping:
+) -> Plan:
     if tolerance is None:
         tolerance = 1e-10 if dtype == jnp.float64 else 1e-4
     elif not isinstance(tolerance, Real) or not 0 < float(tolerance) < math.inf:
         raise ValueError(f"tolerance must be a positive number, not {tolerance!r}")
-    steps = recipe.max_steps if max_steps is None else checks.count_of(max_steps, "max_steps")
-    return Stopping(float(tolerance), steps)
+    plan = Plan.of(recipe, float(tolerance))
+    if max_steps is None:
+        return plan
+    return replace(plan, max_steps=checks.count_of(max_steps, "max_steps"))
 
 
 def compiled(function: Callable[..., Fit], recipe: Recipe, static: Any, *args: Any) -> Fit:
@@ -169,7 +169,7 @@ def compiled(function: Callable[..., Fit], recipe: Recipe, static: Any, *args: A
 
 def _fit(static: tuple[Model, tuple[str, ...], Choice, bool], given: _Given) -> Fit:
     model, codes, choice, with_errors = static
-    data, dtype = rows_of(model, *given[:5]).data, given.y.dtype
+    data, dtype = rows_of(model, given.series, given.weights).data, given.series.y.dtype
     bounds = jax.tree.map(lambda bound: jnp.asarray(bound, dtype), given.bounds)
     warm = None if given.start is None else ensemble_of(model, given.start, dtype)
     if warm is not None:
@@ -179,8 +179,8 @@ def _fit(static: tuple[Model, tuple[str, ...], Choice, bool], given: _Given) -> 
         return _fit_single(model, choice.plan, bounds, data, warm, with_errors)
     forms = [with_lane_axis(forms_of(alike, model.family)) for alike in by_group(codes)]
     ensemble, tried, *_ = fit_choice(choice, forms, bounds, data, warm)
-    converged = best_converged(ensemble.weights, tried.converged)
-    return Fit(public_params(model, codes, ensemble), converged[0], tried.evaluations.sum())
+    converged = (tried.converged & (ensemble.weights > 0)).any()
+    return Fit(public_params(model, codes, ensemble), converged, tried.evaluations.sum())
 
 
 def _fit_single(
@@ -188,17 +188,17 @@ def _fit_single(
 ) -> Fit:
     series, size, centres = at_unit_size(data)
     plan = replace(plan, recipe=plan.recipe.around(take_lanes(centres, 0)))
-    start = warm and rescaled_group(warm.groups[0], 1 / size)
+    start = warm and warm.groups[0].rescaled(1 / size)
     task = Task(model.form, bounds, jnp.ones((1, 1), bool), warm=start)
     optima = best_optima(plan, model.cycle, task, series)
     (problem, optimum, k, overshoot), series, centres = take_lanes((optima, series, centres), 0)
 
     def public(estimate: Estimate) -> Params:
-        params = params_of(model.form, estimate, series.unit, residual_dof(series.count, k))
+        params = estimate.params(model.form, series.unit, residual_dof(series.count, k))
         return params.replace(centres=centres)
 
     near = Neighbourhood.of(plan.recipe, problem, series, optimum.x)
     move = near.optimum_move()
     errors = uncertainty.standard_errors(near, move, public) if with_errors else None
-    sound = suits(model.form, series) & (problem.count >= k - 1) & (overshoot < jnp.inf)
+    sound = series.suits(model.form) & (problem.count >= k - 1) & (overshoot < jnp.inf)
     return Fit(public(near.estimate(move)), optimum.converged & sound, optimum.evaluations, errors)

@@ -136,7 +136,7 @@ def _origin(
 ) -> tuple[Ensemble, Ahead, ColumnsAhead | None, Any]:
     """The model after the last observed value, the steps from there, their regressors, and
     which of them are the user's."""
-    rows = rows_of(model, given.y, given.length, given.regressors, None, given.calendar, h)
+    rows = rows_of(model, given, h=h)
     future = given.future_regressors
     past = filtered(model, params, rows, ahead=h)
     if any(group.sigma2 is None for group in past.ensemble.groups):

@@ -6,14 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from etsjax.core._api import checks
 from etsjax.core._model.arrays import Scalar, Tree, take_lanes, with_lane_axis
-from etsjax.core._model.ensemble import Ensemble, with_weights
-from etsjax.core._model.names import Model, by_group, forms_of, parameters_of
-from etsjax.core._model.types import UNSET, Form, Group, Params, Smoothing, present
+from etsjax.core._model.ensemble import Ensemble
+from etsjax.core._model.names import Model, by_group, forms_of, used_parameters
+from etsjax.core._model.types import UNSET, Form, Group, Params
 
 
 @jax.tree_util.register_dataclass
@@ -59,17 +58,15 @@ def ensemble_of(
     """For a block of one series. Given `steps`, a single model's smoothing may vary over them."""
     codes = codes_in(model, params)
     if isinstance(params, Params):
-        one = jnp.ones((), dtype)
-        group = _group(model, params, dtype, None if model.skip_leading else steps, one, one)
+        group = _group(model, params, dtype, None if model.skip_leading or model.cycled else steps)
         group = with_lane_axis(group)._replace(form=_with_periods(model, model.form))
         return with_lane_axis(Ensemble((group,), _centres(params, dtype)))
     groups = tuple(_stacked(model, params, alike, dtype) for alike in by_group(codes))
     errors = jax.tree.map(lambda part: jnp.asarray(part, dtype), params.coefficient_errors)
-    ensemble = with_lane_axis(
-        Ensemble(groups, _centres(params.candidates[codes[0]], dtype), errors)
-    )
+    centres = _centres(params.candidates[codes[0]], dtype)
+    ensemble = with_lane_axis(Ensemble(groups, centres, errors))
     fitted = ensemble.joined(lambda group: group.dof) > 0
-    return with_weights(ensemble, jnp.where(fitted & (ensemble.weights > 0), ensemble.weights, 0))
+    return ensemble.with_weights(jnp.where(fitted & (ensemble.weights > 0), ensemble.weights, 0))
 
 
 def _stacked(model: Model, params: Mixture, codes: Sequence[str], dtype: jnp.dtype) -> Group:
@@ -77,8 +74,9 @@ def _stacked(model: Model, params: Mixture, codes: Sequence[str], dtype: jnp.dty
 
     def member(code: str) -> Group:
         single = Model(code, model.period, family=model.family)
-        weight = params.weights.get(code, jnp.zeros(()))
-        return _group(single, params.candidates[code], dtype, None, weight, params.dof[code])
+        weight = jnp.asarray(params.weights.get(code, 0), dtype)
+        group = _group(single, params.candidates[code], dtype)
+        return group._replace(weight=weight, dof=jnp.asarray(params.dof[code], dtype))
 
     group = jax.tree.map(lambda *leaves: jnp.stack(leaves, axis=-1), *map(member, codes))
     return group._replace(form=_with_periods(model, forms_of(codes, model.family)))
@@ -92,36 +90,18 @@ def _with_periods(model: Model, form: Form) -> Form:
     return form._replace(periods=model.periods) if model.cycled else form
 
 
-def _group(
-    model: Model, params: Params, dtype: jnp.dtype, steps: int | None, weight: Scalar, dof: Scalar
-) -> Group:
-    gammas = None
-    if model.cycled:
-        gammas, tables = checks.cycles_of(model, params, dtype)
-        elapsed, model = params.initial.elapsed, replace(model, period=2)
-        params = params.replace(
-            gamma=gammas.sum(), initial=params.initial.replace(season=np.zeros(2))
-        )
-    smoothing = checks.smoothing_of(model, params, dtype, None if gammas is not None else steps)
+def _group(model: Model, params: Params, dtype: jnp.dtype, steps: int | None = None) -> Group:
+    """With no form yet, and all the weight."""
+    gammas = checks.gammas_of(model, params, dtype) if model.cycled else None
+    summed = params if gammas is None else params.replace(gamma=gammas.sum())
+    smoothing = checks.smoothing_of(model, summed, dtype, steps)
     initial = checks.state_of(model, params.initial, dtype)
-    if gammas is not None:
-        initial = initial.replace(
-            season=tables, elapsed=jnp.asarray(0 if elapsed is None else elapsed, dtype)
-        )
-    sigma2 = None if params.sigma2 is None else checks.variance_of(model, params, dtype)
+    # A forecast refuses a model without a variance, and a filter needs none.
+    sigma2 = UNSET if params.sigma2 is None else checks.variance_of(model, params, dtype)
     coefficients = None if params.coefficients is None else jnp.asarray(params.coefficients, dtype)
-    return Group(
-        UNSET,
-        smoothing,
-        initial,
-        UNSET,
-        present(sigma2),  # a forecast refuses None, and a filter needs none
-        coefficients,
-        jnp.asarray(weight, dtype),
-        jnp.asarray(dof, dtype),
-        checks.tail_of(model, params, dtype),
-        gammas,
-    )
+    one = jnp.ones((), dtype)
+    tail = checks.tail_of(model, params, dtype)
+    return Group(UNSET, smoothing, initial, UNSET, sigma2, coefficients, one, one, tail, gammas)
 
 
 def by_code(codes: Sequence[str], parts: Sequence[Tree]) -> dict[str, Tree]:
@@ -138,12 +118,9 @@ def public_params(model: Model, codes: Sequence[str], ensemble: Ensemble) -> Par
     members = by_code(codes, ensemble.groups)
     candidates = {}
     for code, own in members.items():
-        smoothing = (
-            own.smoothing if own.gammas is None else own.smoothing._replace(gamma=own.gammas)
-        )
-        parts = zip(Smoothing._fields, smoothing, parameters_of(code), strict=True)
+        gamma = own.smoothing.gamma if own.gammas is None else own.gammas
         candidates[code] = Params(
-            **{name: value for name, value, has in parts if has},
+            **used_parameters(code, own.smoothing._replace(gamma=gamma)),
             initial=checks.public_state(code, own.initial),
             sigma2=own.sigma2,
             dof=own.tail,

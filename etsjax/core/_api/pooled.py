@@ -7,7 +7,7 @@ outer search moves μ, and at each trial every series searches for its own zᵢ 
 
 from functools import partial
 from numbers import Real
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,25 +16,29 @@ from jax import lax
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from etsjax.core._api import checks
-from etsjax.core._api.fit import Fit, stopping_for
+from etsjax.core._api import checks, combined
+from etsjax.core._api.fit import Fit, plan_of
 from etsjax.core._api.rows import rows_of
 from etsjax.core._estimate.coordinates import STARTS, inverse_strides
-from etsjax.core._estimate.data import Data, at_unit_size, suits
+from etsjax.core._estimate.data import Data, at_unit_size
 from etsjax.core._estimate.fast_objective import swept
-from etsjax.core._estimate.objective import objective, params_of
+from etsjax.core._estimate.objective import objective
 from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series
-from etsjax.core._estimate.setup import Lanes, set_up
-from etsjax.core._model.arrays import Index, OneSeries, PerSeries, Scalar, SeriesInts, take_lanes
+from etsjax.core._estimate.setup import Starts, set_up
+from etsjax.core._model.arrays import Index, PerSeries, Scalar, take_lanes
 from etsjax.core._model.bounds import Bounds, Limit, codes_with, free_parameters, make_bounds
 from etsjax.core._model.errors import parameter_count, residual_dof
 from etsjax.core._model.meshes import on_any_mesh
 from etsjax.core._model.names import Model
-from etsjax.core._model.types import NORMAL, Params, Smoothing, present
+from etsjax.core._model.types import NORMAL, Params, Smoothing
 from etsjax.core._solve.implicit import arrow_step, at_optimum, undifferentiated
 from etsjax.core._solve.optimisers import Search, bfgs, minimise
 from etsjax.core._solve.sweep import blank_tape
 from etsjax.core._solve.xla import each_lane
+
+Shared: TypeAlias = Float[Array, "4"]  # a value for each smoothing parameter
+Phases: TypeAlias = Float[Array, "4 series"]
+Own: TypeAlias = Float[Array, "axes series"]
 
 _OUTER_STEPS = 100
 
@@ -87,7 +91,8 @@ def fit_pooled(
     if jnp.ndim(spread) or (isinstance(spread, Real) and not 0 <= float(spread) <= 10):
         raise ValueError(f"spread must be one number from 0 to 10, not {spread!r}")
     bounds = jax.tree.map(lambda bound: jnp.asarray(bound, y.dtype), make_bounds(limits))
-    return _fit_pooled(model, bounds, (y, length, regressors), jnp.asarray(spread, y.dtype))
+    data = combined.Series(y, length, regressors)
+    return _fit_pooled(model, bounds, data, jnp.asarray(spread, y.dtype))
 
 
 class _Member(NamedTuple):
@@ -99,15 +104,8 @@ class _Member(NamedTuple):
 
 
 @partial(jax.jit, static_argnums=0)
-def _fit_pooled(
-    model: Model,
-    bounds: Bounds,
-    data: tuple[
-        Float[Array, "series time"], SeriesInts | None, Float[Array, "series time columns"] | None
-    ],
-    spread: Scalar,
-) -> Fit:
-    panel = jax.vmap(partial(_member, model, bounds), out_axes=-1)(*data)
+def _fit_pooled(model: Model, bounds: Bounds, data: combined.Series, spread: Scalar) -> Fit:
+    panel = jax.vmap(partial(_member, model, bounds), out_axes=-1)(data)
     _, starts, count = panel.problems.space.origin.shape
 
     def from_start(start: Index) -> _Joint:
@@ -124,7 +122,7 @@ def _fit_pooled(
 
     def public(member: _Member, estimate: Estimate) -> Params:
         dof = residual_dof(member.series.count, member.parameters)
-        params = params_of(model.form, estimate, member.series.unit, dof)
+        params = estimate.params(model.form, member.series.unit, dof)
         params = params.replace(centres=member.centres)
         return jax.tree.map(lambda part: jnp.where(member.suits, part, jnp.nan), params)
 
@@ -133,29 +131,24 @@ def _fit_pooled(
     return Fit(params, converged, jnp.full(count, outer.evaluations))
 
 
-def _member(
-    model: Model,
-    bounds: Bounds,
-    y: OneSeries,
-    length: Index | None,
-    regressors: Float[Array, "time columns"] | None,
-) -> _Member:
+def _member(model: Model, bounds: Bounds, given: combined.Series) -> _Member:
     """One series of the panel. One that cannot take part is swapped for harmless values."""
-    starts, free = jnp.array(STARTS, y.dtype).T, free_parameters(model.form, model.seasonal, bounds)
+    starts = jnp.array(STARTS, given.y.dtype).T
+    free = free_parameters(model.form, model.seasonal, bounds)
 
     def prepared(data: Data) -> _Member:
         block, _, centres = at_unit_size(data)
-        lanes = Lanes(np.zeros(len(STARTS), np.int32), model.form, starts)
+        lanes = Starts(np.zeros(len(STARTS), np.int32), model.form, starts)
         problems, season_dof = set_up(model.cycle, block, lanes, bounds, None)
         series, centres = take_lanes((block, centres), 0)
         k = parameter_count(model.form, free, season_dof[0], series.columns)
         # A perfect fit to too few values would make the whole panel's likelihood unbounded.
-        usable = suits(model.form, series) & (series.count >= k)
+        usable = series.suits(model.form) & (series.count >= k)
         return _Member(series, centres, problems, k - sum(1 * each for each in free), usable)
 
-    data = rows_of(model, y, length, regressors).data
+    data = rows_of(model, given).data
     usable = prepared(data).suits
-    columns = None if regressors is None else jnp.where(usable, present(data.regressors), 0)
+    columns = None if data.regressors is None else jnp.where(usable, data.regressors, 0)
     return prepared(Data(jnp.where(usable, data.y, 1), columns))._replace(suits=usable)
 
 
@@ -166,9 +159,7 @@ class _Joint(NamedTuple):
     problems: Problem
     spread: Scalar
 
-    def positions(
-        self, common: Float[Array, "4"], own: Float[Array, "axes series"]
-    ) -> tuple[Float[Array, "axes series"], PerSeries]:
+    def positions(self, common: Shared, own: Own) -> tuple[Own, PerSeries]:
         """Each series' position in its own space, and its part of the prior."""
         scale = self.problems.space.scale[:4]
         curvature, spread = jnp.where(scale > 0, scale, 1) ** -2, lax.stop_gradient(self.spread)
@@ -181,7 +172,7 @@ class _Joint(NamedTuple):
     def evaluate(self, x: Float[Array, "variables"]) -> tuple[Scalar, Estimate]:
         """The objective, differentiably, of both kinds of variable in one vector."""
         positions, prior = self.positions(x[:4], x[4:].reshape(self.problems.space.scale.shape))
-        one = partial(objective, Recipe(), factor=1.0)
+        one = partial(objective, Recipe())
         values, estimates = each_lane(one, self.problems, self.panel.series, positions)
         return jnp.sum(jnp.where(self.panel.suits, values + prior, 0)), estimates
 
@@ -191,35 +182,30 @@ class _Joint(NamedTuple):
         moved = self.positions(common + 1, own)[0]
         unstarted = bfgs(0.0).init(own)
 
-        def trial(
-            common: Float[Array, "4"], kept: Search
-        ) -> tuple[Scalar, Float[Array, "4"], Search]:
+        def trial(common: Shared, kept: Search) -> tuple[Scalar, Shared, Search]:
             value, gradient, found = self._given(common, kept.best)
             return value.sum(), gradient.sum(axis=1), found
 
         # The sum is only as exact as the searches that it adds up.
-        enough = max(stopping_for(Recipe(), dtype).tolerance, 1e-7) * own.shape[1]
+        enough = max(plan_of(Recipe(), dtype).tolerance, 1e-7) * own.shape[1]
         limits = (moved * strides)[:4].max(axis=1), enough, _OUTER_STEPS
         return minimise(trial, common, unstarted, *limits)
 
-    def _given(
-        self, common: Float[Array, "4"], own: Float[Array, "axes series"]
-    ) -> tuple[PerSeries, Float[Array, "4 series"], Search]:
+    def _given(self, common: Shared, own: Own) -> tuple[PerSeries, Phases, Search]:
         """Each series' least objective at these common phases, and its gradient in them."""
         recipe, series, space = Recipe(), self.panel.series, self.problems.space
         tape, origin = blank_tape(series.y, space.period), jnp.zeros_like(common)
 
         fused = jax.default_backend() == "cpu" and own.shape[1] >= 64
 
-        def trial(
-            own: Float[Array, "axes series"], _: Float[Array, "4 series"]
-        ) -> tuple[PerSeries, Float[Array, "axes series"], Float[Array, "4 series"]]:
+        def trial(own: Own, _: Phases) -> tuple[PerSeries, Own, Phases]:
             (positions, prior), pull = jax.vjp(partial(self.positions, common), own)
             value, gradient = swept(recipe, self.problems, series, positions, tape, fused)[:2]
             return value + prior, pull((gradient, jnp.ones_like(prior)))[0], gradient[:4]
 
         strides = inverse_strides(space) * self.positions(origin, jnp.ones_like(own))[0]
-        limits = strides, *stopping_for(recipe, own.dtype)
+        plan = plan_of(recipe, own.dtype)
+        limits = strides, plan.tolerance, plan.max_steps
         found, gradient = minimise(trial, own, jnp.zeros_like(own[:4]), *limits)
         # At a series' optimum its gradient balances the prior's, which is the one to go by: it
         # has no kinks where bounds meet. With next to no spread, it is all rounding.

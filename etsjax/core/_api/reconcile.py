@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from etsjax.core._api import checks
-from etsjax.core._model.arrays import SeriesMask
 from etsjax.core._model.meshes import on_any_mesh
-from etsjax.core._reconcile.base import Base, Errors, Groups, Steps
+from etsjax.core._model.types import UNSET
+from etsjax.core._reconcile.base import Base, Groups
 from etsjax.core._reconcile.means import coherent_mean
 from etsjax.core._reconcile.weights import check_method, covariance_of, unit_rows
 
@@ -67,32 +67,22 @@ def reconcile(
         raise ValueError(f"method={method!r} needs the past errors")
     else:
         errors = jnp.zeros((len(forecasts), 0), forecasts.dtype)
+    deviation = UNSET
     if deviations is not None:
-        deviations = jnp.asarray(deviations, forecasts.dtype)
-        if deviations.shape != forecasts.shape:
-            raise ValueError(
-                f"deviations must have shape {forecasts.shape}, not {deviations.shape}"
-            )
+        deviation = jnp.asarray(deviations, forecasts.dtype)
+        if deviation.shape != forecasts.shape:
+            raise ValueError(f"deviations must have shape {forecasts.shape}, not {deviation.shape}")
     closed = jnp.broadcast_to(False if closed is None else closed, forecasts.shape)
-    floored = jnp.broadcast_to(nonnegative, len(forecasts))
-    return _reconcile(method, forecasts, groups, errors, deviations, floored, closed)
+    base = Base(forecasts, deviation, errors, jnp.broadcast_to(nonnegative, len(forecasts)), closed)
+    return _reconcile(method, groups, base)
 
 
 @partial(jax.jit, static_argnums=0)
-def _reconcile(
-    method: str,
-    forecasts: Float[Array, "series *steps"],
-    groups: Groups,
-    errors: Errors,
-    deviations: Float[Array, "series *steps"] | None,
-    nonnegative: SeriesMask,
-    closed: Bool[Array, "series *steps"],
-) -> Float[Array, "series *steps"]:
-    mean: Steps = forecasts.reshape(len(forecasts), -1)
-    if deviations is None:
-        deviation = jnp.broadcast_to(unit_rows(errors)[1], mean.shape)
-    else:
-        deviation = deviations.reshape(mean.shape)
-    base = Base(mean, deviation, errors, nonnegative, closed.reshape(mean.shape))
-    covariance = covariance_of(method, groups, base, textbook=deviations is None)
-    return coherent_mean(method, groups, base, covariance).reshape(forecasts.shape)
+def _reconcile(method: str, groups: Groups, given: Base) -> Float[Array, "series *steps"]:
+    mean = given.mean.reshape(len(given.mean), -1)
+    textbook = given.deviation is UNSET
+    deviation = unit_rows(given.errors)[1] if textbook else given.deviation.reshape(mean.shape)
+    deviation = jnp.broadcast_to(deviation, mean.shape)
+    base = given._replace(mean=mean, deviation=deviation, closed=given.closed.reshape(mean.shape))
+    covariance = covariance_of(method, groups, base, textbook)
+    return coherent_mean(method, groups, base, covariance).reshape(given.mean.shape)

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Float, Int
 
 from etsjax.core._api import checks
+from etsjax.core._api.combined import Series
 from etsjax.core._api.mixture import Mixture, ensemble_of
 from etsjax.core._estimate.data import Data
-from etsjax.core._model.arrays import Index, with_lane_axis
+from etsjax.core._model.arrays import Index, OneSeries, with_lane_axis
 from etsjax.core._model.dates import Calendar
-from etsjax.core._model.ensemble import able_to_take
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import Params
 from etsjax.core._predict.filter import Pass, run_over
@@ -27,18 +27,12 @@ class Rows(NamedTuple):
     spare: int = 0  # the most that it may skip
 
 
-def rows_of(
-    model: Model,
-    y: Float[ArrayLike, "time"],
-    length: Int[ArrayLike, ""] | None,
-    regressors: Float[ArrayLike, "time columns"] | None,
-    weights: Float[ArrayLike, "time"] | None = None,
-    calendar: Calendar | None = None,
-    h: int = 0,
-) -> Rows:
-    y, seen, length = checks.observed(y, length)
-    if regressors is not None:
-        regressors = checks.regressors_of(regressors, len(y), y.dtype, "regressors")
+def rows_of(model: Model, given: Series, weights: OneSeries | None = None, h: int = 0) -> Rows:
+    y, seen, length = checks.observed(given.y, given.length)
+    calendar = given.calendar
+    regressors = None
+    if given.regressors is not None:
+        regressors = checks.regressors_of(given.regressors, len(y), y.dtype, "regressors")
         seen &= (regressors == regressors).all(axis=1)
     if weights is not None:
         weights = jnp.asarray(weights, y.dtype)
@@ -75,9 +69,8 @@ def rows_of(
 
 def _spare_steps(calendar: Calendar) -> int:
     """Those that a change of the clocks may skip."""
-    return (
-        round(1 / (24 * calendar.days_per_step)) if calendar.days_per_step <= 1 / 24 + 1e-9 else 0
-    )
+    hours = 24 * calendar.days_per_step
+    return round(1 / hours) if hours <= 1 + 24e-9 else 0
 
 
 def filtered(model: Model, params: Params | Mixture, rows: Rows, ahead: int = 0) -> Pass:
@@ -86,5 +79,5 @@ def filtered(model: Model, params: Params | Mixture, rows: Rows, ahead: int = 0)
     ensemble = ensemble_of(model, params, y.dtype, len(y) + ahead)
     checks.check_columns(ensemble, regressors, "regressors")
     if model.chooses:
-        ensemble = able_to_take(ensemble, y)[0]
+        ensemble = ensemble.able_to_take(y)[0]
     return run_over(ensemble, y, regressors)

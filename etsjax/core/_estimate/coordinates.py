@@ -6,24 +6,16 @@ the slope, the season unless it is long, and the regressors' coefficients. An ax
 lacks, or that is fixed, has scale 0.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from etsjax.core._estimate.initial import Guess
-from etsjax.core._model.arrays import (
-    Coefficients,
-    LaneMask,
-    Lanes,
-    Position,
-    Season,
-    Values,
-    time_axis,
-)
+from etsjax.core._model.arrays import Coefficients, Lanes, Position, Season, Values, time_axis
 from etsjax.core._model.bounds import Bounds, free_parameters, from_shares, to_shares
 from etsjax.core._model.errors import DISPERSIONS, guess_dispersion
-from etsjax.core._model.types import NORMAL, Form, Group, Smoothing, State, choose, present
+from etsjax.core._model.types import NORMAL, Flag, Form, Group, Smoothing, State, choose, present
 from etsjax.core._settings import MAX_FREE_SEASON
 
 # The first axes. The season's follow, unless it is long, then the errors' dispersion
@@ -39,6 +31,8 @@ STARTS = (
     (0.8, 0.4, 0.3, 0.5, 1.0),
     (0.1, 0.002, 0.3, 0.5, 0.0),
 )
+
+Start: TypeAlias = Float[Array, "5 lanes"]  # a row of `STARTS` in each lane
 
 _STRIDE = 0.25  # the longest move of a phase in one step
 _CLEARANCE = 1e-3  # of its range: a warm start on a bound would be stuck, as the wave is flat there
@@ -77,6 +71,11 @@ class Point(NamedTuple):
     excess: Lanes  # how far beta is beyond the admissible region
     dispersion: Float[Array, "dispersions *lanes"]  # as `dispersion_at` takes it
 
+    @property
+    def penalty(self) -> Lanes:
+        """What keeps a search within the admissible region."""
+        return 1e12 * self.excess**2
+
 
 def share_at(phase: Values) -> Values:
     """A smooth wave from 0 at even phases to 1 at odd ones.
@@ -93,18 +92,11 @@ def phase_of(share: Values) -> Values:
 
 
 def make_space(
-    form: Form,
-    bounds: Bounds,
-    guess: Guess,
-    start: Float[Array, "5 lanes"],
-    count: Lanes,
-    given: State | None = None,
-    regression: tuple[Coefficients, Coefficients] | None = None,
+    form: Form, bounds: Bounds, guess: Guess, start: Start, count: Lanes, given: State | None
 ) -> Space:
     """A space around a `start`, as in `STARTS`, and the guessed state, for `count` values.
 
-    The parts of `given` that are not NaN are held fixed. `regression` is the guessed
-    coefficients, and their standard errors for a noise of 1 (0 for a column to leave out).
+    The parts of `given` that are not NaN are held fixed.
     """
     period = 1 if guess.season is None else len(guess.season)
     free = free_parameters(form, period > 1, bounds)
@@ -116,10 +108,8 @@ def make_space(
     alpha = jnp.maximum(bounds.low.alpha + start[0] * (bounds.high.alpha - bounds.low.alpha), 1e-3)
     level_reach = jnp.minimum(count, 1 / jnp.maximum(alpha * (2 - alpha), 0.1 * alpha))
     slope_reach = jnp.minimum(count, 1 / start[1]) * jnp.minimum(1 / alpha, count / 2) ** 2
-    level_scale, slope_scale, season_scale = (
-        guess.noise / jnp.sqrt(2 * reach)
-        for reach in (level_reach, slope_reach, jnp.minimum(count / period, 12))
-    )
+    reaches = level_reach, slope_reach, jnp.minimum(count / period, 12)
+    level_scale, slope_scale, season_scale = (guess.noise / jnp.sqrt(2 * each) for each in reaches)
     level, slope = _trend(form, guess, start[4] > 0)
     slope_scale *= choose(form.trended, 1, 0) / jnp.where(form.relative_trend, level, 1)
     season = guess.season
@@ -127,9 +117,8 @@ def make_space(
         season = jnp.where(start[4] > 0, present(season), 1 * form.relative_season)
     if given is not None:
         level, level_scale = _held(given.level, level, level_scale)
-        slope, slope_scale = _held(
-            choose(form.trended, present(given.slope), jnp.nan), slope, slope_scale
-        )
+        given_slope = choose(form.trended, present(given.slope), jnp.nan)
+        slope, slope_scale = _held(given_slope, slope, slope_scale)
         if season is not None:
             season = _held(present(given.season), season, 0)[0]
             season_scale = _held(present(given.season)[0], 0, season_scale)[1]
@@ -143,14 +132,14 @@ def make_space(
         guessed = jnp.stack(guess_dispersion(form, guess.noise, level))
         parts[0].append(guessed)
         parts[1].append(jnp.ones_like(guessed) * jnp.sqrt(2 / count))
-    if regression is not None:
-        parts[0].append(regression[0])
-        parts[1].append(regression[1] * guess.noise)
+    if guess.regression is not None:
+        parts[0].append(guess.regression[0])
+        parts[1].append(guess.regression[1] * guess.noise)
     origins, scales = (jnp.concatenate(side).astype(level.dtype) for side in parts)
     return Space(form, bounds, origins, scales, season)
 
 
-def _trend(form: Form, guess: Guess, trusted: LaneMask) -> tuple[Lanes, Lanes]:
+def _trend(form: Form, guess: Guess, trusted: Flag) -> tuple[Lanes, Lanes]:
     """The guessed line, or a flat one where it would start a multiplicative model below zero."""
     lowest = guess.level + choose(form.relative_trend, jnp.minimum(guess.slope, 0), guess.slope)
     sloped = form.trended & trusted & ~(form.multiplicative & (lowest <= 0.05 * guess.flat_level))
@@ -177,10 +166,10 @@ def centred_on(space: Space, known: Group) -> Space:
     space = space._replace(origin=jnp.where(usable & (space.scale > 0), origin, space.origin))
     if 1 < space.period <= MAX_FREE_SEASON:
         # The search keeps a season's sum, so the guess's stays.
-        season = present(state.season) + (present(space.season) - present(state.season)).mean(
-            axis=0
-        )
-        space = space._replace(season=jnp.where(usable, season, present(space.season)))
+        earlier = present(state.season)
+        guessed = present(space.season)
+        season = earlier + (guessed - earlier).mean(axis=0)
+        space = space._replace(season=jnp.where(usable, season, guessed))
     return space
 
 
@@ -191,15 +180,9 @@ def point_at(space: Space, x: Position) -> Point:
     if len(moves):
         season = present(season) + (moves - moves.mean(axis=0))  # keeps its sum
     smoothing, excess = from_shares(space.form, space.period, space.bounds, shares)
-    coefficients = values[space.coefficient_axes]
     initial = State(values[LEVEL], values[SLOPE], season)
-    return Point(
-        smoothing,
-        initial,
-        coefficients if len(coefficients) else None,
-        excess,
-        values[space.dispersion_axes],
-    )
+    coefficients = values[space.coefficient_axes] if len(x) > space.coefficient_axes.start else None
+    return Point(smoothing, initial, coefficients, excess, values[space.dispersion_axes])
 
 
 def inverse_strides(space: Space) -> Position:

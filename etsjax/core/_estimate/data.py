@@ -4,19 +4,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool
 
 from etsjax.core._estimate.problem import Series
-from etsjax.core._model.arrays import (
-    Block,
-    BlockColumns,
-    LaneMask,
-    Lanes,
-    PerRegressor,
-    PerSeries,
-    Rows,
-)
-from etsjax.core._model.types import COUNTS, Form
+from etsjax.core._model.arrays import Block, BlockColumns, BlockMask, PerRegressor, PerSeries
 
 
 class Data(NamedTuple):
@@ -41,26 +31,24 @@ def at_unit_size(data: Data) -> Scaled:
     seen = y == y
     if regressors is not None:
         seen &= (regressors == regressors).all(axis=1)
-        regressors, centres = centred_columns(regressors, seen[:, None])
+        regressors, centres = centred_columns(regressors, seen)
     if weights is not None:
         weights = jnp.where(seen, weights, 0)
     y, count = jnp.where(seen, y, 0), seen.sum(axis=0).clip(1).astype(y.dtype)
     size = lax.stop_gradient(jnp.abs(y).sum(axis=0) / count)
     size = jnp.where(size > 0, size, 1)
     unit = size if data.unit is None else size * data.unit
-    return Scaled(
-        Series(jnp.where(seen, y / size, jnp.nan), unit, regressors, weights), size, centres
-    )
+    series = Series(jnp.where(seen, y / size, jnp.nan), unit, regressors, weights)
+    return Scaled(series, size, centres)
 
 
-def centred_columns(
-    regressors: BlockColumns, seen: Bool[Array, "time 1 series"]
-) -> tuple[BlockColumns, PerRegressor]:
+def centred_columns(regressors: BlockColumns, seen: BlockMask) -> tuple[BlockColumns, PerRegressor]:
     """Columns less their means, so that the level stays the level of y.
 
     They are first measured from one of their own rows. A column that then holds only rounding says
     nothing that the level does not, and becomes exactly 0.
     """
+    seen = seen[:, None]
     rows = jnp.broadcast_to(jnp.argmax(seen, axis=0), regressors.shape[1:])
     first = jnp.nan_to_num(jnp.take_along_axis(regressors, rows[None], axis=0)[0])
     moved = jnp.where(seen, regressors - first, 0)
@@ -69,17 +57,7 @@ def centred_columns(
     return jnp.where(seen & varies, moved - mean, 0), first + mean
 
 
-def extremes(y: Rows) -> tuple[Lanes, Lanes]:
+def extremes(y: Block) -> tuple[PerSeries, PerSeries]:
     """Each series' lowest and highest value: +∞ and −∞ if it has none."""
     seen = y == y
     return jnp.where(seen, y, jnp.inf).min(axis=0), jnp.where(seen, y, -jnp.inf).max(axis=0)
-
-
-def suits(form: Form, series: Series) -> LaneMask:
-    """Whether a model can take these values, however many they are."""
-    able = jnp.isfinite(series.unit) & ~(form.needs_positive & jnp.any(series.y <= 0, axis=0))
-    if form.family == COUNTS:
-        able &= ~jnp.any(series.y < 0, axis=0)
-    if series.weights is None:
-        return able
-    return able & jnp.all(series.weights >= 0, axis=0) & jnp.any(series.weights > 0, axis=0)

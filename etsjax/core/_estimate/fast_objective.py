@@ -6,18 +6,19 @@ import jax
 import jax.numpy as jnp
 
 from etsjax.core._estimate.coordinates import Point, point_at
-from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series, estimate_at, penalty
+from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series
 from etsjax.core._model.arrays import Lanes, Position
 from etsjax.core._model.errors import Sums, deviance
 from etsjax.core._model.positivity import Barrier, make_barrier
 from etsjax.core._model.recursion import state_after
 from etsjax.core._model.types import State, present
 from etsjax.core._solve import sweep as _sweep
+from etsjax.core._solve.sweep import Tape
 from etsjax.core._solve.xla import kernel_if
 
 
 def swept_barrier(recipe: Recipe, problem: Problem, lowest: Lanes) -> Barrier | None:
-    """What `swept` takes beside a problem whose series have these `lowest_counted` values."""
+    """What `swept` needs in a problem whose series have these `lowest_counted` values."""
     form = problem.space.form
     additive = form.classical or form.relative_error is False
     if additive or recipe.error_loss is None:
@@ -26,14 +27,8 @@ def swept_barrier(recipe: Recipe, problem: Problem, lowest: Lanes) -> Barrier | 
 
 
 def swept(
-    recipe: Recipe,
-    problem: Problem,
-    series: Series,
-    x: Position,
-    tape: _sweep.Tape | None,
-    fused: bool,
-    barrier: Barrier | None = None,
-) -> tuple[Lanes, Position, Estimate, _sweep.Tape | None]:
+    recipe: Recipe, problem: Problem, series: Series, x: Position, tape: Tape | None, fused: bool
+) -> tuple[Lanes, Position, Estimate, Tape | None]:
     """The objective's value and gradient for a block of lanes, by the fast sweep.
 
     Without a tape, it takes the accelerator's sweep, `by_cycles`.
@@ -42,11 +37,12 @@ def swept(
     def decode(x: Position) -> tuple[tuple[_sweep.Inputs, State, Lanes], Point]:
         point = point_at(problem.space, x)
         inputs = _sweep.Inputs(point.smoothing, point.coefficients)
-        return (inputs, point.initial, penalty(point)), point
+        return (inputs, point.initial, point.penalty), point
 
     decoded, to_position, point = jax.vjp(decode, x, has_aux=True)
     inputs, initial, extra = decoded
     loss, steps, form = recipe.error_loss, jnp.max(problem.length), problem.space.form
+    barrier = problem.barrier
     sweep = _sweep.Sweep(form, series.y, series.regressors, steps, loss, problem.noise, barrier)
 
     def criterion(total: Sums) -> Lanes:
@@ -56,7 +52,7 @@ def swept(
         total, final = _sweep.by_cycles(sweep, inputs, initial, problem.length)
         return criterion(total), (total, final)
 
-    def both_ways(tape: _sweep.Tape) -> Any:
+    def both_ways(tape: Tape) -> Any:
         total, tape = _sweep.forward(sweep, inputs, initial, tape)
         value, to_sums = jax.vjp(criterion, total)
         return value, total, *_sweep.backward(sweep, inputs, tape, *to_sums(jnp.ones_like(value)))
@@ -71,4 +67,4 @@ def swept(
     if barrier is not None:
         value = jnp.where(jnp.isfinite(total.log_spread), value, jnp.inf)
     (gradient,) = to_position((*adjoints, jnp.ones_like(value)))
-    return value + extra, gradient, estimate_at(point, final, total), tape
+    return value + extra, gradient, Estimate.at(point, final, total), tape

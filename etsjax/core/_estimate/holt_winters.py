@@ -1,20 +1,25 @@
 """Holt-Winters: the classical form of the recursion, with R's measure of its errors."""
 
-from typing import cast
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from etsjax.core._estimate.candidates import Task
 from etsjax.core._estimate.data import Data, at_unit_size
-from etsjax.core._estimate.fit import Plan, Task, best_optima
+from etsjax.core._estimate.fit import best_optima
+from etsjax.core._estimate.search import Plan
 from etsjax.core._model.arrays import Block, PerSeries, Scalar, SeriesMask, last_observed
 from etsjax.core._model.names import form_of
 from etsjax.core._model.recursion import history, run, state_after, step
-from etsjax.core._model.types import UNSET, Form, Group, Smoothing, State, present, rescaled
+from etsjax.core._model.types import Group, Smoothing, State, present, rescaled
 from etsjax.core._predict.runaway import overshoot
 from etsjax.core._settings import RUNAWAY_LIMITS
+
+Grid: TypeAlias = Float[Array, "grid series"]
+Ends: TypeAlias = tuple[PerSeries, PerSeries]
 
 _GRID = 8  # values of alpha that are tried at once
 _ZOOMS = 5  # each narrows the grid 3.5 times, to a spacing of 0.001 at the last
@@ -38,23 +43,18 @@ def best_alpha(level: PerSeries, low: Scalar | float, high: Scalar | float, y: B
     """Simple smoothing by squared error. On one axis, a grid that zooms in is several times
     quicker than a search from several starts."""
 
-    def squared_errors(alpha: Float[Array, "grid series"]) -> Float[Array, "grid series"]:
-        def advance(
-            carry: tuple[Float[Array, "grid series"], Float[Array, "grid series"]], y: PerSeries
-        ) -> tuple[tuple[Float[Array, "grid series"], Float[Array, "grid series"]], None]:
-            smoothing, state = (
-                cast(Smoothing, Smoothing(alpha, 0, 0, 1)),
-                State(carry[0], cast(Array, 0)),
-            )
-            after = step(form_of("ANN"), smoothing, state, y, y == y)
+    def squared_errors(alpha: Grid) -> Grid:
+        nothing: Any = 0
+        smoothing = Smoothing(alpha, nothing, nothing, nothing + 1)
+
+        def advance(carry: tuple[Grid, Grid], y: PerSeries) -> tuple[tuple[Grid, Grid], None]:
+            after = step(form_of("ANN"), smoothing, State(carry[0], nothing), y, y == y)
             return (after.level, carry[1] + after.error**2), None
 
         zero = jnp.zeros_like(alpha)
         return lax.scan(advance, (level + zero, zero), y, unroll=4)[0][1]
 
-    def zoom(
-        ends: tuple[PerSeries, PerSeries], _: None
-    ) -> tuple[tuple[PerSeries, PerSeries], PerSeries]:
+    def zoom(ends: Ends, _: None) -> tuple[Ends, PerSeries]:
         alpha, spacing = jnp.linspace(*ends, _GRID), (ends[1] - ends[0]) / (_GRID - 1)
         squares = squared_errors(alpha)
         near = jnp.argmin(squares, axis=0).clip(1, _GRID - 2) + jnp.arange(-1, 2)[:, None]
@@ -70,12 +70,7 @@ def best_alpha(level: PerSeries, low: Scalar | float, high: Scalar | float, y: B
 
 
 def smoothed(
-    form: Form,
-    smoothing: Smoothing,
-    initial: State,
-    y: Block,
-    unknowns: PerSeries,
-    sizes: tuple[PerSeries, ...],
+    model: Group, y: Block, unknowns: PerSeries, sizes: tuple[PerSeries, ...]
 ) -> tuple[Group, PerSeries]:
     """Run the recursion over y. Gives the model, of weight 0 where it overflows or runs away, and
     its sum of squared errors. `sizes` are the whole series' extremes and count.
@@ -84,6 +79,7 @@ def smoothed(
     relative season it is a ratio of sums, which one forecast near zero cannot upset, and the
     error becomes relative, which gives the forecast's variance a closed form.
     """
+    form, smoothing, initial = model[:3]
     seen = y == y
     steps, count = run(form, smoothing, initial, y, seen), seen.sum(axis=0).astype(y.dtype)
     final = state_after(history(initial, steps), last_observed(seen))
@@ -94,7 +90,7 @@ def smoothed(
         spread = jnp.maximum(squares - steps.error.sum(axis=0) ** 2 / count, 0)
     sigma2 = jnp.nan_to_num(jnp.where(dof > 0, spread / dof, 0))
     form = form._replace(relative_error=form.relative_season)
-    group = Group(form, smoothing, initial, final, sigma2, None, UNSET, dof)
+    group = Group(form, smoothing, initial, final, sigma2, dof=dof)
     sound = jnp.isfinite(jnp.vstack([*jax.tree.leaves(final), squares])).all(axis=0)
     sound &= overshoot(group, *sizes) <= RUNAWAY_LIMITS["holt-winters"]
     return group._replace(weight=sound.astype(y.dtype)), squares

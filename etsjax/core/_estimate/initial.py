@@ -1,29 +1,21 @@
 """First guesses at the initial state: a classical decomposition, then a line."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Num, Shaped
+from jaxtyping import Array, Bool, Float, Shaped
 
-from etsjax.core._model.arrays import (
-    Coefficients,
-    Columns,
-    Index,
-    LaneInts,
-    Lanes,
-    RowInts,
-    RowMask,
-    Rows,
-    Season,
-    time_axis,
-)
+from etsjax.core._model.arrays import Cycles, Lanes, RowMask, Rows, Season, in_cycles, time_axis
 from etsjax.core._model.errors import resolution
 from etsjax.core._model.types import Flag, choose
 from etsjax.core._settings import HARMONIC_NOISE, MAX_FREE_SEASON
 from etsjax.core._solve.linalg import inverse
 from etsjax.core._solve.xla import running_sum
+
+# The guessed coefficients, and their standard errors for a noise of 1 (0 for a column to leave out)
+Regression: TypeAlias = tuple[Float[Array, "regressors *lanes"], Float[Array, "regressors *lanes"]]
 
 
 class Guess(NamedTuple):
@@ -33,6 +25,7 @@ class Guess(NamedTuple):
     season: Season | None  # None at period 1
     season_dof: Lanes  # how many free values the season amounts to
     noise: Lanes  # about the size of a one-step error
+    regression: Regression | None = None
 
 
 def guess(
@@ -53,9 +46,8 @@ def guess(
     time = time_axis(len(y), y.ndim).astype(y.dtype) + 1
     head = seen & (rank <= max(10, 2 * min(period, MAX_FREE_SEASON)))
     centre, middle = _mean(time, head), _mean(y, head)
-    slope = _mean((time - centre) * (y - middle), head) / (
-        _mean((time - centre) ** 2, head) + 1e-30
-    )
+    spread = _mean((time - centre) ** 2, head)
+    slope = _mean((time - centre) * (y - middle), head) / (spread + 1e-30)
     pairs = seen[1:] & seen[:-1]
     changes = y[1:] - y[:-1]
     jitter = _mean(jnp.abs(changes - _mean(changes, pairs)), pairs)
@@ -77,22 +69,22 @@ def _adjusted(y: Rows, season: Season, relative: Flag) -> Rows:
 
 
 def _season(
-    y: Rows, seen: RowMask, rank: RowInts, period: int, relative: Flag
-) -> tuple[Season, Num[Array, "*lanes"] | int]:
+    y: Rows, seen: RowMask, rank: Rows, period: int, relative: Flag
+) -> tuple[Season, Lanes | int]:
     """The mean departure from a centred moving average, at each position of the cycle."""
     half = period // 2
     inside = (_shifted(rank, half) > 0) & (_shifted(rank, 1 - half, rank[-1]) < rank[-1])
     # Where the window runs off an end it is biased, so it counts only where nothing else does.
-    weights = _in_cycles(seen * jnp.where(inside, 1, 1e-15).astype(y.dtype), period)
+    weights = in_cycles(seen * jnp.where(inside, 1, 1e-15).astype(y.dtype), period)
     coverage = window_sums(seen.astype(y.dtype), period)
 
     def average(values: Rows) -> Rows:
         return window_sums(jnp.where(seen, values, 0), period) / jnp.maximum(coverage, 0.5)
 
-    def departures_from(trend: Rows) -> Float[Array, "cycles period *lanes"]:
-        return _in_cycles((y - trend) / jnp.where(relative & (trend > 0), trend, 1), period)
+    def departures_from(trend: Rows) -> Cycles:
+        return in_cycles((y - trend) / jnp.where(relative & (trend > 0), trend, 1), period)
 
-    def season_of(departures: Float[Array, "cycles period *lanes"]) -> Season:
+    def season_of(departures: Cycles) -> Season:
         return _normalised(_mean(departures, weights), relative)
 
     if period <= MAX_FREE_SEASON:
@@ -100,15 +92,13 @@ def _season(
 
     # No search mends a long season. A window that an end or a gap cuts short would lag the trend,
     # so the drift comes out first. It also leaks the season into the trend, which repeats remove.
-    def refined(
-        _: Index, departures: Float[Array, "cycles period *lanes"]
-    ) -> Float[Array, "cycles period *lanes"]:
+    def refined(_: int, departures: Cycles) -> Cycles:
         adjusted = _adjusted(y, season_of(departures), relative)
         drift = _drift(adjusted, seen, period)
         return departures_from(drift + average(adjusted - drift))
 
     departures = lax.fori_loop(0, 4, refined, jnp.zeros_like(weights))
-    effect, dof = _shrunk(departures, _in_cycles(seen, period))
+    effect, dof = _shrunk(departures, in_cycles(seen, period))
     return _normalised(effect, relative), dof
 
 
@@ -132,9 +122,7 @@ def _normalised(effect: Season, relative: Flag) -> Season:
     return choose(relative, factors / factors.mean(axis=0), effect - effect.mean(axis=0))
 
 
-def _shrunk(
-    departures: Float[Array, "cycles period *lanes"], seen: Bool[Array, "cycles period *lanes"]
-) -> tuple[Season, LaneInts]:
+def _shrunk(departures: Cycles, seen: Cycles) -> tuple[Season, Lanes]:
     """The mean cycle, with each harmonic shrunk by its noise, and the degrees of freedom left.
 
     A harmonic's noise is how much it and its neighbours vary from cycle to cycle.
@@ -159,22 +147,12 @@ def _filled(effect: Season, known: Bool[Array, "period *lanes"]) -> Season:
     return jnp.where(known, effect, near / jnp.maximum(window_sums(known * 1.0, 5), 1))
 
 
-def _in_cycles(
-    values: Shaped[Array, "time *lanes"], period: int
-) -> Shaped[Array, "cycles period *lanes"]:
-    padding = [(0, -len(values) % period)] + [(0, 0)] * (values.ndim - 1)
-    return jnp.pad(values, padding).reshape(-1, period, *values.shape[1:])
-
-
-def _shifted(
-    values: Num[Array, "time *lanes"], lag: int, last: Num[Array, "*lanes"] | int = 0
-) -> Num[Array, "time *lanes"]:
+def _shifted(values: Rows, lag: int, last: Lanes | int = 0) -> Rows:
     """`values[t - lag]`: 0 before the start and `last` after the end."""
     size = min(abs(lag), len(values))
     edge = jnp.broadcast_to(0 if lag > 0 else last, (size, *values.shape[1:])).astype(values.dtype)
-    return jnp.concatenate(
-        [edge, values[: len(values) - size]] if lag > 0 else [values[size:], edge]
-    )
+    parts = [edge, values[: len(values) - size]] if lag > 0 else [values[size:], edge]
+    return jnp.concatenate(parts)
 
 
 def window_sums(values: Rows, width: int) -> Rows:
@@ -188,9 +166,9 @@ def window_sums(values: Rows, width: int) -> Rows:
 
 
 def guess_coefficients(
-    y: Rows, seen: RowMask, regressors: Columns
-) -> tuple[Coefficients, Coefficients]:
-    """Least squares on the changes, and the standard errors that a noise of 1 would give."""
+    y: Rows, seen: RowMask, regressors: Float[Array, "time regressors *lanes"]
+) -> Regression:
+    """Least squares on the changes."""
     pairs, regressors = seen[1:] & seen[:-1], jnp.swapaxes(regressors, 0, 1)
 
     def centred_changes(values: Rows) -> Float[Array, "time-1 *lanes"]:

@@ -4,73 +4,40 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array
 
 from etsjax.core._estimate.coordinates import Point, point_at
-from etsjax.core._estimate.problem import (
-    Estimate,
-    Family,
-    Problem,
-    Recipe,
-    Series,
-    estimate_at,
-    penalty,
-)
-from etsjax.core._model.arrays import (
-    Index,
-    LaneMask,
-    Lanes,
-    OneMask,
-    OneSeries,
-    Rows,
-    Scalar,
-    Vector,
-)
-from etsjax.core._model.errors import (
-    deviance,
-    dispersion_at,
-    innovation_variance,
-    log_densities,
-    resolution,
-    sums,
-)
+from etsjax.core._estimate.problem import Estimate, Family, Problem, Recipe, Series
+from etsjax.core._model.arrays import Index, Lanes, OneMask, OneSeries, Rows, Scalar, Vector
+from etsjax.core._model.errors import deviance, dispersion_at, log_densities, resolution, sums
 from etsjax.core._model.positivity import lowest_counted, make_barrier
 from etsjax.core._model.recursion import history, predict, run, state_after
-from etsjax.core._model.types import (
-    COUNTS,
-    NORMAL,
-    Form,
-    Params,
-    Smoothing,
-    State,
-    present,
-    rescaled,
-    variance_factor,
-)
+from etsjax.core._model.types import COUNTS, NORMAL, Form, Params, State, present
 from etsjax.core.losses import ErrorLoss, Likelihood
 
 
 def objective(
-    recipe: Recipe, problem: Problem, series: Series, x: Vector, factor: Scalar | float
+    recipe: Recipe, problem: Problem, series: Series, x: Vector
 ) -> tuple[Scalar, Estimate]:
     """The objective of one lane, for any loss. It has derivatives of every order.
 
-    For the likelihood it is −2 log(likelihood × prior). Otherwise it is `factor` times the total
-    loss less the log prior, in the series' own units.
+    For the likelihood it is −2 log(likelihood × prior). Otherwise it is the total loss less the
+    log prior, in the series' own units, times any `problem.factor`.
     """
     point = point_at(problem.space, x)
-    value, estimate = misfit(recipe, problem, series, point, factor)
-    return value + penalty(point), estimate
+    value, estimate = misfit(recipe, problem, series, point)
+    return value + point.penalty, estimate
 
 
 def misfit(
-    recipe: Recipe, problem: Problem, series: Series, point: Point, factor: Scalar | float
+    recipe: Recipe, problem: Problem, series: Series, point: Point
 ) -> tuple[Scalar, Estimate]:
     """The objective at a point, without the search's own penalties."""
     form = problem.space.form
     loss, estimate, spread, weights = _bare_loss(recipe, problem, series, point)
     likelihood, counted = isinstance(recipe.loss, Likelihood), weights > 0
     if recipe.log_prior is not None:
-        params = params_of(form, estimate, series.unit, weights.sum())
+        params = estimate.params(form, series.unit, weights.sum())
         loss -= (2 if likelihood else 1) * _prior_term(recipe.log_prior, params)
     if form.relative_error is not False and form.family != COUNTS:
         spread = jnp.where(counted, spread, 1)
@@ -79,7 +46,7 @@ def misfit(
             barrier = make_barrier(form, lowest_counted(series.y, counted), typical)
             loss += jnp.sum(weights * barrier.at(spread))
         loss = jnp.where(jnp.all(spread > 0), loss, jnp.inf)
-    return loss if likelihood else factor * loss, estimate
+    return loss if likelihood or problem.factor is None else problem.factor * loss, estimate
 
 
 def _bare_loss(
@@ -92,16 +59,17 @@ def _bare_loss(
     steps = run(form, point.smoothing, point.initial, y, seen)
     weights = jnp.where(seen, 1 if series.weights is None else series.weights, 0).astype(y.dtype)
     states = history(point.initial, steps)
-    estimate = estimate_at(point, state_after(states, problem.length), sums(steps, weights))
+    estimate = Estimate.at(point, state_after(states, problem.length), sums(steps, weights))
     if form.family != NORMAL:
         dispersion = dispersion_at(form, point.dispersion, series.unit)
-        terms = log_densities(form, steps, series.y - y, *dispersion, series.unit)
+        terms = log_densities(form, steps, series.y - y, dispersion, series.unit)
         loss = -2 * jnp.sum(weights * terms)
         estimate = estimate._replace(family=Family(loss, *dispersion))
     elif isinstance(recipe.loss, Likelihood):
         loss = deviance(estimate.total, weights.sum())
     elif isinstance(recipe.loss, ErrorLoss):
-        loss = error_loss(recipe.loss, form, point.smoothing, states, y, weights, problem.noise)
+        phi = point.smoothing.phi
+        loss = error_loss(recipe.loss, form, phi, states, y, weights, problem.noise)
         loss *= series.unit**recipe.loss.degree
     else:
         loss = jnp.sum(weights * _user_terms(recipe.loss, series, seen, series.y - y + steps.mean))
@@ -146,65 +114,26 @@ def loss_factor(recipe: Recipe, problem: Problem, series: Series) -> Scalar:
 
 
 def error_loss(
-    loss: ErrorLoss,
-    form: Form,
-    smoothing: Smoothing,
-    states: State,
-    y: Rows,
-    weights: Rows,
-    noise: Lanes,
-    every: int = 1,
+    loss: ErrorLoss, form: Form, phi: Lanes, states: State, y: Rows, weights: Rows, noise: Lanes
 ) -> Lanes:
-    """The total loss, averaged over forecasts from 1 to `loss.steps` steps ahead.
-
-    They are made from `every` so many of the states.
-    """
+    """The total loss, averaged over forecasts from 1 to `loss.steps` steps ahead."""
     length = len(y)
     period = 1 if states.season is None else len(states.season) - length
     padding = [(0, loss.steps)] + [(0, 0)] * (y.ndim - 1)
     y, later_weights = (jnp.pad(a, padding) for a in (y, weights))
 
-    def further(
-        trend: tuple[Rows, Rows], lead: Index
-    ) -> tuple[tuple[Rows, Rows], tuple[Lanes, LaneMask]]:
+    def further(trend: tuple[Rows, Rows], lead: Index) -> tuple[Any, tuple[Lanes, Array]]:
         def window(values: Rows, start: Index) -> Rows:
-            return lax.dynamic_slice_in_dim(values, start, length)[::every]
+            return lax.dynamic_slice_in_dim(values, start, length)
 
         due = lead % period
         state = State(*trend, None if states.season is None else window(states.season, due))
-        slope, level, mean = predict(form, smoothing.phi, state)
+        slope, level, mean = predict(form, phi, state)
         scored = window(later_weights, lead)
         errors = jnp.where(scored > 0, window(y, lead) - mean, 0)
         total, count = jnp.sum(scored * loss.of(errors, noise), axis=0), scored.sum(axis=0)
         return (level, slope), (total / jnp.where(count > 0, count, 1), count > 0)
 
-    origins = (states.level[:-1:every], present(states.slope)[:-1:every])
+    origins = (states.level[:-1], present(states.slope)[:-1])
     means, scored = lax.scan(further, origins, jnp.arange(loss.steps))[1]
     return weights.sum(axis=0) * means.sum(axis=0) / jnp.maximum(scored.sum(axis=0), 1)
-
-
-def variance_of_estimate(estimate: Estimate, dof: Lanes) -> Lanes:
-    return (
-        innovation_variance(estimate.total, dof)
-        if estimate.family is None
-        else estimate.family.sigma2
-    )
-
-
-def params_of(form: Form, estimate: Estimate, unit: Scalar, dof: Scalar) -> Params:
-    """One lane's estimate as the public parameters, in the series' own units.
-
-    Where the form is data, no smoothing parameter is None: what it lacks has its neutral value.
-    """
-    initial, known = rescaled(form, estimate.initial, unit), isinstance(form.trended, bool)
-    alpha, beta, gamma, phi = estimate.smoothing
-    return Params(
-        alpha=alpha,
-        beta=None if form.trended is False else beta,
-        gamma=None if known and initial.season is None else gamma,
-        phi=None if form.damped is False else phi,
-        initial=initial.replace(slope=None) if form.trended is False else initial,
-        sigma2=variance_of_estimate(estimate, dof) * variance_factor(form, unit),
-        dof=estimate.family and estimate.family.dof,
-        coefficients=None if estimate.coefficients is None else estimate.coefficients * unit,
-    )

@@ -29,7 +29,7 @@ class Claim:
 
     def check(self) -> tuple[LaneMask, LaneMask]:
         """The lanes that bear the claim out, and those that refute it. Some have no fit."""
-        plain = partial(objective, self.recipe, factor=1.0)
+        plain = partial(objective, self.recipe)
         value, estimate = each_lane(plain, self.problem, self.series, self.x)
         tolerance = jnp.finfo(value.dtype).eps ** (1 / 3)
         found = self._compared(self.value, self.estimate)

@@ -4,17 +4,22 @@ Each cycle is explained by the other cycles alone, smoothed at a few bandwidths,
 stacked by non-negative least squares (Breiman, 1996). A pattern that does not recur gets no weight.
 """
 
+from typing import TypeAlias
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Shaped
 
 from etsjax.core._estimate.initial import window_sums
-from etsjax.core._model.arrays import Index, OneMask, OneSeries, last_observed, time_axis
+from etsjax.core._model.arrays import OneMask, OneSeries, RowInts, last_observed, time_axis
 from etsjax.core._model.cycles import slots
 from etsjax.core._model.errors import resolution
 from etsjax.core._settings import SEASON_BANDWIDTHS, SEASON_OUTLIER, SEASON_THRESHOLD
+
+Cells: TypeAlias = Shaped[Array, "cycles places"]
+Table: TypeAlias = Float[Array, "places"]
 
 _EMPTY_WEIGHT = 1e-3  # of a value, so that a place with none near it gets no effect
 _UNSMOOTHED = 0.1  # a bandwidth in steps that reaches no neighbour
@@ -23,7 +28,7 @@ _LARGEST_STACK = 1.05  # the weights add up to about 1 at most
 
 def initial_seasons(
     periods: tuple[float, ...], z: OneSeries
-) -> tuple[list[Float[Array, "slots"]], OneSeries]:
+) -> tuple[tuple[Table, ...], OneSeries]:
     """One series' table for each period, shortest first, and what they leave of it."""
     seen = ~jnp.isnan(z)
     z = jnp.where(seen, z, 0)
@@ -36,19 +41,15 @@ def initial_seasons(
         place = jnp.round(steps % period * (size / period)).astype(jnp.int32) % size
         tables.append(_recurring(z - trend, seen, cycle, place, (int(len(z) / period) + 2, size)))
         z -= tables[-1][place]
-    return tables, jnp.where(seen, z, jnp.nan)
+    return tuple(tables), jnp.where(seen, z, jnp.nan)
 
 
 def _recurring(
-    values: OneSeries,
-    seen: OneMask,
-    cycle: Int[Array, "time"],
-    place: Int[Array, "time"],
-    shape: tuple[int, int],
-) -> Float[Array, "places"]:
+    values: OneSeries, seen: OneMask, cycle: RowInts, place: RowInts, shape: tuple[int, int]
+) -> Table:
     """The effect of each place in a table of this shape, (cycles, places)."""
 
-    def by_cell(rows: OneSeries) -> Float[Array, "cycles places"]:
+    def by_cell(rows: OneSeries) -> Cells:
         return jnp.zeros(shape, values.dtype).at[cycle, place].add(rows, mode="drop")
 
     counts = by_cell(seen.astype(values.dtype))
@@ -66,20 +67,18 @@ def _recurring(
     return stack @ (total / (weight + _EMPTY_WEIGHT))[:, 0]
 
 
-def _winsorised(
-    cells: Float[Array, "cycles places"], known: Bool[Array, "cycles places"]
-) -> Float[Array, "cycles places"]:
+def _winsorised(cells: Cells, known: Cells) -> Cells:
     """A cycle's value counts only a little past the nearest that another cycle has at its place."""
     others = known.sum(axis=0) > 1
     centre = jnp.sum(cells, axis=0) / known.sum(axis=0).clip(1)
-    noise = _mean(jnp.sqrt(jnp.abs(cells - centre).ravel() + 1e-30), (known & others).ravel()) ** 2
+    roots = jnp.where(known & others, jnp.sqrt(jnp.abs(cells - centre) + 1e-30), 0)
+    noise = (roots.sum() / jnp.sum(known & others).clip(1).astype(cells.dtype)) ** 2
     for sign in (1, -1):
         signed = jnp.where(known, sign * cells, -jnp.inf)
         top = time_axis(len(cells), 2) == jnp.argmax(signed, axis=0)
         second = jnp.where(others, jnp.where(top, -jnp.inf, signed).max(axis=0), jnp.inf)
-        cells = jnp.where(
-            top & known, sign * jnp.minimum(sign * cells, second + SEASON_OUTLIER * noise), cells
-        )
+        held = sign * jnp.minimum(sign * cells, second + SEASON_OUTLIER * noise)
+        cells = jnp.where(top & known, held, cells)
     return cells
 
 
@@ -92,7 +91,7 @@ def _nonnegative_fit(
     gram, moment = columns @ columns.T, columns @ target
     floor = resolution(target.dtype) ** 2
 
-    def improve(i: Index, weights: Float[Array, "widths"]) -> Float[Array, "widths"]:
+    def improve(i: int, weights: Float[Array, "widths"]) -> Float[Array, "widths"]:
         j = i % len(moment)
         free = weights[j] + (moment[j] - gram[j] @ weights) / (gram[j, j] + floor)
         return weights.at[j].set(free.clip(0))
@@ -106,16 +105,8 @@ def _nonnegative_fit(
 
 def _centred_mean(z: OneSeries, seen: OneMask, width: int) -> OneSeries:
     """A centred mean. Near an end it is that of the nearest whole window."""
-    means = window_sums(jnp.where(seen, z, 0), width) / window_sums(
-        seen.astype(z.dtype), width
-    ).clip(0.25)
+    counts = window_sums(seen.astype(z.dtype), width)
+    means = window_sums(jnp.where(seen, z, 0), width) / counts.clip(0.25)
     half = width // 2
-    return means[
-        jnp.arange(len(z))
-        .clip(half, jnp.maximum(last_observed(seen) - 1 - half, half))
-        .clip(max=len(z) - 1)
-    ]
-
-
-def _mean(values: Float[Array, "*rows time"], seen: OneMask) -> Float[Array, "*rows"]:
-    return jnp.sum(jnp.where(seen, values, 0), axis=-1) / seen.sum().clip(1).astype(values.dtype)
+    last = jnp.maximum(last_observed(seen) - 1 - half, half)
+    return means[jnp.arange(len(z)).clip(half, last).clip(max=len(z) - 1)]

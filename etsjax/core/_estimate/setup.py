@@ -5,26 +5,28 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
-from etsjax.core._estimate.coordinates import make_space
+from etsjax.core._estimate.coordinates import Start, make_space
 from etsjax.core._estimate.initial import guess, guess_coefficients
 from etsjax.core._estimate.problem import Problem, Series
-from etsjax.core._model.arrays import last_observed, take_lanes
+from etsjax.core._model.arrays import Lanes, last_observed, take_lanes
 from etsjax.core._model.bounds import Bounds
 from etsjax.core._model.types import Form, State, choose
 from etsjax.core._settings import MAX_FREE_SEASON
 
 
-class Lanes(NamedTuple):
+class Starts(NamedTuple):
+    """A search in each lane."""
+
     series: Int[Array, "lanes"] | np.ndarray  # which series each one fits
     form: Form
-    start: Float[Array, "5 lanes"]  # as in `STARTS`
+    start: Start
 
 
 def set_up(
-    period: int, series: Series, lanes: Lanes, bounds: Bounds, given: State | None
-) -> tuple[Problem, Float[Array, "lanes"]]:
+    period: int, series: Series, lanes: Starts, bounds: Bounds, given: State | None
+) -> tuple[Problem, Lanes]:
     """Each lane's problem, and the degrees of freedom in its initial season.
 
     `given` holds each series' initial states where they are not to be estimated, else NaN.
@@ -44,7 +46,8 @@ def set_up(
         guessed = take_lanes(both, lanes.series + choose(relative, y.shape[1], 0))
     sizes = seen.sum(axis=0).astype(y.dtype), last_observed(seen)
     (count, length), given, regression = take_lanes((sizes, given, regression), lanes.series)
-    space = make_space(lanes.form, bounds, guessed, lanes.start, count.clip(1), given, regression)
+    guessed = guessed._replace(regression=regression)
+    space = make_space(lanes.form, bounds, guessed, lanes.start, count.clip(1), given)
     # These only guide the search, and move no optimum. A long season is part of the estimate.
     guides = ("origin", "scale") if period > MAX_FREE_SEASON else ("origin", "scale", "season")
     space = space._replace(**{name: lax.stop_gradient(getattr(space, name)) for name in guides})

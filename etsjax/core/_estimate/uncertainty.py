@@ -22,10 +22,10 @@ from etsjax.core._model.admissibility import beta_ceiling
 from etsjax.core._model.arrays import Matrix, OneSeries, Scalar, Vector
 from etsjax.core._model.bounds import INSIDE, free_parameters
 from etsjax.core._model.positivity import lowest_counted
-from etsjax.core._model.types import Flag, Params, Smoothing, choose
+from etsjax.core._model.types import Flag, Params, Smoothing, choose, present
 from etsjax.core._solve.hessian import Case, Variables, derivatives
 from etsjax.core._solve.implicit import at_optimum, dense_step, inverse_hessian
-from etsjax.core._solve.sweep import Inputs
+from etsjax.core._solve.sweep import Inputs, Sweep
 from etsjax.core.losses import Likelihood
 
 
@@ -35,12 +35,11 @@ class Neighbourhood(NamedTuple):
     recipe: Recipe
     problem: Problem
     series: Series
-    factor: Scalar
     optimum: Vector
 
     @classmethod
     def of(cls, recipe: Recipe, problem: Problem, series: Series, x: Vector) -> "Neighbourhood":
-        return cls(recipe, problem, series, loss_factor(recipe, problem, series), x)
+        return cls(recipe, problem._replace(factor=loss_factor(recipe, problem, series)), series, x)
 
     def optimum_move(self) -> Vector:
         """Zero, with the derivatives of the optimum."""
@@ -61,24 +60,19 @@ class Neighbourhood(NamedTuple):
         return self._misfit(move)[0], slacks
 
     def _misfit(self, move: Vector) -> tuple[Scalar, Estimate]:
-        return misfit(self.recipe, self.problem, self.series, self._point(move), self.factor)
+        return misfit(self.recipe, self.problem, self.series, self._point(move))
 
     def _point(self, move: Vector) -> Point:
         space = self.problem.space
         found = point_at(space, self.optimum)
         smoothing = Smoothing(*(jnp.stack(found.smoothing) + (space.scale * move)[SMOOTHING]))
         moved = point_at(space, self.optimum + move)
-        return found._replace(
-            smoothing=smoothing,
-            initial=moved.initial,
-            coefficients=moved.coefficients,
-            dispersion=moved.dispersion,
-        )
+        return moved._replace(smoothing=smoothing, excess=found.excess)
 
     def shortcut(self) -> Partial | None:
         """The fast way to the gradient and the Hessian, where there is one."""
         recipe, problem, series = self.recipe, self.problem, self.series
-        if not recipe.sweeps or series.weights is not None:
+        if not recipe.sweeps(series):
             return None
 
         def variables(move: Vector) -> Variables:  # they are linear in the move
@@ -88,11 +82,11 @@ class Neighbourhood(NamedTuple):
         at, along = jax.linearize(variables, jnp.zeros_like(self.optimum))
         directions = jax.vmap(along)(jnp.eye(len(self.optimum), dtype=self.optimum.dtype))
         loss = recipe.error_loss
-        factor = self.factor * series.unit**loss.degree if loss else None
-        sizes = problem.count, problem.length, problem.noise
+        factor = present(problem.factor) * series.unit**loss.degree if loss else None
         barrier = swept_barrier(recipe, problem, lowest_counted(series.y, series.y == series.y))
-        form, data = problem.space.form, (series.y, series.regressors)
-        case = Case(form, *data, *sizes, factor, barrier, at, directions)
+        data = series.y, series.regressors, problem.length
+        sweep = Sweep(problem.space.form, *data, None, problem.noise, barrier)
+        case = Case(sweep, problem.count, factor, at, directions)
         return Partial(partial(derivatives, loss), lax.stop_gradient(case))
 
     def _slacks(self, smoothing: Smoothing) -> Float[Array, "edges"]:
@@ -128,18 +122,15 @@ def covariance(near: Neighbourhood, move: Vector) -> Matrix:
     return jnp.matmul(influence, influence.T, precision="highest")
 
 
-def coefficient_errors(
-    recipe: Recipe, problem: Problem, series: Series, x: Vector
-) -> Float[Array, "regressors"]:
+def coefficient_errors(recipe: Recipe, problem: Problem, series: Series, x: Vector) -> Vector:
     """The standard errors of one lane's coefficients, at unit size; infinite for a constant column.
 
     The smoothing parameters are held where they are. They shape the errors' correlation and not
     their mean, so the coefficients hardly depend on them, and a rough optimum will do.
     """
     space = problem.space
-    held = space._replace(
-        origin=space.origin + space.scale * x, scale=space.scale.at[SMOOTHING].set(0)
-    )
+    optimum = space.origin + space.scale * x
+    held = space._replace(origin=optimum, scale=space.scale.at[SMOOTHING].set(0))
     problem, origin = problem._replace(space=held), jnp.zeros_like(x)
     near = Neighbourhood.of(recipe, problem, series, origin)
     variances = jnp.abs(jnp.diag(covariance(near, origin))) * held.scale**2

@@ -12,7 +12,6 @@ from typing import TypeAlias, TypeVar, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 Scalar: TypeAlias = Float[Array, ""]
@@ -28,6 +27,7 @@ RowMask: TypeAlias = Bool[Array, "time *lanes"]
 RowInts: TypeAlias = Int[Array, "time *lanes"]
 Horizon: TypeAlias = Float[Array, "horizon *lanes"]
 Season: TypeAlias = Float[Array, "period *lanes"]
+Cycles: TypeAlias = Shaped[Array, "cycles period *lanes"]
 Columns: TypeAlias = Float[Array, "time regressors *lanes"]
 Coefficients: TypeAlias = Float[Array, "regressors *lanes"]
 Position: TypeAlias = Float[Array, "axes *lanes"]  # in the space that an optimiser searches
@@ -80,29 +80,12 @@ def time_axis(steps: int, ndim: int) -> RowInts:
     return jnp.arange(steps, dtype=jnp.int32).reshape(-1, *[1] * (ndim - 1))
 
 
+def in_cycles(values: Shaped[Array, "time *lanes"], period: int, fill: float = 0) -> Cycles:
+    """With the last cycle made whole by `fill`."""
+    padding = [(0, -len(values) % period)] + [(0, 0)] * (values.ndim - 1)
+    return jnp.pad(values, padding, constant_values=fill).reshape(-1, period, *values.shape[1:])
+
+
 def last_observed(seen: RowMask) -> LaneInts:
     """How many steps it takes to reach each series' last value."""
     return jnp.max(jnp.where(seen, time_axis(len(seen), seen.ndim) + 1, 0), axis=0, initial=0)
-
-
-def gradient_only_where(mask: LaneMask, tree: Tree) -> Tree:
-    """The same values, with no derivative in the lanes outside the mask.
-
-    A lane whose result is thrown away may still have a NaN derivative, and 0 times NaN is NaN.
-    """
-
-    def guarded(a: Array) -> Array:
-        inexact = jnp.issubdtype(jnp.result_type(a), jnp.floating)
-        return jnp.where(mask, a, lax.stop_gradient(a)) if inexact else a
-
-    return jax.tree.map(guarded, tree)
-
-
-def advanced(rows: Tree, by: LaneInts) -> Tree:
-    """Each series' rows moved `by` places earlier, with the first ones going round to the end."""
-
-    def moved(values: Shaped[Array, "time *lanes"]) -> Shaped[Array, "time *lanes"]:
-        places = (time_axis(len(values), values.ndim) + by.astype(jnp.int32)) % len(values)
-        return jnp.take_along_axis(values, places, axis=0)
-
-    return jax.tree.map(moved, rows)

@@ -17,9 +17,8 @@ from etsjax.core._model.types import Flag, Form, Smoothing, choose
 Limit = float | tuple[float, float] | None  # fixed, bounded, or free within the usual bounds
 
 EDGE = 1e-4
-USUAL: Smoothing[tuple[float, float]] = Smoothing(
-    (EDGE, 1 - EDGE), (EDGE, 1 - EDGE), (EDGE, 1 - EDGE), (0.8, 0.98)
-)
+_UNIT = EDGE, 1 - EDGE
+USUAL: Smoothing[tuple[float, float]] = Smoothing(_UNIT, _UNIT, _UNIT, (0.8, 0.98))
 INSIDE = 1 - 1e-5  # of the largest admissible beta, which is itself not admissible
 
 
@@ -81,11 +80,10 @@ def _pair(name: str, limit: Limit, usual: tuple[float, float]) -> tuple[float, f
     if limit is None:
         return usual
     pair = limit if isinstance(limit, tuple) else (limit, limit)
-    if len(pair) != 2 or not all(map(_is_number, pair)):
-        raise ValueError(f"{name} must be a number or a (low, high) pair, not {limit!r}")
-    if any(isinstance(x, jax.core.Tracer) for x in pair):
+    numbers = len(pair) == 2 and all(map(_is_number, pair))
+    if numbers and any(isinstance(x, jax.core.Tracer) for x in pair):
         return pair
-    if not np.isfinite(pair).all() or pair[0] > pair[1]:
+    if not numbers or not np.isfinite(pair).all() or pair[0] > pair[1]:
         raise ValueError(f"{name} must be a number or a (low, high) pair, not {limit!r}")
     if pair[0] < pair[1] and (pair[0] < 0 or pair[1] > 1):
         raise ValueError(f"the bounds of {name} must lie between 0 and 1, not {limit!r}")
@@ -120,12 +118,8 @@ def from_shares(
         beta = choose(form.trended, alpha * beta, 0 * beta)
         return Smoothing(alpha, beta, (1 - alpha) * gamma * (period > 1), phi), 0 * alpha
     free = free_parameters(form, period > 1, bounds)
-    if period > 1:
-        gamma = jnp.where(
-            free.gamma, _within(low.gamma, high.gamma, 1 - alpha, shares.gamma), gamma
-        )
-    else:
-        gamma = 0 * gamma
+    ranged = _within(low.gamma, high.gamma, 1 - alpha, shares.gamma)
+    gamma = jnp.where(free.gamma, ranged, gamma) if period > 1 else 0 * gamma
     if form.trended is False:
         return Smoothing(alpha, 0 * beta, gamma, phi), 0 * alpha
     ceiling = INSIDE * beta_ceiling(alpha, jnp.maximum(gamma, 0), phi, period)
@@ -141,18 +135,13 @@ def from_shares(
 def to_shares(form: Form, period: int, bounds: Bounds, smoothing: Smoothing) -> Smoothing:
     """The inverse of `from_shares`. A parameter with no room to move is halfway."""
 
-    def share(name: str, known: Smoothing) -> Smoothing:
-        low, high = (
-            getattr(from_shares(form, period, bounds, known._replace(**{name: end}))[0], name)
-            for end in (0 * known.alpha, 0 * known.alpha + 1)
-        )
-        room = high - low > 1e-9
-        value = (getattr(smoothing, name) - low) / jnp.where(room, high - low, 1)
-        return known._replace(**{name: jnp.where(room, value, 0.5)})
-
     shares = Smoothing(*[jnp.full_like(smoothing.alpha, 0.5)] * 4)
     for name in ("alpha", "phi", "gamma", "beta"):  # each range depends on those before it
-        shares = share(name, shares)
+        ends = (shares._replace(**{name: jnp.full_like(shares.alpha, end)}) for end in (0, 1))
+        low, high = (getattr(from_shares(form, period, bounds, end)[0], name) for end in ends)
+        room = high - low > 1e-9
+        share = (getattr(smoothing, name) - low) / jnp.where(room, high - low, 1)
+        shares = shares._replace(**{name: jnp.where(room, share, 0.5)})
     return shares
 
 

@@ -13,26 +13,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from etsjax.core._model.arrays import (
-    Index,
-    Lanes,
-    PerCandidate,
-    RowMask,
-    Rows,
-    Season,
-    Values,
-    last_observed,
-    time_axis,
-)
+from etsjax.core._model.arrays import Index, Lanes, RowMask, Rows, last_observed, time_axis
 from etsjax.core._model.recursion import Step, step
 from etsjax.core._model.types import Form, Group, State, choose, present
 
-Tables: TypeAlias = tuple[Float[Array, "slots candidates series"], ...]  # one for each season
+Table: TypeAlias = Float[Array, "slots candidates series"]  # of one season
 
 
-def tables_of(state: State) -> Tables:
+def tables_of(state: State) -> tuple[Table, ...]:
     """A cast, for the state of a model whose form has `periods`."""
-    return cast(Tables, state.season)
+    return cast(tuple, state.season)
 
 
 def slots(period: float) -> int:
@@ -40,11 +30,8 @@ def slots(period: float) -> int:
 
 
 def read(
-    table: Float[Array, "slots candidates series"],
-    period: float,
-    steps: Int[Array, "time series"],
-    elapsed: PerCandidate | float,
-) -> Float[Array, "time candidates series"]:
+    table: Table, period: float, steps: Int[Array, "time series"], elapsed: Lanes | float
+) -> Rows:
     """A season's value at each of these steps, which count from the state that holds the table."""
     if not period % 1:
         return jnp.take_along_axis(table, (steps % len(table))[:, None], axis=0)
@@ -53,13 +40,13 @@ def read(
     return low + share * (high - low)
 
 
-def _between(period: float, steps: Values) -> tuple[Int[Array, "..."], Values]:
+def _between(period: float, steps: Lanes) -> tuple[Int[Array, "..."], Lanes]:
     place = steps % period * (slots(period) / period)
     return jnp.floor(place).astype(jnp.int32), place - jnp.floor(place)
 
 
-def combined(form: Form, parts: Sequence[Values]) -> Values | None:
-    return choose(form.relative_season, math.prod(parts), sum(parts)) if parts else None
+def combined(form: Form, parts: Sequence[Lanes]) -> Lanes:
+    return choose(form.relative_season, math.prod(parts), sum(parts))
 
 
 def run_cycles(group: Group, y: Rows, seen: RowMask) -> tuple[Step, State[Any]]:
@@ -69,7 +56,7 @@ def run_cycles(group: Group, y: Rows, seen: RowMask) -> tuple[Step, State[Any]]:
     elapsed, gammas = present(initial.elapsed), present(group.gammas)
     smoothing, reached = group.smoothing._replace(gamma=cast(Array, 1.0)), last_observed(seen)
 
-    def due_at(tables: Sequence[Season], t: Index) -> tuple[Lanes, ...]:
+    def due_at(tables: Sequence[Table], t: Index) -> tuple[Lanes, ...]:
         shares = [_shares(period, t + elapsed) for period in periods]
         return tuple(
             _row(table, t) if share is None else jnp.sum(table * share, axis=0)
@@ -78,7 +65,7 @@ def run_cycles(group: Group, y: Rows, seen: RowMask) -> tuple[Step, State[Any]]:
 
     def advance(carry: tuple[State, Any], inputs: tuple[Array, ...]) -> tuple[Any, Step]:
         (state, due), (t, y, seen) = carry, inputs
-        whole = present(combined(form, due))
+        whole = combined(form, due)
         after = step(form, smoothing, State(state.level, state.slope, whole), y, seen)
         tables, values = [], []
         for table, period, own, gamma in zip(tables_of(state), periods, due, gammas, strict=True):
@@ -96,23 +83,23 @@ def run_cycles(group: Group, y: Rows, seen: RowMask) -> tuple[Step, State[Any]]:
     rows = jnp.arange(len(y), dtype=jnp.int32), jnp.where(seen, y, 0), seen
     start = initial.replace(elapsed=None), due_at(tables_of(initial), jnp.int32(0))
     (state, _), steps = lax.scan(advance, start, rows)
-    turned = tuple(
-        table
-        if period % 1
-        else read(table, period, time_axis(len(table), 2) + reached.reshape(-1), 0)
-        for table, period in zip(tables_of(state), periods, strict=True)
-    )
-    return steps, State(state.level, state.slope, turned, elapsed + reached)
+
+    def turned(table: Table, period: float) -> Table:
+        later = time_axis(len(table), 2) + reached.reshape(-1)
+        return table if period % 1 else read(table, period, later, 0)
+
+    tables = tuple(map(turned, tables_of(state), periods))
+    return steps, State(state.level, state.slope, tables, elapsed + reached)
 
 
-def _row(table: Season, t: Index, values: Lanes | None = None) -> Lanes:
+def _row(table: Table, t: Index, values: Lanes | None = None) -> Lanes:
     place = lax.rem(t, jnp.int32(len(table)))
     if values is None:
         return lax.dynamic_index_in_dim(table, place, keepdims=False, allow_negative_indices=False)
     return lax.dynamic_update_index_in_dim(table, values, place, 0, allow_negative_indices=False)
 
 
-def _shares(period: float, steps: Lanes) -> Season | None:
+def _shares(period: float, steps: Lanes) -> Table | None:
     """How much of each slot a fractional season's value is."""
     if not period % 1:
         return None

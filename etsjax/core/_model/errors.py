@@ -4,7 +4,7 @@ A normal variance has a closed form. The other families' dispersion is searched 
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,9 @@ from etsjax.core._model.recursion import Step
 from etsjax.core._model.types import COUNTS, NORMAL, STUDENT, Form, choose, present
 
 DISPERSIONS = {NORMAL: 0, STUDENT: 2, COUNTS: 1}
+
+
+Dispersion: TypeAlias = tuple[Lanes, Lanes | None]  # `sigma2`, and Student's degrees of freedom
 
 
 class Sums(NamedTuple):
@@ -55,8 +58,8 @@ def guess_dispersion(form: Form, noise: Lanes, level: Lanes) -> list[Lanes]:
     return [2 * jnp.log(scale), jnp.zeros_like(noise)]
 
 
-def dispersion_at(form: Form, axes: Position, unit: Lanes) -> tuple[Lanes, Lanes | None]:
-    """`sigma2` at unit size, and Student's degrees of freedom, from any real numbers.
+def dispersion_at(form: Form, axes: Position, unit: Lanes) -> Dispersion:
+    """At unit size, from any real numbers.
 
     A count is never less dispersed than a Poisson one, and t has from 2.5 to 100 degrees.
     """
@@ -67,14 +70,10 @@ def dispersion_at(form: Form, axes: Position, unit: Lanes) -> tuple[Lanes, Lanes
 
 
 def log_densities(
-    form: Form,
-    steps: Step,
-    effect: Rows | float,
-    sigma2: Lanes,
-    dof: Lanes | None,
-    unit: Lanes | float,
+    form: Form, steps: Step, effect: Rows | float, errors: Dispersion, unit: Lanes | float
 ) -> Rows:
     """Of each step's value, for a series that was divided by `unit`. A count's is a probability."""
+    sigma2, dof = errors
     if form.family == COUNTS:
         mean, dispersion = (steps.mean + effect) * unit, sigma2 * unit
         y = jnp.maximum(mean + steps.error * unit, 0)

@@ -147,10 +147,8 @@ def codes_of(name: str) -> tuple[str, ...]:
             f"unknown model {name!r}: give 'combined', 'auto', or an error (A, M), a trend "
             "(N, A, Ad, M, Md) and a season (N, A, M), as in 'MAdM', with Z for any to be chosen"
         )
-    errors, trends, seasons = (
-        free if part == "Z" else (part,)
-        for part, free in zip(parts.groups(), _CHOICES, strict=True)
-    )
+    pairs = zip(parts.groups(), _CHOICES, strict=True)
+    errors, trends, seasons = (free if part == "Z" else (part,) for part, free in pairs)
     # An additive error with a multiplicative season is unstable, so it has to be asked for.
     asked = parts[1] == "A" and parts[3] != "Z"
     return tuple(
@@ -177,6 +175,12 @@ def by_group(codes: Sequence[str]) -> list[tuple[str, ...]]:
 def parameters_of(code: str) -> Smoothing[bool]:
     """Which smoothing parameters a model has."""
     return Smoothing(True, code[1] != "N", is_seasonal(code), "d" in code)
+
+
+def used_parameters(code: str, smoothing: Smoothing[Any]) -> dict[str, Any]:
+    """Those that a model has, by name."""
+    parts = zip(Smoothing._fields, smoothing, parameters_of(code), strict=True)
+    return {name: value for name, value, used in parts if used}
 
 
 def form_of(code: str, family: str = NORMAL) -> Form:

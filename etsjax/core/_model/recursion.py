@@ -5,23 +5,14 @@ Smoothing*; docs/models.md writes them out.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Shaped
 
-from etsjax.core._model.arrays import (
-    Coefficients,
-    Horizon,
-    LaneInts,
-    Lanes,
-    RowMask,
-    Rows,
-    Values,
-    time_axis,
-)
+from etsjax.core._model.arrays import LaneInts, Lanes, RowMask, Rows, Values, in_cycles, time_axis
 from etsjax.core._model.types import Flag, Form, Smoothing, State, choose, present
 
 
@@ -95,46 +86,36 @@ def step(form: Form, smoothing: Smoothing, state: State, y: Lanes, seen: Flag) -
     return Step(level, drift + beta * change, season, mean, error, innovation, spread)
 
 
-def less_regression(
-    y: Values, columns: Float[Array, "regressors ..."] | None, coefficients: Coefficients | None
-) -> Values:
-    """What the regressors leave for the recursion to explain. `columns` has one for each."""
+def less_regression(y: Values, columns: Values | None, coefficients: Values | None) -> Values:
+    """What the regressors leave for the recursion to explain. Both have the regressors first."""
     if coefficients is None:
         return y
     return y - sum(b * x for b, x in zip(coefficients, present(columns), strict=True))
 
 
 def scan(
-    advance: Callable[[State, Any, Any], tuple[Step, Any, Any]],
-    initial: State,
-    inputs: Any,
-    memory: Any = None,
+    advance: Callable[[State, Any], tuple[Step, Any]], initial: State, inputs: Any
 ) -> tuple[Step, Any]:
-    """Stack `advance(state, memory, inputs[t]) -> (step, memory, extra)` over time.
+    """Stack `advance(state, inputs[t]) -> (step, extra)` over time.
 
     The outer scan runs over cycles and the inner one over their positions, with the seasonal
     states as its inputs and outputs, so that a step costs the same at any period.
     """
 
-    def position(carry: Any, due: Any) -> tuple[Any, Any]:
-        level, slope, memory = carry
-        result, memory, extra = advance(State(level, slope, due[0]), memory, due[1])
-        return (result.level, result.slope, memory), (result, extra)
+    def position(trend: Any, due: Any) -> tuple[Any, Any]:
+        result, extra = advance(State(trend[0], trend[1], due[0]), due[1])
+        return (result.level, result.slope), (result, extra)
 
     def cycle(carry: Any, inputs: Any) -> tuple[Any, Any]:
         trend, outputs = lax.scan(position, carry[0], (carry[1], inputs))
         return (trend, outputs[0].season), outputs
 
-    trend = (initial.level, initial.slope, memory)
+    trend = initial.level, initial.slope
     if initial.season is None:
         return lax.scan(position, trend, (None, inputs))[1]
-    period, steps = len(initial.season), len(jax.tree.leaves(inputs)[0])
-
-    def in_cycles(a: Shaped[Array, "time ..."]) -> Shaped[Array, "cycles period ..."]:
-        whole = jnp.pad(a, [(0, -steps % period)] + [(0, 0)] * (a.ndim - 1))
-        return whole.reshape(-1, period, *a.shape[1:])
-
-    _, outputs = lax.scan(cycle, (trend, initial.season), jax.tree.map(in_cycles, inputs))
+    cycles = jax.tree.map(partial(in_cycles, period=len(initial.season)), inputs)
+    _, outputs = lax.scan(cycle, (trend, initial.season), cycles)
+    steps = len(jax.tree.leaves(inputs)[0])
     return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:steps], outputs)
 
 
@@ -146,9 +127,9 @@ def varying(smoothing: Smoothing, ndim: int) -> dict[str, Rows]:
 def run(form: Form, smoothing: Smoothing, initial: State, y: Rows, seen: RowMask) -> Step:
     """Filter a series. A smoothing parameter with as many axes as `y` varies over time."""
 
-    def advance(state: State, _: None, inputs: Any) -> tuple[Step, None, None]:
+    def advance(state: State, inputs: Any) -> tuple[Step, None]:
         y, seen, now = inputs
-        return step(form, smoothing._replace(**now), state, y, seen), None, None
+        return step(form, smoothing._replace(**now), state, y, seen), None
 
     return scan(advance, initial, (jnp.where(seen, y, 0), seen, varying(smoothing, y.ndim)))[0]
 
@@ -159,21 +140,14 @@ def drawn(form: Form, phi: Lanes, state: State, innovation: Lanes) -> Lanes:
     return mean + innovation * choose(form.relative_error, mean, 1)
 
 
-def paths(form: Form, smoothing: Smoothing, state: State, innovations: Horizon) -> Horizon:
+def paths(form: Form, smoothing: Smoothing, state: State, innovations: Rows) -> Rows:
     """The future values that these innovations (time first) would bring about."""
 
-    def advance(state: State, _: None, inputs: Any) -> tuple[Step, None, Lanes]:
+    def advance(state: State, inputs: Any) -> tuple[Step, Lanes]:
         innovation, live, now = inputs[0], inputs[1], smoothing._replace(**inputs[2])
         y = drawn(form, now.phi, state, innovation)
-        return step(form, now, state, y, live), None, y
+        return step(form, now, state, y, live), y
 
-    lanes = innovations.shape[1:]
-    season = state.season
-    if season is not None:
-        season = jnp.broadcast_to(season, (len(season), *lanes))
-    state = State(
-        jnp.broadcast_to(state.level, lanes), jnp.broadcast_to(present(state.slope), lanes), season
-    )
     live = jnp.ones(len(innovations), bool)  # what `scan` pads to a whole cycle is not
     return scan(advance, state, (innovations, live, varying(smoothing, innovations.ndim)))[1]
 
@@ -190,7 +164,7 @@ def history(initial: State, steps: Step) -> State:
 def state_after(states: State, count: LaneInts) -> State:
     """Pick from a `history` each lane's state once it has taken `count` steps."""
 
-    def pick(part: Rows, width: int) -> Float[Array, "width *lanes"]:
+    def pick(part: Rows, width: int) -> Rows:
         rows = jnp.broadcast_to(count + time_axis(width, part.ndim), (width, *part.shape[1:]))
         return jnp.take_along_axis(part, rows, axis=0, mode="clip")
 

@@ -70,6 +70,10 @@ class Form(NamedTuple):
         normal = self.family == NORMAL and self.periods is None
         return normal and (mixed or self.relative_trend is not False)
 
+    def variance_factor(self, factor: Lanes) -> Lanes:
+        """What a change of units does to `sigma2`, which for a count is a variance over a mean."""
+        return factor if self.family == COUNTS else choose(self.relative_error, 1, factor**2)
+
 
 _DATA = ...  # marks a flag that is an array
 
@@ -152,6 +156,13 @@ class Group(NamedTuple):
     tail: PerCandidate | None = None  # the degrees of freedom of Student errors
     gammas: Float[Array, "seasons candidates series"] | None = None  # where the form has `periods`
 
+    def rescaled(self, factor: PerSeries) -> "Group":
+        """The same models for series that are multiplied by `factor`."""
+        initial, final = (s and rescaled(self.form, s, factor) for s in (self.initial, self.final))
+        sigma2 = self.sigma2 * self.form.variance_factor(factor)
+        coefficients = None if self.coefficients is None else self.coefficients * factor
+        return self._replace(initial=initial, final=final, sigma2=sigma2, coefficients=coefficients)
+
 
 def rescaled(form: Form, state: State, factor: Lanes) -> State:
     """The same state for a series that is multiplied by `factor`."""
@@ -159,19 +170,3 @@ def rescaled(form: Form, state: State, factor: Lanes) -> State:
     additive = choose(form.relative_season, 1, factor)
     season = jax.tree.map(lambda table: table * additive, state.season)
     return State(state.level * factor, slope, season, state.elapsed)
-
-
-def variance_factor(form: Form, factor: Lanes) -> Lanes:
-    """What a change of units does to `sigma2`, which for a count is its variance over its mean."""
-    return factor if form.family == COUNTS else choose(form.relative_error, 1, factor**2)
-
-
-def rescaled_group(group: Group, factor: PerSeries) -> Group:
-    """The same models for series that are multiplied by `factor`."""
-    initial, final = (s and rescaled(group.form, s, factor) for s in (group.initial, group.final))
-    return group._replace(
-        initial=initial,
-        final=final,
-        sigma2=group.sigma2 * variance_factor(group.form, factor),
-        coefficients=None if group.coefficients is None else group.coefficients * factor,
-    )

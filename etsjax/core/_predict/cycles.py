@@ -17,21 +17,15 @@ def cycle_means(group: Group, ahead: Ahead) -> CandidatesAhead:
     state, steps = group.final, time_axis(ahead.steps, 2) + ahead.gap
     trend = state.level + present(state.slope) * damped_sum(group.smoothing.phi, steps[:, None] + 1)
     pairs = zip(tables_of(state), present(group.form.periods), strict=True)
-    season = combined(
-        group.form, [read(table, period, steps, present(state.elapsed)) for table, period in pairs]
-    )
-    return (
-        trend
-        if season is None
-        else choose(group.form.relative_season, trend * season, trend + season)
-    )
+    parts = [read(table, period, steps, present(state.elapsed)) for table, period in pairs]
+    season = combined(group.form, parts)
+    return choose(group.form.relative_season, trend * season, trend + season)
 
 
 def cycle_moments(group: Group, ahead: Ahead) -> tuple[CandidatesAhead, CandidatesAhead]:
     means = cycle_means(group, ahead)
-    return means, group.sigma2 * _growth(group, ahead) * choose(
-        group.form.relative_error, means**2, 1
-    )
+    scale = choose(group.form.relative_error, means**2, 1)
+    return means, group.sigma2 * _growth(group, ahead) * scale
 
 
 def cycle_scores(group: Group, ahead: Ahead, draws: Draws) -> Paths:
@@ -48,9 +42,8 @@ def cycle_scores(group: Group, ahead: Ahead, draws: Draws) -> Paths:
 def damped_sum(phi: Lanes, steps: Int[Array, "..."]) -> Values:
     """φ + φ² + … for this many steps."""
     steps, damped = steps.astype(phi.dtype), phi < 1
-    return jnp.where(
-        damped, phi * -jnp.expm1(steps * jnp.log(phi)) / jnp.where(damped, 1 - phi, 1), steps
-    )
+    geometric = phi * -jnp.expm1(steps * jnp.log(phi)) / jnp.where(damped, 1 - phi, 1)
+    return jnp.where(damped, geometric, steps)
 
 
 def _responses(group: Group, count: int) -> Float[Array, "count candidates series"]:

@@ -21,6 +21,7 @@ from etsjax.core._model.meshes import on_any_mesh
 from etsjax.core._predict.special import incomplete_beta, student
 
 SCORES = np.linspace(-3.5, 3.5, 71)  # the normal scores at which simulated quantiles are kept
+_SPACING = (SCORES[1] - SCORES[0]).item()
 _EDGES = np.linspace(-5, 5, 201)  # those between which a CRPS is integrated
 _GAUSS_POINTS = 0.5 - 12**-0.5, 0.5 + 12**-0.5  # as shares of an interval
 _LARGEST_EXACT = 60.0  # a count's mean, above which its quantiles are a gamma's
@@ -88,11 +89,9 @@ class StudentT(Distribution):
         """A tail holds Iₓ(ν/2, ½) / 2, at x = ν / (ν + t²)."""
         t = (y - self.mean) / self.scale
         t = jnp.where(t == 0, t + jnp.finfo(t.dtype).eps, t)  # where log t has no derivative
-        arguments = jnp.broadcast_arrays(
-            self.dof / 2, jnp.full_like(t, 0.5), jnp.log(self.dof / t**2)
-        )
-        tail = incomplete_beta(*arguments) / 2
-        return jnp.where(t < 0, tail, 1 - tail)
+        logit = jnp.log(self.dof / t**2)
+        tails = incomplete_beta(*jnp.broadcast_arrays(self.dof / 2, jnp.full_like(t, 0.5), logit))
+        return jnp.where(t < 0, tails / 2, 1 - tails / 2)
 
     def log_prob(self, y: Values) -> Values:
         return stats.t.logpdf(y, self.dof, self.mean, self.scale)
@@ -208,7 +207,7 @@ class Sampled(Distribution):
 
     def at_score(self, score: Values) -> Values:
         inside = jnp.clip(score, SCORES[0], SCORES[-1])
-        place = (inside - SCORES[0].item()) / (SCORES[1] - SCORES[0]).item()
+        place = (inside - SCORES[0].item()) / _SPACING
         below = jnp.floor(place).clip(0, len(SCORES) - 2).astype(int)
         low, high = self._around(below)
         return low + (place - below) * (high - low) + jnp.sqrt(self.variance) * (score - inside)
@@ -234,9 +233,7 @@ class Sampled(Distribution):
         below = (passed - 1).clip(0)
         low, high = self._around(below)
         inside = (passed > 0) & (passed < len(SCORES))
-        slope = jnp.where(
-            inside, (high - low) / (SCORES[1] - SCORES[0]).item(), jnp.sqrt(self.variance)
-        )
+        slope = jnp.where(inside, (high - low) / _SPACING, jnp.sqrt(self.variance))
         return jnp.asarray(SCORES, y.dtype)[below] + (y - low) / slope, slope
 
 

@@ -1,6 +1,6 @@
 """Run an ensemble over some rows: its one-step results, and its states after them."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -11,12 +11,10 @@ from etsjax.core._model.arrays import (
     BlockMask,
     PerSeries,
     SeriesInts,
-    Values,
-    gradient_only_where,
     last_observed,
 )
 from etsjax.core._model.cycles import combined, run_cycles
-from etsjax.core._model.ensemble import Ensemble, guarded, leader
+from etsjax.core._model.ensemble import Ensemble, gradient_only_where
 from etsjax.core._model.recursion import Step, history, run, state_after
 from etsjax.core._model.types import Smoothing, State, present, rescaled
 
@@ -38,7 +36,7 @@ class Pass(NamedTuple):
 
 def run_over(ensemble: Ensemble, y: Block, regressors: BlockColumns | None) -> Pass:
     """Filter the values from the initial states. A row that lacks a regressor is missing."""
-    ensemble = guarded(ensemble)
+    ensemble = ensemble.guarded()
     seen = ~jnp.isnan(y)
     if regressors is not None:
         seen &= ~jnp.isnan(regressors).any(axis=1)
@@ -63,7 +61,7 @@ def run_over(ensemble: Ensemble, y: Block, regressors: BlockColumns | None) -> P
     spread = ensemble.average(means)
     fitted = ensemble.average(means + effect)
     errors = jnp.where(seen, y - fitted, 0)
-    relative = leader(ensemble).groups[0].form.relative_error & seen & (spread != 0)
+    relative = ensemble.leader().groups[0].form.relative_error & seen & (spread != 0)
     innovations = errors / jnp.where(relative, spread, 1)
     results = seen, fitted, errors, innovations, relative, reached
     return Pass(ensemble, tuple(steps), tuple(states), effect, *results)
@@ -78,13 +76,12 @@ def components(
     ensemble: Ensemble, y: Block, regressors: BlockColumns | None, unit: PerSeries
 ) -> dict[str, Block]:
     """The best candidate's states after each row, in the units of `unit` times y."""
-    past = run_over(leader(ensemble), y, regressors)
+    past = run_over(ensemble.leader(), y, regressors)
     form = past.ensemble.groups[0].form
     (steps,) = past.steps
-    each: tuple[Values, ...] = steps.season if isinstance(steps.season, tuple) else ()
-    whole = combined(form, each) if each else steps.season
-    state = rescaled(form, State(steps.level, steps.slope, cast(Array, (whole, each))), unit)
-    whole, each = cast(tuple, state.season)
+    state = rescaled(form, State(steps.level, steps.slope, steps.season), unit)
+    each: tuple[Array, ...] = state.season if isinstance(state.season, tuple) else ()
+    whole = combined(form, each) if each else state.season
     nothing = jnp.full_like(state.level, jnp.nan)
     remainder = steps.innovation * jnp.where(form.relative_error, 1, unit)
     parts = {

@@ -5,34 +5,28 @@ Arrays end in the series, and are NaN for one that has no model.
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from etsjax.core._model.arrays import ColumnsAhead, Index, Paths, SeriesAhead, Tree
-from etsjax.core._model.ensemble import Ensemble, candidate, guarded
+from etsjax.core._model.ensemble import Ensemble
 from etsjax.core._model.errors import positive_mean
 from etsjax.core._model.names import form_of
 from etsjax.core._model.types import COUNTS, NORMAL, Group
+from etsjax.core._predict import future
 from etsjax.core._predict.cycles import cycle_means, cycle_moments, cycle_scores
 from etsjax.core._predict.distributions import Forecast, NegativeBinomial, StudentT
-from etsjax.core._predict.future import (
-    Ahead,
-    Draws,
-    classical_forecast,
-    exact_moments,
-    point_path,
-    simulated_forecast,
-)
+from etsjax.core._predict.future import Ahead, Draws, exact_moments
 from etsjax.core._solve.loops import repeat
+
+Future: TypeAlias = ColumnsAhead | None  # the regressors of the steps ahead
 
 
 def forecast(
-    ensemble: Ensemble,
-    ahead: Ahead,
-    regressors: ColumnsAhead | None,
-    key: PRNGKeyArray | None = None,
+    ensemble: Ensemble, ahead: Ahead, regressors: Future, key: PRNGKeyArray | None = None
 ) -> Forecast:
     found = _averaged(ensemble, lambda one: _forecast(one, ahead, regressors, key))
     # Very far ahead, a variance may overflow.
@@ -40,22 +34,18 @@ def forecast(
     return replace(found, variance=jnp.where(overflows, jnp.inf, found.variance))
 
 
-def point_forecast(
-    ensemble: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None
-) -> SeriesAhead:
+def point_forecast(ensemble: Ensemble, ahead: Ahead, regressors: Future) -> SeriesAhead:
     """The path without errors."""
 
     def point(one: Ensemble) -> SeriesAhead:
         (group,) = one.groups
-        path = point_path if group.form.periods is None else cycle_means
+        path = future.point_path if group.form.periods is None else cycle_means
         return (path(group, ahead) + one.effects(regressors))[:, 0]
 
     return _averaged(ensemble, point)
 
 
-def sample(
-    ensemble: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None, draws: Draws
-) -> Paths:
+def sample(ensemble: Ensemble, ahead: Ahead, regressors: Future, draws: Draws) -> Paths:
     """Future values, from draws of mean 0 and variance 1.
 
     With other errors, or several seasons, each step has the forecast's own distribution, and the
@@ -76,13 +66,13 @@ def _averaged(ensemble: Ensemble, result_of: Callable[[Ensemble], Tree]) -> Tree
     if len(ensemble.weights) == 1:
         total = result_of(ensemble)
     else:
-        ensemble = guarded(ensemble)
+        ensemble = ensemble.guarded()
         heaviest_first = jnp.argsort(-ensemble.weights, axis=0)
         count = jnp.sum(ensemble.weights > 0, axis=0)
 
         @jax.jit  # so that it is traced once
         def share(rank: Index) -> Tree:
-            one = candidate(ensemble, heaviest_first[rank])
+            one = ensemble.candidate(heaviest_first[rank])
             return jax.tree.map(lambda part: one.weights[0] * part, result_of(one))
 
         def add(total: Tree, rank: Index, _: None) -> Tree:
@@ -94,15 +84,15 @@ def _averaged(ensemble: Ensemble, result_of: Callable[[Ensemble], Tree]) -> Tree
 
 
 def _forecast(
-    one: Ensemble, ahead: Ahead, regressors: ColumnsAhead | None, key: PRNGKeyArray | None
+    one: Ensemble, ahead: Ahead, regressors: Future, key: PRNGKeyArray | None
 ) -> Forecast:
     (group,) = one.groups
     form = group.form
     effect = jnp.broadcast_to(one.effects(regressors), (ahead.steps, *group.weight.shape))[:, 0]
     if form.classical:  # which has no regressors
-        return classical_forecast(group, ahead)
+        return future.classical_forecast(group, ahead)
     if form.simulated:
-        return simulated_forecast(group, ahead, effect, key)
+        return future.simulated_forecast(group, ahead, effect, key)
     means, variances = (exact_moments if form.periods is None else cycle_moments)(group, ahead)
     mean = means[:, 0] + effect
     variance = variances[:, 0]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,8 @@ from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
 from etsjax.core._model.arrays import (
     CandidatesAhead,
     Index,
+    Lanes,
     Paths,
-    PerCandidate,
     Season,
     SeriesAhead,
     SeriesInts,
@@ -28,9 +28,12 @@ from etsjax.core._model.types import Group, Smoothing, State, present
 from etsjax.core._predict.distributions import SCORES, Forecast, Sampled, ShiftedLognormal
 from etsjax.core._predict.moments import Track, moments_from, track_step, tracks_of
 from etsjax.core._settings import FENCES
-from etsjax.core._solve.loops import repeat
+from etsjax.core._solve.loops import Advance, repeat
 from etsjax.core._solve.sort import sort
 from etsjax.core._solve.xla import kernel_if, materialised, row, with_row
+
+Steps: TypeAlias = Int[Array, "steps"]
+Normals: TypeAlias = Float[Array, "steps paths"]
 
 SIMULATED_PATHS = 5000  # for the models whose moments have no closed form
 _MOST_SKEWED = 2.0  # beyond this, three moments no longer describe the paths
@@ -60,10 +63,7 @@ def exact_moments(group: Group, ahead: Ahead) -> tuple[CandidatesAhead, Candidat
 
 
 def future_paths(
-    group: Group,
-    ahead: Ahead,
-    innovations: Paths,
-    in_gap: Callable[[Index], Float[Array, "paths series"]],
+    group: Group, ahead: Ahead, innovations: Paths, in_gap: Callable[[Index], Lanes]
 ) -> Paths:
     """The paths of one model, or a path for each of several.
 
@@ -85,22 +85,17 @@ def future_paths(
 
 def point_path(group: Group, ahead: Ahead) -> CandidatesAhead:
     zero = jnp.zeros_like(group.final.level)
-    return future_paths(
-        group, ahead, jnp.zeros((ahead.steps, *zero.shape), zero.dtype), lambda _: zero
-    )
+    innovations = jnp.zeros((ahead.steps, *zero.shape), zero.dtype)
+    return future_paths(group, ahead, innovations, lambda _: zero)
 
 
-def normal_draws(
-    key: PRNGKeyArray, steps: Int[Array, "steps"], n: int, dtype: jnp.dtype
-) -> Float[Array, "steps n"]:
+def normal_draws(key: PRNGKeyArray, steps: Steps, n: int, dtype: jnp.dtype) -> Normals:
     """Standard normal draws. A step's do not depend on which others are drawn."""
     keys = jax.vmap(jax.random.fold_in, in_axes=(None, 0))(key, steps)
     return jax.vmap(lambda key: jax.random.normal(key, (n,), dtype))(keys)
 
 
-def balanced_draws(
-    key: PRNGKeyArray, steps: Int[Array, "steps"], n: int, dtype: jnp.dtype
-) -> Float[Array, "steps n"]:
+def balanced_draws(key: PRNGKeyArray, steps: Steps, n: int, dtype: jnp.dtype) -> Normals:
     """The same in opposite pairs, with a variance of exactly 1, so that fewer will do."""
     half = normal_draws(key, steps, n // 2, dtype)
     half /= jnp.sqrt(jnp.mean(half**2, axis=1, keepdims=True))
@@ -122,12 +117,9 @@ class Draws(NamedTuple):
 
     def others(self, numbers: Int[Array, "numbers"]) -> Float[Array, "numbers paths series"]:
         """Normal draws for each number. Negative numbers are the steps of a gap."""
-        draw = partial(
-            balanced_draws if self.shared else normal_draws,
-            n=self.shocks.shape[1],
-            dtype=self.shocks.dtype,
-        )
-        return jax.vmap(draw, in_axes=(0, None), out_axes=-1)(self.keys, numbers)
+        draw = partial(balanced_draws if self.shared else normal_draws, n=self.shocks.shape[1])
+        each_series = jax.vmap(partial(draw, dtype=self.shocks.dtype), (0, None), -1)
+        return each_series(self.keys, numbers)
 
 
 def simulated_forecast(
@@ -153,9 +145,8 @@ def simulated_forecast(
 
     def errors_of(series: Index) -> Float[Array, "steps paths"]:
         """One series at a time, so that a CPU's vectors run along the paths."""
-        own, gap, scale, centre, size = take_lanes(
-            (group, ahead.gap, sigma, point, unit), series[None]
-        )
+        parts = group, ahead.gap, sigma, point, unit
+        own, gap, scale, centre, size = take_lanes(parts, series[None])
         values = future_paths(
             own, ahead._replace(gap=gap), scale * future, lambda i: scale * draws(-1 - i[None])[0]
         )[..., 0]
@@ -194,19 +185,17 @@ def _period(group: Group) -> int:
     return 1 if group.final.season is None else len(group.final.season)
 
 
-def _across_gap(
-    advance: Callable[[Tree, Index, Smoothing], Tree], carry: Tree, group: Group, ahead: Ahead
-) -> Tree:
+def _across_gap(advance: Advance[Tree], carry: Tree, group: Group, ahead: Ahead) -> Tree:
     """`advance(carry, i, smoothing)` for each step `i` of each series' gap."""
     smoothing = _smoothing_from(group, ahead.start, ahead.longest_gap)
 
-    def with_smoothing(carry: Tree, i: Index, now: dict[str, PerCandidate]) -> Tree:
+    def with_smoothing(carry: Tree, i: Index, now: dict[str, Lanes]) -> Tree:
         return advance(carry, i, smoothing._replace(**now))
 
     return repeat(with_smoothing, carry, varying(smoothing, 3), ahead.gap, ahead.longest_gap)
 
 
-def _due(cycle: Season, ahead: Ahead) -> Float[Array, "used *lanes"]:
+def _due(cycle: Season, ahead: Ahead) -> Season:
     """The positions of a cycle that the steps after the gap use, in order."""
     used = min(ahead.steps, len(cycle))
     if ahead.longest_gap == 0:

@@ -11,7 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
-from etsjax.core._model.arrays import Matrix, Position, Scalar, Vector
+from etsjax.core._model.arrays import Matrix, Position, Vector
 from etsjax.core._solve.linalg import inverse, orthonormalised
 
 # x -> (the value to minimise, the slacks of the constraints: identically 0 for an inactive one)
@@ -73,13 +73,9 @@ def _gradient(function: Function, x: Position) -> Position:
     return jax.grad(function, has_aux=True)(x)[0]
 
 
-def gradient_and_hessian(function: Callable[[Vector], Scalar], x: Vector) -> tuple[Vector, Matrix]:
-    hessian, gradient = jax.jacfwd(lambda x: (jax.grad(function)(x),) * 2, has_aux=True)(x)
-    return gradient, hessian
-
-
 def _derivatives(function: Function, x: Vector) -> tuple[Vector, Matrix]:
-    return gradient_and_hessian(lambda x: function(x)[0], x)
+    hessian, gradient = jax.jacfwd(lambda x: (_gradient(function, x),) * 2, has_aux=True)(x)
+    return gradient, hessian
 
 
 @jax.custom_jvp

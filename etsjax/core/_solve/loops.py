@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +12,11 @@ from jaxtyping import Array, Int, Shaped
 
 from etsjax.core._model.arrays import Index, LaneInts, Tree
 
+Advance: TypeAlias = Callable[[Tree, Index, Any], Tree]
 _MAX_PARTS = 32
 
 
-def repeat(
-    advance: Callable[[Tree, Index, Any], Tree],
-    carry: Tree,
-    inputs: Any,
-    count: LaneInts,
-    most: int,
-) -> Tree:
+def repeat(advance: Advance[Tree], carry: Tree, inputs: Any, count: LaneInts, most: int) -> Tree:
     """`advance(carry, i, inputs[i])` for each `i` below each lane's `count`, at most `most`.
 
     A `while_loop` has no reverse mode, and a scan of `most` steps would make room for them all.

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from etsjax.core._model.arrays import Coefficients, Index, LaneInts, Lanes, Rows, advanced
+from etsjax.core._model.arrays import Coefficients, Index, LaneInts, Lanes, Rows, in_cycles
 from etsjax.core._model.errors import Sums
 from etsjax.core._model.positivity import Barrier
 from etsjax.core._model.recursion import Step, less_regression, reciprocal, step
@@ -65,10 +65,8 @@ class Sweep(NamedTuple):
 
     def added(self, total: Sums, t: Index | int, after: Step) -> Sums:
         """All but the logarithm, which costs several steps and so is taken of a run's product."""
-        return total._replace(
-            squares=total.squares + after.innovation**2,
-            loss=present(total.loss) + self.loss_at(t, after) if self.loss else None,
-        )
+        loss = present(total.loss) + self.loss_at(t, after) if self.loss else None
+        return total._replace(squares=total.squares + after.innovation**2, loss=loss)
 
 
 def blank_tape(y: Rows, period: int) -> Tape:
@@ -98,9 +96,8 @@ def forward(sweep: Sweep, inputs: Inputs, initial: State, tape: Tape) -> tuple[S
 
     def advance_run(index: Index, carry: Any) -> Any:
         stop = jnp.minimum(sweep.steps, (index + 1) * run)
-        state, states, total, product = lax.fori_loop(
-            index * run, stop, advance, (*carry, zero + 1)
-        )
+        start = *carry, zero + 1
+        state, states, total, product = lax.fori_loop(index * run, stop, advance, start)
         log_spread = total.log_spread + jnp.log(product)
         return state, states, total._replace(log_spread=log_spread)
 
@@ -156,15 +153,6 @@ def by_cycles(sweep: Sweep, inputs: Inputs, initial: State, length: LaneInts) ->
     """
     period = 1 if initial.season is None else len(initial.season)
     unrolled, run = period * -(-UNROLLED // period), _run_of(sweep)
-    cycles = -(-len(sweep.y) // unrolled)
-
-    def in_cycles(
-        rows: Float[Array, "time ..."], fill: float
-    ) -> Float[Array, "cycles unrolled ..."]:
-        padding = [(0, cycles * unrolled - len(rows))] + [(0, 0)] * (rows.ndim - 1)
-        return jnp.pad(rows, padding, constant_values=fill).reshape(
-            cycles, unrolled, *rows.shape[1:]
-        )
 
     @partial(jax.checkpoint, prevent_cse=False)
     def cycle(carry: Any, rows: Any) -> tuple[Any, None]:
@@ -182,11 +170,15 @@ def by_cycles(sweep: Sweep, inputs: Inputs, initial: State, length: LaneInts) ->
         return (level, slope, seasons, total), None
 
     seasons: list[Any] = [None] if initial.season is None else list(initial.season)
-    regressors = None if sweep.regressors is None else in_cycles(sweep.regressors, 0)
-    rows = unrolled * jnp.arange(cycles, dtype=jnp.int32), in_cycles(sweep.y, jnp.nan), regressors
+    y = in_cycles(sweep.y, unrolled, jnp.nan)
+    regressors = None if sweep.regressors is None else in_cycles(sweep.regressors, unrolled)
+    rows = unrolled * jnp.arange(len(y), dtype=jnp.int32), y, regressors
     start = initial.level, initial.slope, seasons, sweep.zeros()
     level, slope, seasons, total = lax.scan(cycle, start, rows)[0]
-    return total, State(level, slope, None if period == 1 else advanced(jnp.stack(seasons), length))
+    if period == 1:
+        return total, State(level, slope)
+    due = (jnp.arange(period, dtype=jnp.int32)[:, None] + length.astype(jnp.int32)) % period
+    return total, State(level, slope, jnp.take_along_axis(jnp.stack(seasons), due, axis=0))
 
 
 def _run_of(sweep: Sweep) -> int:

@@ -1,16 +1,18 @@
 """What it takes to make XLA run loops over lanes quickly."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
-from jaxtyping import Array, Num, Shaped
+from jaxtyping import Array, Int, Num, Shaped
 
-from etsjax.core._model.arrays import Index, MaybeArray, Scalar, Tree
+from etsjax.core._model.arrays import Index, MaybeArray, Rows, Scalar, Tree
+
+InLanes: TypeAlias = Shaped[Array, "... lanes"]
 
 
 def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -88,38 +90,44 @@ def with_row(array: MaybeArray, t: Index | int, values: Array | None) -> MaybeAr
     return lax.dynamic_update_index_in_dim(array, values, t, 0, allow_negative_indices=False)
 
 
-def with_lanes_merged(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Under `vmap`, call `function` once with the batch merged into its lanes.
+def gather_rows(y: Rows, columns: Int[Array, "lanes"], steps: Index, out: Rows) -> Rows:
+    """`y[:, columns]`, written into only the first `steps` rows of `out`."""
 
-    The last axis of every input and output is lanes, and lanes do not affect each other.
+    def copy_row(t: Index, out: Rows) -> Rows:
+        return with_row(out, t, row(y, t)[..., columns])
+
+    return lax.fori_loop(jnp.int32(0), jnp.int32(steps), copy_row, out)
+
+
+def with_lanes_merged(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, which under `vmap` is called once, with the batch merged into its lanes.
+
+    The last axis of every array but a scalar is lanes, and lanes do not affect each other.
     """
-    merged = custom_vmap(function)
+    arrays, rebuild = _split_scalars(args)
+    merged = custom_vmap(lambda *arrays: function(*rebuild(list(arrays))))
 
     @merged.def_vmap
     def merge(size: int, batched: Any, *args: Any) -> tuple[Any, Any]:
-        def into_lanes(
-            is_batched: bool, a: Shaped[Array, "... lanes"]
-        ) -> Shaped[Array, "... merged"]:
+        def into_lanes(is_batched: bool, a: InLanes) -> InLanes:
             a = a if is_batched else jnp.broadcast_to(a, (size, *a.shape))
             return jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1)
 
-        def out_of_lanes(a: Shaped[Array, "... merged"]) -> Shaped[Array, "batch ... lanes"]:
+        def out_of_lanes(a: InLanes) -> Shaped[Array, "batch ... lanes"]:
             return jnp.moveaxis(a.reshape(*a.shape[:-1], size, -1), -2, 0)
 
         results = merged(*jax.tree.map(into_lanes, list(batched), list(args)))
         return jax.tree.map(out_of_lanes, results), jax.tree.map(lambda _: True, results)
 
-    return merged
+    return merged(*arrays)
 
 
-def split_scalars(
-    tree: Any,
-) -> tuple[list[Shaped[Array, "... lanes"]], Callable[[list[Shaped[Array, "... lanes"]]], Any]]:
+def _split_scalars(tree: Any) -> tuple[list[InLanes], Callable[[list[InLanes]], Any]]:
     """The leaves that have lanes, and a function that rebuilds the tree around others like them."""
     leaves, structure = jax.tree.flatten(tree)
     places = [i for i, leaf in enumerate(leaves) if getattr(leaf, "ndim", 0)]
 
-    def rebuild(arrays: list[Shaped[Array, "... lanes"]]) -> Any:
+    def rebuild(arrays: list[InLanes]) -> Any:
         merged = dict(enumerate(leaves)) | dict(zip(places, arrays, strict=True))
         return jax.tree.unflatten(structure, list(merged.values()))
 
@@ -128,5 +136,5 @@ def split_scalars(
 
 def each_lane(function: Callable[..., Any], *args: Any) -> Any:
     """`vmap` over the last axis. Scalars are common to all lanes."""
-    arrays, rebuild = split_scalars(args)
+    arrays, rebuild = _split_scalars(args)
     return jax.vmap(lambda arrays: function(*rebuild(arrays)), in_axes=-1, out_axes=-1)(arrays)

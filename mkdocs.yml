@@ -5,7 +5,7 @@ validation:
   omitted_files: warn
 nav:
   - index.md
-  - Jobs: [guide.md, sales.md, load.md, hierarchies.md, nightly.md, differentiable.md]
+  - Jobs: [guide.md, sales.md, load.md, pooling.md, hierarchies.md, nightly.md, differentiable.md]
   - Reference:
       - data.md
       - default.md

@@ -35,6 +35,7 @@ def fit(
     target_col: str = "y",
     regressors: str | Sequence[str] | None = None,
     signs: Mapping[str, int] | None = None,
+    pool: str | Sequence[str] | bool | None = None,
     holidays: Any = None,
     absent: str | None = None,
     hierarchy: str | None = None,
@@ -61,6 +62,9 @@ def fit(
         id_col, time_col, target_col: The columns of a long frame. `id_col` may list several.
         regressors: Further columns that explain the series: numbers, text or categories.
         signs: For the default, the sign that a regressor's effect must have: {"price": -1}.
+        pool: The column, or columns, that name groups of series, or True for one group. With the
+            default model, a series learns seasons and effects from its group. A hierarchy pools
+            unless this is False.
         holidays: A country such as "US" or "US-TX", or a table of `ds` and `name` (and ids).
         absent: What an absent row means: "zero" or "missing". By default it is missing, unless its
             time of the week never has a row, which is then closed.
@@ -89,6 +93,7 @@ def fit(
         target_col=target_col,
         regressors=regressors,
         signs=signs,
+        pool=pool,
         holidays=holidays,
         absent=absent,
         hierarchy=hierarchy,

@@ -32,6 +32,7 @@ from etsjax._tables.shapes import is_dask, is_time_index, read_rows, require_col
 from etsjax._windows import Schedule, TooShort, backtest_table
 
 _HORIZON = "the horizon h"
+_GROUP = "etsjax group"
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,17 @@ def forecast_lazily(data: Any, future: Any, job: Job) -> dd.DataFrame:
     if job.schedule is None:
         matching.check_future(names.regressors, future)
     data = data.to_frame(names.target) if data.ndim == 1 else data
-    parts = _whole_series(data, names, [names.target, *names.regressors], partitions)
+    values = [name for name in names.pool or () if name not in names.keys]
+    values = [*dict.fromkeys([names.target, *names.regressors, *values])]
+    parts = _whole_series(data, names, values, partitions)
     clock = _expected_clock(parts.dtypes[names.time], names.time)
     _check_calendar(job, clock)
     plans = None
     if future is not None:  # equal ids hash alike, so its partitions line up with the data's
         plans = _whole_series(_as_dask(future), names, list(names.regressors), partitions)
+    if names.pool is not None and partitions > 1:
+        plans = None if plans is None else _whole_groups(plans, parts, names)
+        parts = _whole_groups(parts, parts, names)
     surveyed = None
     if job.options.freq is None or job.options.absent == "zero":
         surveyed = parts.reduction(partial(_survey, job.options), _merge, meta=_boxed(Survey())[:0])
@@ -98,6 +104,22 @@ def _whole_series(frame: Any, names: Names, values: list[str], partitions: int) 
     if frame.npartitions == partitions == 1:
         return frame
     return frame.shuffle(list(names.keys), npartitions=partitions)
+
+
+def _whole_groups(frame: dd.DataFrame, data: dd.DataFrame, names: Names) -> dd.DataFrame:
+    """Moves each series to the partition of its group, which `data` names."""
+    numbered = partial(_numbered, names)
+    meta = frame._meta.assign(**{_GROUP: np.uint64(0)})
+    frame = frame.map_partitions(numbered, data, meta=meta, align_dataframes=False)
+    return frame.shuffle(_GROUP, npartitions=data.npartitions)
+
+
+def _numbered(names: Names, part: pd.DataFrame, data: pd.DataFrame) -> pd.DataFrame:
+    keys = list(names.keys)
+    series = data.drop_duplicates(keys)  # one that is in two groups is refused when it is read
+    groups = series[list(names.pool or ())].assign(**{_GROUP: 0})
+    numbers = pd.util.hash_pandas_object(groups, index=False)
+    return part.merge(series[keys].assign(**{_GROUP: numbers}), on=keys)
 
 
 def _select(names: Names, columns: list[str], part: pd.DataFrame) -> pd.DataFrame:

@@ -66,6 +66,7 @@ class Options:
     target_col: str = "y"
     regressors: str | Sequence[str] | None = None
     signs: Mapping[str, int] | None = None
+    pool: str | Sequence[str] | bool | None = None
     holidays: Any = None
     absent: str | None = None
     hierarchy: str | None = None
@@ -86,11 +87,11 @@ class Options:
         if self.hierarchy is None:
             if self.reconcile is not None:
                 raise ValueError("reconcile= needs hierarchy=, such as 'region/store * item'")
-            return Names(keys, self.time_col, self.target_col, regressors)
+            return Names(keys, self.time_col, self.target_col, regressors, pool=self._pool(None))
         columns = [name for chain in chains_of(self.hierarchy) for name in chain]
-        names = Names(
-            tuple(columns) if keys == Names.id else keys, self.time_col, self.target_col, regressors
-        )
+        keys = tuple(columns) if keys == Names.id else keys
+        pool = self._pool(tuple(columns[:-1]))
+        names = Names(keys, self.time_col, self.target_col, regressors, pool=pool)
         if odd := sorted({*columns} ^ {*names.keys}):
             raise ValueError(
                 f"the column {odd[0]!r} must be in both hierarchy= and id_col=, or in neither"
@@ -156,6 +157,17 @@ class Options:
         if self._signs() and not any(map(_is_default, methods.values())):
             raise ValueError("signs need the default model: others fit a plain regression")
         return methods
+
+    def _pool(self, usual: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        pool = self.pool
+        if pool is None:
+            return usual
+        if isinstance(pool, bool | np.bool_):
+            return () if pool else None
+        columns = tuple(pool) if np.iterable(pool) and not isinstance(pool, str) else (pool,)
+        if not columns or not all(isinstance(name, str) for name in columns):
+            raise ValueError(f"pool must be a column, a list of them, True or False, not {pool!r}")
+        return tuple(dict.fromkeys(columns))
 
     def _signs(self) -> tuple[tuple[str, int], ...]:
         signs = {} if self.signs is None else self.signs

@@ -1,7 +1,7 @@
 """Rolling-origin evaluation: forecast the past from earlier cutoffs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -138,6 +138,10 @@ def _advancing(
     first = np.arange(len(plan.stops)), (plan.stops > 0).argmax(axis=1)
     reached = np.maximum(plan.stops, plan.stops[first][:, None])
     model = FittedMethod.fit(method, plan.cut(plan.starts[first], plan.stops[first]), runtime)
+    # The default keeps no estimates, and a series that waits must not teach its group meanwhile.
+    if model.is_default and plan.history.dates and plan.history.dates.pool:
+        starts = np.minimum(plan.starts[first][:, None], plan.stops)
+        return _refitting(replace(plan, starts=starts), name, method, runtime, levels)
     status = np.repeat(model.fitted.status[:, None], plan.stops.shape[1], axis=1)
     parts = []
     for window, stops in enumerate(plan.stops.T):

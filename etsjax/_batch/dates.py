@@ -1,7 +1,7 @@
 """When a panel's rows are, for the methods that follow the calendar."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -37,12 +37,20 @@ class Almanac(Protocol):
     def closed(self, series: np.ndarray, steps: np.ndarray) -> np.ndarray | None: ...
 
 
+class Pool(NamedTuple):
+    """For each series of a table."""
+
+    groups: np.ndarray  # numbers
+    origins: np.ndarray  # the step of its first row, on a local clock that they all share
+
+
 @dataclass(frozen=True, eq=False)
 class Dates:
     period: float | tuple[float, ...] | None  # as the user gave it
     almanac: Almanac | None  # None for times that are only numbers
     series: np.ndarray  # each one's number in the almanac
     starts: np.ndarray  # the step of each one's first row
+    pool: Pool | None = None  # by `series`, if they learn from each other
 
     def moved(self, by: Any, rows: Any = slice(None)) -> "Dates":
         """For these series, from some steps later."""

@@ -10,6 +10,7 @@ from etsjax._batch.runtime import Runtime
 from etsjax._methods.assorted import Assorted
 from etsjax._methods.base import Wrapper
 from etsjax._methods.default import Combined, CombinedFit
+from etsjax._methods.default.pooling import Lesson
 from etsjax._methods.protocol import Method
 
 
@@ -19,6 +20,7 @@ class Pending:
 
     method: Combined
     alone: bool  # whether it is the fit's `best()`
+    kept: Lesson | None = None  # as in `CombinedFit`
 
 
 def default_in(fitted: Any) -> CombinedFit | Pending | None:
@@ -42,21 +44,45 @@ def has_default(fitted: Any, series: int) -> np.ndarray:
     return found
 
 
-def remade(fitted: Any, method: Method | None, history: Panel, runtime: Runtime) -> Any:
+def taught(fitted: Any, lesson: Lesson | None) -> Any:
+    """A fit of the default that keeps this lesson, or with None learns one from its own series."""
+    if isinstance(fitted, Wrapper):
+        return replace(fitted, inner=taught(fitted.inner, lesson))
+    return replace(fitted, kept=lesson) if isinstance(fitted, CombinedFit | Pending) else fitted
+
+
+def lesson_for(fitted: Any, rows: np.ndarray) -> Lesson | None:
+    """What these series of a fit of the default have learned from their groups."""
+    default = default_in(fitted)
+    lesson = default.lesson if isinstance(default, CombinedFit) else None
+    return lesson and lesson.take(rows)
+
+
+def remade(
+    fitted: Any, method: Method | None, history: Panel, runtime: Runtime, relearn: bool
+) -> Any:
     """With the default fitted again to its series, and the other methods' estimates as they are.
 
-    Where the `method` is known, the wrappers around the default are fitted again with it.
+    Where the `method` is known, the wrappers around the default are fitted again with it. If
+    it is to `relearn`, a group teaches by all its series, whichever method each of them has.
     """
     default = default_in(fitted)
     if default is not None and (method is not None or default is fitted):
-        again = (method or default.method).fit(history, runtime)
+        again = taught((method or default.method).fit(history, runtime), default.kept)
         return again.best() if default.alone else again
     if not has_default(fitted, len(history)).any():
         return fitted
     if isinstance(fitted, Wrapper):
         inner = getattr(method, "method", method)
-        return replace(fitted, inner=remade(fitted.inner, inner, fitted.altered(history), runtime))
+        inner = remade(fitted.inner, inner, fitted.altered(history), runtime, relearn)
+        return replace(fitted, inner=inner)
     choices = getattr(method, "methods", {})  # those of a `Best`
-    named = zip(fitted.names, fitted.split(history), strict=True)
-    parts = tuple(remade(part, choices.get(name), own, runtime) for name, (part, own) in named)
-    return replace(fitted, parts=parts)
+    parts = []
+    for name, rows, (part, own) in zip(
+        fitted.names, fitted.rows, fitted.split(history), strict=True
+    ):
+        choice = choices.get(name)
+        if relearn and default_in(part) is not None:
+            part = taught(part, lesson_for(choice and choice.fit(history, runtime), rows))
+        parts.append(remade(part, choice, own, runtime, relearn))
+    return replace(fitted, parts=tuple(parts))

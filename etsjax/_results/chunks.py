@@ -35,11 +35,11 @@ def forecast_table(
     columns: dict[str, Columns] = {name: {} for name in methods}
     statuses = {name: np.empty(len(dataset), dtype=object) for name in methods}
     probabilities = [p for level in levels for p in limits.tails(level)]
-    # A hierarchy's series need each other, and an accelerator needs several blocks at a time.
+    # An accelerator needs several blocks at a time.
     most = CHUNK_SERIES if Hardware.of(runtime).on_cpu else 20 * CHUNK_SERIES
-    for chunk, chunk_runtime in _chunks(
-        len(dataset), len(dataset) if dataset.hierarchy else most, runtime
-    ):
+    if dataset.hierarchy or dataset.groups is not None:  # their series need each other
+        most = len(dataset)
+    for chunk, chunk_runtime in _chunks(len(dataset), most, runtime):
         panel = dataset.history.take(np.arange(chunk.start, chunk.stop))
         future = {name: column[chunk] for name, column in regressors.items()}
         for name, method in methods.items():

@@ -208,13 +208,14 @@ class Fit:
         """A fit of these series alone, in the order that they have now.
 
         `ids` is a list of ids or, with several keys, of tuples or a table of them. In a hierarchy
-        they are bottom series, and the sums that change are fitted again.
+        they are bottom series, and the sums that change are fitted again. What a series has
+        learned from its group is kept until the next `update`.
         """
         if frames.is_frame(ids):
             ids = nw.from_native(ids).select(self._dataset.names.keys).to_native()
             ids = ids if isinstance(self._dataset.ids, Keys) else nw.from_native(ids).to_numpy()
         rows = np.unique(self._dataset.find(ids, default=len(self._dataset)))
-        return self._revised(revision.selected(self._dataset, rows), True)
+        return self._revised(revision.selected(self._dataset, rows), True, relearn=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit and its data to a file that `etsjax.load` reads."""
@@ -298,9 +299,11 @@ class Fit:
         models = {name: model.remade(dataset) for name, model in self._models.items()}
         return replace(self, _dataset=dataset, _models=models)
 
-    def _revised(self, found: revision.Revision, refit: bool) -> "Fit":
+    def _revised(self, found: revision.Revision, refit: bool, relearn: bool = True) -> "Fit":
         with naming(self._dataset.ids):
-            models = {name: model.revised(found, refit) for name, model in self._models.items()}
+            models = {
+                name: model.revised(found, refit, relearn) for name, model in self._models.items()
+            }
         return replace(self, _dataset=found.dataset, _models=models)
 
     def _listed(self, columns: Callable[[FittedMethod], Columns]) -> Frame:
@@ -380,7 +383,7 @@ def _from_content(content: Any) -> Fit:
             method_of(each["method"]),
             Runtime(dtype=each["runtime"]),
             each["refitted"],
-        ).remade(dataset)
+        ).remade(dataset, relearn=False)
         for name, each in content["models"].items()
     }
     if {len(model.fitted.status) for model in models.values()} != {len(dataset)}:

@@ -16,7 +16,7 @@ from etsjax._methods.ets import ETS
 from etsjax._methods.gathering import gathered
 from etsjax._methods.local_time import fit_locally
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method
-from etsjax._methods.remaking import default_in, has_default, remade
+from etsjax._methods.remaking import default_in, has_default, lesson_for, remade, taught
 from etsjax._tables.categories import with_own_baselines
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.revision import Revision
@@ -68,27 +68,36 @@ class FittedMethod:
         """Whether it is a known method that keeps no estimates."""
         return self.method is not None and default_in(self.fitted) is not None
 
-    def remade(self, dataset: Dataset) -> "FittedMethod":
-        """With the default, wherever it is, fitted again to the data."""
+    def remade(self, dataset: Dataset, relearn: bool = True) -> "FittedMethod":
+        """With the default, wherever it is, fitted again to the data.
+
+        Unless it is to `relearn`, it keeps what was taught by series that the data no longer has.
+        """
         default = default_in(self.fitted)
         if self.method is not None and default is not None:
             fitted = self.fit(self.method, self._needed(dataset), self.runtime).fitted
+            fitted = taught(fitted, None if relearn else default.kept)
             return replace(self, fitted=fitted.best() if default.alone else fitted)
         if not has_default(self.fitted, len(dataset)).any():
             return self
         history = with_own_baselines(self.view(dataset.history))
-        return replace(self, fitted=remade(self.fitted, self.method, history, self.runtime))
+        return replace(
+            self, fitted=remade(self.fitted, self.method, history, self.runtime, relearn)
+        )
 
-    def revised(self, revision: Revision, refit: bool) -> "FittedMethod":
+    def revised(self, revision: Revision, refit: bool, relearn: bool) -> "FittedMethod":
         """With the default fitted again, and the states of any other method moved on."""
         dataset, new, source, changed, _ = revision
         if self.is_default:
-            model = replace(self.remade(dataset), refitted=source < 0)
+            fitted = (
+                self.fitted if relearn else taught(self.fitted, lesson_for(self.fitted, source))
+            )
+            model = replace(self, fitted=fitted, refitted=source < 0).remade(dataset, relearn)
             lost = (source >= 0) & (self.fitted.status == OK)[source] & (model.fitted.status != OK)
             for row in np.flatnonzero(lost)[:1]:  # as when a log meets a zero
                 raise ValueError(f"{dataset.ids.label(row)}: {model.fitted.status[row]}")
         else:
-            model = self._moved_on(revision, refit).remade(dataset)
+            model = self._moved_on(revision, refit).remade(dataset, relearn)
         news = has_default(model.fitted, len(dataset)) & (changed | (new.lengths > 0)[source])
         return replace(model, refitted=news | model.refitted)
 

@@ -18,6 +18,7 @@ from etsjax._methods import deseasonalised, moving_average, random_walk, regress
 from etsjax._methods.assorted import Assorted
 from etsjax._methods.croston import CrostonFit
 from etsjax._methods.default import CombinedFit
+from etsjax._methods.default.pooling import Lesson
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.holt_winters.fitted import HoltWintersFit
 from etsjax._methods.local_time import LocalTimeFit
@@ -64,6 +65,8 @@ def _write_data(data: Dataset) -> tuple[Any, ...]:
         data.closures,
         data.absent,
         data.hierarchy,
+        names.pool,
+        data.groups,
     )
     return *columns, data.single, data.timed, data.calendar, *series
 
@@ -82,12 +85,13 @@ def _read_data(
     lengths: np.ndarray,
     period: int,
     regressors: dict[str, np.ndarray],
+    pool: tuple[str, ...] | None,
     **reading: Any,
 ) -> Dataset:
     if not len(ids) == len(lengths) == len(calendar.origins) or lengths.sum() != len(values):
         raise ValueError("its arrays do not agree in size")
     names, panel = (
-        Names(key, time, target, columns, levels),
+        Names(key, time, target, columns, levels, pool),
         Panel(values, lengths, period, regressors),
     )
     return Dataset(names, ids, single, timed, calendar, (panel,), lengths, **reading)
@@ -166,7 +170,7 @@ SCHEMAS = {
     "data": _schema(
         Dataset,
         "key ids time target columns levels single timed calendar values lengths period "
-        "regressors seasons holidays closures absent hierarchy",
+        "regressors seasons holidays closures absent hierarchy pool groups",
         _write_data,
         _read_data,
     ),
@@ -182,10 +186,11 @@ SCHEMAS = {
     ),
     "default": _schema(
         Pending,
-        "method alone",
-        lambda default: (options_of(default.method), default.alone),
-        lambda method, alone: Pending(method_of(method), alone),
+        "method alone lesson",
+        lambda default: (options_of(default.method), default.alone, default.kept),
+        lambda method, alone, lesson: Pending(method_of(method), alone, lesson),
     ),
+    "lesson": plain(Lesson, "members index lengths firsts swings prior"),
     "recursions": _schema(
         StateSpace,
         "groups centres errors unit first gap columns",
@@ -225,7 +230,7 @@ SCHEMAS = {
 
 def to_records(value: Any) -> Any:
     if isinstance(value, CombinedFit):  # its data gives all the rest
-        value = Pending(value.method, value.alone)
+        value = Pending(value.method, value.alone, value.kept)
     for tag, schema in SCHEMAS.items():
         if type(value) is schema.kind:
             pairs = zip(schema.fields, schema.write(value), strict=True)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from etsjax._batch.dates import Dates
+from etsjax._batch.dates import Dates, Pool
 from etsjax._batch.panel import Panel, SeriesError, join
 from etsjax._tables import frames, limits
 from etsjax._tables.calendar.almanac import TableAlmanac
@@ -37,6 +37,7 @@ class Dataset:
     closures: np.ndarray | None = None  # as in `TableAlmanac`
     absent: str | None = None  # what the user said that an absent row means
     hierarchy: "Hierarchy | None" = None  # if the series are a table's own and their sums
+    groups: np.ndarray | None = None  # (series,) the name of the group that each pools with
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -72,6 +73,7 @@ class Dataset:
             lengths=self.lengths[rows],
             holidays=self.holidays and self.holidays.among(ids),
             closures=None if self.closures is None else self.closures[rows],
+            groups=None if self.groups is None else self.groups[rows],
         )
 
     @property
@@ -89,7 +91,14 @@ class Dataset:
         return TableAlmanac(self.calendar, self.holidays, self.closures) if dated else None
 
     def dates(self, starts: Any) -> Dates:
-        return Dates(self.seasons, self.almanac, np.arange(len(self)), 0 * self.lengths + starts)
+        series = np.arange(len(self))
+        return Dates(self.seasons, self.almanac, series, 0 * self.lengths + starts, self._pool)
+
+    @cached_property
+    def _pool(self) -> Pool | None:
+        if self.groups is None:
+            return None
+        return Pool(pd.factorize(self.groups)[0], self.calendar.common_steps)
 
     @property
     def period(self) -> int:

@@ -13,6 +13,7 @@ from etsjax._tables.calendar.holidays import Holidays
 from etsjax._tables.calendar.steps import TimeGrid
 from etsjax._tables.calendar.survey import survey
 from etsjax._tables.dataset import Dataset, naming
+from etsjax._tables.groups import groups_in
 from etsjax._tables.rows import Names, Rows
 from etsjax._tables.shapes import read_rows
 from etsjax._tables.strays import count_dates, refuse_far_dates, stray_dates
@@ -49,7 +50,8 @@ def read(
     dataset, present = on_grid(
         rows, replace(names, levels=rows.levels), frequency, period, absent, until
     )
-    dataset = replace(dataset, seasons=seasons)
+    groups = None if names.pool is None else groups_in(data, names, rows.ids)
+    dataset = replace(dataset, seasons=seasons, groups=groups)
     if strict and absent is None and present is not None:
         refuse_till(dataset, present)
     return (

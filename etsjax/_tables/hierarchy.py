@@ -82,6 +82,7 @@ def summed(bottom: Dataset, formula: str, method: str, nonnegative: bool) -> Dat
         holidays=bottom.holidays and bottom.holidays.with_sums(groups),
         closures=None,
         hierarchy=Hierarchy(formula, method, nonnegative, bottom, groups),
+        groups=None if bottom.groups is None else np.append(np.arange(sums), bottom.groups),
     )
     if closed is None or whole.almanac is None:
         return whole

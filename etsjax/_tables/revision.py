@@ -11,6 +11,7 @@ from etsjax._tables import categories, frames, hierarchy, matching
 from etsjax._tables.calendar.clock import DAY
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.grid import holidays_for, on_grid
+from etsjax._tables.groups import groups_in
 from etsjax._tables.matching import Matched
 from etsjax._tables.strays import NEARLY_A_MONTH, count_dates, refuse_far_dates, stray_dates
 
@@ -61,6 +62,9 @@ def _with_rows(dataset: Dataset, data: Any, restate: bool) -> Revision:
     present[new.offsets[matched.series[later]] + matched.ahead[later]] = True
     after = replace(after, closures=_closures(after, new, present))
     after, source = _with_new_series(after, matched)
+    if dataset.groups is not None:
+        known = np.append(dataset.groups, np.array(None))[source]
+        after = replace(after, groups=groups_in(data, dataset.names, after.ids, known))
     changed = changed[source] & (source >= 0)
     return Revision(after, new, source, changed, changed)
 

@@ -23,6 +23,7 @@ class Names:
     target: str = "y"
     regressors: tuple[str, ...] = ()
     levels: dict[str, tuple[str, ...]] | None = None  # of those that are categories, once known
+    pool: tuple[str, ...] | None = None  # those that name a group; with none, it is the table
 
     def __post_init__(self) -> None:
         if isinstance(self.id, list | tuple):

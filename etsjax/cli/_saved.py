@@ -70,6 +70,7 @@ def read_for(fit: etsjax.Fit, path: str, shared: Shared, future: bool = False) -
     keys = dataset.ids.parts if isinstance(dataset.ids, Keys) else [dataset.ids]
     ids = [pd.Index(key.values).unique() for key in keys]
     reading = replace(shared.reading(kept), regressors=dataset.names.regressors)
+    reading = replace(reading, pool=dataset.names.pool or ())
     if not dataset.calendar.clock.dated:
         reading = replace(reading, date_format="integer")
     table = read_table(path, reading, History(dataset.names, ids, dataset.single, future))

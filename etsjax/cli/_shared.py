@@ -34,6 +34,7 @@ def _group(title: str) -> Callable[..., Any]:
 
 _model, _columns, _text, output_option = map(_group, ("Model", "Columns", "Reading", "Output"))
 _METHODS = ", ".join(each.__name__ for each in methods().values())
+_POOLS: dict[tuple[str, ...], bool | None] = {(): None, ("all",): True, ("none",): False}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,6 +56,10 @@ class Shared:
     ] = None
     signs: Annotated[
         list[str] | None, _model("NAME=SIGN", "A regressor's sign: price=-1. May be repeated.")
+    ] = None
+    pool: Annotated[
+        list[str] | None,
+        _model("NAME", "A column of groups that learn together, or all, or none. May be repeated."),
     ] = None
     holidays: Annotated[
         str | None, _model("PLACE", "A country such as US or US-TX, or a file of ds and name.")
@@ -120,6 +125,7 @@ class Shared:
         options: dict[str, Any] = {
             "signs": {name or sign: number_or_text(sign) for name, _, sign in signs},
             "period": levels(self.period),
+            "pool": _POOLS.get(tuple(self.pool or ()), self.pool),
             "holidays": self.holidays,
             "absent": self.absent,
             "hierarchy": self.hierarchy,
@@ -163,6 +169,7 @@ class Shared:
             "time_cols": tuple(self.time_col or ()),
             "target_cols": tuple(self.target_col or ()),
             "regressors": tuple(self.regressors or ()),
+            "pool": () if tuple(self.pool or ()) in _POOLS else tuple(self.pool or ()),
             "date_format": self.date_format,
             "time_zone": self.time_zone,
             "decimal": self.decimal and {"point": ".", "comma": ","}[self.decimal],

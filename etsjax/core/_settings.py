@@ -55,3 +55,10 @@ EFFECT_HUBER = 4.0  # deviations, past which a pair of rows pulls no harder
 EFFECT_MEMORY = 4, 200  # a regressor's effect may have changed in this many cycles, or rows
 # By how much effects that add must beat those that multiply: in log likelihood, and for each pair
 ADDITIVE_PENALTY = 4.0, 0.02
+
+# Pooling. Chosen on house sales, beer, grocery items and simulated groups.
+
+POOL_SPREADS = 0.6, 0.3  # the usual deviation in a group of a loading, and of a log effect
+POOL_ROWS = 2.0  # over a series' rows: the least error in its own estimate of either
+POOL_NOISE = 0.1  # the variance of u about its group's index, apart from its own noise
+SIGNED_LEVEL = 20.0  # times its size: the level at which a series that takes both signs is pooled

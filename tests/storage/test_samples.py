@@ -25,6 +25,7 @@ from etsjax._storage.files import FORMAT
 from etsjax._storage.records import SCHEMAS
 
 SAMPLES = sorted(FOLDER.glob("*.etsjax"))
+POOLED = sorted(FOLDER.glob("pooled/*.etsjax"))
 
 
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.name)
@@ -49,6 +50,11 @@ def test_a_samples_default_is_a_new_fit_of_its_data(path):
         options = {"future": table}
     fits = etsjax.load(path)["default"], new
     pd.testing.assert_frame_equal(*(fit.forecast(4, **options).to_frame(80) for fit in fits))
+
+
+@pytest.mark.parametrize("path", POOLED, ids=lambda path: path.name)
+def test_a_sample_keeps_the_season_that_its_group_taught(path):
+    np.testing.assert_allclose(etsjax.load(path).forecast(4).mean, [[50, 100, 150, 100]], rtol=0.2)
 
 
 def old_default(name):
@@ -85,7 +91,7 @@ def test_an_old_defaults_own_parameters_are_given_up_with_a_warning():
 
 def test_the_samples_hold_every_format_and_every_kind_of_record():
     formats, tags = set(), set()
-    for path in SAMPLES:
+    for path in SAMPLES + POOLED:
         index = zipfile.Path(path, "etsjax.json").read_text()
         formats.add(json.loads(index)["format"])
         if json.loads(index)["format"] == FORMAT:

@@ -13,6 +13,7 @@ from etsjax._batch.runtime import Runtime
 from etsjax._methods.protocol import Columns
 from etsjax.core._default.model import Given
 from etsjax.core._default.timescale import Timescale
+from etsjax.core._effects.pooling import Group
 from etsjax.core._effects.regression import Known
 from etsjax.core._model.dates import holiday_sides
 
@@ -59,6 +60,7 @@ class Blocks:
     steps: int
     future: Columns  # the regressors, as (series, any steps); empty where they do not matter
     signs: np.ndarray  # of their effects
+    group: Callable[[np.ndarray, int], Group] | None = None  # of some series, for so many rows
 
     def map(
         self, function: Callable[..., Any], runtime: Runtime, *args: Any, by_row: bool = False
@@ -145,7 +147,7 @@ class Blocks:
                 every = np.resize(rows, width)
                 closed = almanac.closed(dates.series[every], ends[every] + ahead - 1)
         given: Any = y, ahead, Known(regressors, days, holidays, signs), None, closed  # type: ignore[arg-type]
-        return Given(*given)
+        return Given(*given)._replace(group=self.group and self.group(np.resize(rows, width), size))
 
     def _regressor(self, name: str, rows: np.ndarray, size: int, width: int) -> np.ndarray:
         past = self.panel.ending(rows, size, width, self.panel.regressors[name])

@@ -27,6 +27,7 @@ from etsjax._methods.default.blocks import (
 )
 from etsjax._methods.default.describing import Recursions, seasons_kept
 from etsjax._methods.default.paths import Predicted
+from etsjax._methods.default.pooling import Lesson, learn
 from etsjax._methods.distributions import Distribution, Tabulated
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.streams import Streams
@@ -82,6 +83,7 @@ class CombinedFit:
     window: Panel  # at least each series' last `window_rows`, and any missing ones after them
     runtime: Runtime
     alone: bool = False  # whether each series has only its heaviest recursion
+    kept: Lesson | None = None  # of groups that had more series than the window has
 
     def summary(self) -> Columns:
         recursions, fitted = self._recursions, self.status == OK
@@ -162,10 +164,11 @@ class CombinedFit:
         starts = (panel.last_observed - self._timescale.window).clip(0)
         if starts.any():
             panel = panel.windows(np.arange(len(panel)), starts, panel.lengths)
-        return replace(self.method.fit(panel, self.runtime), alone=self.alone)
+        return replace(self.method.fit(panel, self.runtime), alone=self.alone, kept=self.kept)
 
     def taken(self, rows: np.ndarray) -> Self:
-        return replace(self, status=self.status[rows], window=self.window.take(rows))
+        kept = self.lesson and self.lesson.take(rows)
+        return replace(self, status=self.status[rows], window=self.window.take(rows), kept=kept)
 
     def forecast(self, horizon: Horizon) -> Predicted:
         found = self._run(programs.forecasts, horizon)
@@ -182,7 +185,7 @@ class CombinedFit:
 
     def adjusted(self) -> np.ndarray:
         """The window's values without the effects of regressors and holidays."""
-        if not self._terms:
+        if not self._terms and self.lesson is None:
             return self.window.values
         return self._over(programs.adjusted, self.window)
 
@@ -198,11 +201,23 @@ class CombinedFit:
         return self.forecast(horizon).paths(shocks, streams)
 
     def to_core(self, row: int) -> tuple[Model, Combination]:
+        if self.lesson is not None and self.lesson.members[row] >= 0:
+            raise ValueError(
+                "to_core gives a series' own model, but this one learns from its group: "
+                "fit it with pool=False"
+            )
         method, timescale = self.method, self._timescale
         period = 1 if timescale.dated else timescale.periods or 1
         model = Model("combined", period, nonnegative=method.nonnegative, ceiling=method.ceiling)
         signs: Any = method.signs_of(self.window.regressors) if method.signs else None
         return model, Combination(learned=method.numbers, signs=signs, dated=timescale.dated)
+
+    @cached_property
+    def lesson(self) -> Lesson | None:
+        dates = self.window.dates
+        if self.kept is not None or dates is None or dates.pool is None:
+            return self.kept
+        return learn(self._blocks(1, {}), self.runtime, self._options()[1].signed)
 
     @cached_property
     def _timescale(self) -> Timescale:
@@ -259,13 +274,19 @@ class CombinedFit:
         options = Options.of(self.method.nonnegative, self.method.ceiling)
         return Common(self.method.numbers), options._replace(alone=self.alone)
 
-    def _run(self, function: Any, horizon: Horizon, *args: Any) -> Any:
+    def _blocks(self, steps: int, future: Columns) -> Blocks:
         panel = self.window
         if self._gaps.any():
             panel = panel.windows(np.arange(len(panel)), 0 * self._gaps, panel.lengths - self._gaps)
-        steps = steps_size(horizon.steps, len(panel))
+        steps = steps_size(steps, len(panel))
         signs = self.method.signs_of(panel.regressors)
-        blocks = Blocks(self._timescale, panel, self._gaps, steps, horizon.regressors, signs)
+        return Blocks(self._timescale, panel, self._gaps, steps, future, signs)
+
+    def _pooled(self, blocks: Blocks) -> Blocks:
+        return blocks if self.lesson is None else self.lesson.told(blocks, self.runtime)
+
+    def _run(self, function: Any, horizon: Horizon, *args: Any) -> Any:
+        blocks = self._pooled(self._blocks(horizon.steps, horizon.regressors))
         return blocks.map(function, self.runtime, *self._options(), *args)
 
     def _over(self, function: Any, history: Panel, *args: Any) -> Any:
@@ -273,4 +294,6 @@ class CombinedFit:
         blocks = Blocks(
             replace(self._timescale, unlimited=True), history, 0 * self._gaps, 1, {}, signs
         )
-        return blocks.map(function, self.runtime, *self._options(), *args, by_row=True)
+        return self._pooled(blocks).map(
+            function, self.runtime, *self._options(), *args, by_row=True
+        )

@@ -36,10 +36,13 @@ def forecasts(
     learned: Common,
     options: Options,
 ) -> Found:
-    (units, _, views), _, gated, distribution = forecast(
+    (units, effects, views), _, gated, distribution = forecast(
         timescale, learned.value, given, options, dtype
     )
     strengths = units.size * jnp.stack(strengths_of(views))
+    if effects is not None and given.group is not None:
+        pooled = effects.shares["seasons"] + effects.additions["seasons"]
+        strengths += units.size * jnp.abs(pooled).sum(axis=0) / (pooled != 0).sum(axis=0).clip(1)
     return Found(distribution.mean, distribution, gated.dependence, gated.first_weights, strengths)
 
 

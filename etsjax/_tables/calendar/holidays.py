@@ -87,8 +87,8 @@ class Holidays:
         """For data that has these series."""
         if self.ids is None or self.owners is None:
             return self
-        places = {text: row for row, text in enumerate(_as_text(ids))}
-        rows = np.array([places.get(text, _ABSENT) for text in _as_text(self.ids)])
+        places = {text: row for row, text in enumerate(as_text(ids))}
+        rows = np.array([places.get(text, _ABSENT) for text in as_text(self.ids)])
         return replace(self, series=np.where(self.owners == _ALL, _ALL, rows[self.owners]))
 
     def extended(self, more: "Holidays") -> "Holidays":
@@ -102,7 +102,7 @@ class Holidays:
         for each in (self, more):
             own = each.series if each.owners is None else each.owners
             owners.append(np.where(own == _ALL, _ALL, own + len(texts)))
-            texts += [] if each.ids is None else _as_text(each.ids)
+            texts += [] if each.ids is None else as_text(each.ids)
         names = tuple(dict.fromkeys(self.names + more.names))
         places = np.array([names.index(name) for name in more.names], np.int64)
         days = np.append(self.days, more.days)
@@ -169,7 +169,7 @@ def _is_observed(name: str) -> bool:
     return _OBSERVED.search(name.strip()) is not None
 
 
-def _as_text(ids: AnyIds) -> list[str]:
+def as_text(ids: AnyIds) -> list[str]:
     """So that 7, 7.0 and "7" are one id, as are a date and its midnight."""
     keys = (each if isinstance(each, tuple) else (each,) for each in ids.plain())
     return ["\t".join(re.sub(r"(\.0| 00:00:00)$", "", str(k).strip()) for k in key) for key in keys]

@@ -113,6 +113,13 @@ class TimeGrid:
             points = daily.from_business_days(points)
         return self.clock.join_days(points, self.time_of_day[rows])
 
+    @property
+    def common_steps(self) -> np.ndarray:
+        """Where each series starts, in steps of the local clock from one time for them all."""
+        timed = self.frequency.unit == "time"
+        points = self.clock.local(self.origins) if timed else self.origins
+        return points // self._stride
+
     def ends_together(self, lengths: np.ndarray) -> bool:
         """Whether series of these lengths are sure to go on at the same times."""
         parts = self.origins + lengths * self._stride, self.time_of_day, self.anchors

@@ -24,6 +24,7 @@ class Reading:
     time_cols: Sequence[str] = ()
     target_cols: Sequence[str] = ()
     regressors: Sequence[str] = ()
+    pool: Sequence[str] = ()
     date_format: str | None = None
     time_zone: str | None = None
     decimal: str | None = None

@@ -65,7 +65,8 @@ def _read_down(sheet: Sheet, layout: Layout, reading: Reading, history: History 
         ids = [layout.require(name) for name in reading.id_cols]
         values = [layout.require(name) for name in reading.target_cols]
         timing = {}
-    taken = [*regressors, *values, *ids]
+    groups = _group_columns(layout, reading, history)
+    taken = [*regressors, *values, *ids, *groups.values()]
     if not timing:
         timing = parts.find_parts(layout, [*map(layout.require, reading.time_cols)], taken)
     rows, stamps, form = _timed_rows(sheet, layout, timing, reading)
@@ -98,6 +99,7 @@ def _read_down(sheet: Sheet, layout: Layout, reading: Reading, history: History 
     cells = Cells(sheet, rows, columns, [layout.names[n] for n in columns], bool(grid))
     numbers, reading = _read_numbers(cells, reading)
     labels = [_read_ids(sheet, column, rows) for column in ids]
+    pooled = {name: _read_ids(sheet, column, rows) for name, column in groups.items()}
     series = ["y" if key(name) == "y" else name for name in cells.names[: len(values)]]
     if grid:
         if rest := [n for n in free if n not in grid and layout.kinds[n] == "number"]:
@@ -105,6 +107,7 @@ def _read_down(sheet: Sheet, layout: Layout, reading: Reading, history: History 
         months = parts.months_named(series) or []
         kept, stamps, numbers = parts.unfold(stamps, months, numbers, _owners(labels, len(rows)))
         labels, series = [each[kept] for each in labels], ["y"]
+        pooled = {name: each[kept] for name, each in pooled.items()}
     stamps = _in_zone(stamps, zone, labels)
     if grid or len(timing) > 1:  # no one column has the name of these times
         reading = replace(reading, time_cols=())
@@ -123,7 +126,14 @@ def _read_down(sheet: Sheet, layout: Layout, reading: Reading, history: History 
         parts={part: layout.names[n] for part, n in timing.items() if layout.names[n]},
         daily=daily if reading.daily is None else reading.daily,
     )
-    return Table(_assemble(names, labels, stamps, series, numbers, words), names, found)
+    return Table(_assemble(names, labels, stamps, series, numbers, words | pooled), names, found)
+
+
+def _group_columns(layout: Layout, reading: Reading, history: History | None) -> dict[str, int]:
+    """Those of `--pool` that have no other purpose. A later file needs them only for new series."""
+    others = [*reading.id_cols, *reading.regressors, *(history.names.keys if history else ())]
+    names = [name for name in reading.pool if name not in others]
+    return {name: layout.require(name) for name in names if not history or layout.has([name])}
 
 
 def _read_words(
@@ -208,7 +218,9 @@ def _read_across(sheet: Sheet, layout: Layout, reading: Reading, history: Histor
     with reworded(lambda row: f"{headers[row]!r} in the header"):
         stamps, form = times.read_times(pd.Index(headers), reading.date_format)
     stamps = _in_zone(stamps, reading.time_zone, [])
+    groups = _group_columns(layout, reading, history)
     labels = [n for n in range(layout.across[0]) if layout.kinds[n] != "blank"]
+    labels = [n for n in labels if n not in groups.values()]
     if reading.id_cols:
         labels = [layout.require(name) for name in reading.id_cols]
     elif len(labels) != 1:
@@ -224,11 +236,14 @@ def _read_across(sheet: Sheet, layout: Layout, reading: Reading, history: Histor
     reading = replace(reading, date_format=form, shape="across")
     ids, *more = keys = [_read_ids(sheet, column, rows) for column in labels]
     names = history.names if history else Names(tuple(reading.id_cols)) if more else _DEFAULT
-    if names.id != _DEFAULT.id:
+    if not reading.id_cols and groups and layout.names[labels[0]]:
+        reading = replace(reading, id_cols=(layout.names[labels[0]],))
+    if names.id != _DEFAULT.id or groups:
         begun = np.maximum.accumulate(~np.isnan(numbers), axis=1)  # as in any wide table
         owners, steps = np.nonzero(begun | ~begun[:, -1:])
         keys, values = [each[owners] for each in keys], numbers[owners, steps, None]
-        return Table(_assemble(names, keys, stamps[steps], ["y"], values), names, reading)
+        pooled = {name: _read_ids(sheet, n, rows)[owners] for name, n in groups.items()}
+        return Table(_assemble(names, keys, stamps[steps], ["y"], values, pooled), names, reading)
     series, header = pd.Index(np.asarray(ids)), layout.names[labels[0]]
     if not reading.id_cols and (months := _month_rows(header, series)):
         _, stamps, values = parts.unfold(stamps, months, numbers.T, _owners([], len(stamps)))

@@ -131,4 +131,6 @@ def _in_units(
         trend = trend / effects.mean_factor - effects.mean_shift
         seasons = {name: season / effects.mean_factor for name, season in seasons.items()}
     seasons = {name: units.size * season for name, season in seasons.items()}
+    if (pooled := parts.pop("seasons", None)) is not None:
+        seasons = {name: own + pooled[:, i] for i, (name, own) in enumerate(seasons.items())}
     return Parts(units.base + units.size * trend, seasons, parts)

@@ -18,8 +18,10 @@ from etsjax.core._default.gate import Gated, gated
 from etsjax.core._default.learned import Learned
 from etsjax.core._default.timescale import Timescale
 from etsjax.core._default.views import Units, Views, bounded, units_of, views_of
+from etsjax.core._effects.pooling import Group, gain_of, pooled_design
 from etsjax.core._effects.profiles import Steps
-from etsjax.core._effects.regression import Effects, Known, estimate_effects
+from etsjax.core._effects.regression import Effects, Known, effects_of
+from etsjax.core._effects.terms import Design, design_of
 from etsjax.core._model.arrays import Block, Scalar, SeriesAhead
 
 _LEAST_FACTOR = 0.02  # a stray sale on a closed holiday is divided by no less
@@ -31,6 +33,7 @@ class Given(NamedTuple):
     known: Known = Known()
     weights: Block | None = None  # how much each row counts in the patterns and the evidence
     closed: Bool[Array, "steps series"] | None = None
+    group: Group | None = None  # if the series are pooled
 
 
 class Options(NamedTuple):
@@ -61,22 +64,37 @@ class Outcome(NamedTuple):
     distribution: Piecewise
 
 
-def prepare(
+def scaled(
     timescale: Timescale, given: Given, signed: Scalar | float, dtype: jnp.dtype
-) -> Prepared:
-    """The units have the precision of y, and the rest has `dtype`."""
+) -> tuple[Units, Block, Block]:
+    """The units, which have the precision of y, and then u and its weights in `dtype`."""
     y = bounded(given.y)
     units = units_of(y, signed, timescale.smoothed)
     observed = ~jnp.isnan(given.y)
     u = ((jnp.where(observed, y, units.base) - units.base) / units.size).astype(dtype)
     u = jnp.where(u < 0, 0, u)
-    trust = observed.astype(dtype)
-    weights = (
-        trust if given.weights is None else jnp.where(observed, given.weights, 0).astype(dtype)
-    )
+    weights = jnp.where(observed, 1 if given.weights is None else given.weights, 0).astype(dtype)
+    return units, u, weights
 
+
+def design_for(
+    timescale: Timescale, given: Given, units: Units, u: Block, weights: Block
+) -> Design | None:
     periods = tuple(int(period) for period in timescale.periods if period % 1 == 0)
-    effects = estimate_effects(periods, timescale.days_per_step, u, weights, given.known)
+    known = periods, timescale.days_per_step, u, weights, given.known
+    if given.group is None:
+        return design_of(*known)
+    return pooled_design(*known, given.group, gain_of(units.base, units.size, given.group.swing))
+
+
+def prepare(
+    timescale: Timescale, given: Given, signed: Scalar | float, dtype: jnp.dtype
+) -> Prepared:
+    units, u, weights = scaled(timescale, given, signed, dtype)
+    observed = ~jnp.isnan(given.y)
+    trust = observed.astype(dtype)
+    design = design_for(timescale, given, units, u, weights)
+    effects = None if design is None else effects_of(design, u, weights)
     if effects is not None:
         factor = jnp.where(observed, effects.factor[: len(u)], 1)
         adjusted = (u - jnp.where(observed, effects.shift[: len(u)], 0)).clip(0)

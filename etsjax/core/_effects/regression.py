@@ -23,11 +23,11 @@ from jaxtyping import Array, Float
 
 from etsjax.core._effects import pairs
 from etsjax.core._effects.pairs import Problem, Solution, Terms
-from etsjax.core._effects.terms import Design, Known, design_of
+from etsjax.core._effects.terms import Design, Known
 from etsjax.core._model.arrays import Block, PerSeries, SeriesAhead, SeriesMask
 from etsjax.core._settings import ADDITIVE_PENALTY
 
-__all__ = ["Effects", "Known", "effects_of", "estimate_effects"]
+__all__ = ["Effects", "Known", "effects_of"]
 
 # By their kind. That of the regressors has an axis of columns.
 Shares = dict[str, Float[Array, "time *columns series"]]
@@ -49,6 +49,7 @@ class Effects(NamedTuple):
     coefficients: Terms  # the regressors', then the holidays'
     standard_errors: Terms
     logarithmic: SeriesMask  # whether those are on log y, or else in units of u
+    terms: dict[str, Terms]  # every coefficient of the effects that multiply
 
     @property
     def factor(self) -> Block:
@@ -71,17 +72,8 @@ class Effects(NamedTuple):
         }
 
 
-def estimate_effects(
-    periods: tuple[int, ...], days_per_step: float | None, u: Block, weights: Block, known: Known
-) -> Effects | None:
-    """None if there is nothing to estimate. `u` is at least 0, and its mean is about 1."""
-    design = design_of(periods, days_per_step, u, weights, known)
-    return None if design is None else effects_of(design, u, weights)
-
-
-@jax.default_matmul_precision("highest")
-def effects_of(design: Design, u: Block, weights: Block) -> Effects:
-    problem = Problem(
+def problem_of(design: Design, u: Block, weights: Block) -> Problem:
+    return Problem(
         lags=design.lags,
         u=jnp.where(weights > 0, u, 0),
         weights=weights,
@@ -93,6 +85,12 @@ def effects_of(design: Design, u: Block, weights: Block) -> Effects:
         signs=design.joined("signs", u),
         iterations=4 if design.ranges is None else 8,
     )
+
+
+@jax.default_matmul_precision("highest")
+def effects_of(design: Design, u: Block, weights: Block) -> Effects:
+    """`u` is at least 0, and its mean is about 1."""
+    problem = problem_of(design, u, weights)
     log, added, additive = _both_links(problem, design.ranges is not None)
 
     def weighted(found: Solution, weight: PerSeries) -> Shares:
@@ -117,6 +115,7 @@ def effects_of(design: Design, u: Block, weights: Block) -> Effects:
         coefficients=jnp.einsum("ijs,js->is", contrasts, best.coefficients),
         standard_errors=jnp.sqrt(variances),
         logarithmic=logarithmic,
+        terms=pairs.split(design.columns, log.coefficients),
     )
 
 
@@ -137,17 +136,25 @@ def _shares(design: Design, coefficients: Terms, weights: Block) -> Shares:
     """The parts of η that are taken out of the series."""
     parts = design.netted(pairs.parts_of(design.columns, coefficients))
     shares = {name: part for name, part in parts.items() if name not in _UNUSED}
+    own = pairs.split(design.columns, coefficients)
+    if "seasons" in own:  # those of a group, each under its own cycle
+        shares["seasons"] = design.columns["seasons"] * own["seasons"]
     if (total := parts.get("regressors")) is not None:
-        seen = jnp.where(weights > 0, total[: len(weights)], _mean(total, weights))
-        lowest = seen.min(axis=0)
-        highest = seen.max(axis=0)
+        lowest, highest = _seen(total, weights)
         margin = jnp.minimum(highest - lowest, _MARGIN)
+        # What the prior expects of values that are new to the series is no extrapolation.
+        expected = pairs.parts_of(design.columns, design.joined("mean", weights))["regressors"]
+        total -= expected - expected.clip(*_seen(expected, weights))
         excess = total - total.clip(lowest - margin, highest + margin)
-        own = pairs.split(design.columns, coefficients)["regressors"]
-        each = design.columns["regressors"] * own
+        each = design.columns["regressors"] * own["regressors"]
         blame = jnp.abs(each) / (jnp.abs(each).sum(axis=1, keepdims=True) + 1e-12)
         shares["regressors"] = each - blame * excess[:, None]
     return shares
+
+
+def _seen(rows: Block, weights: Block) -> tuple[PerSeries, PerSeries]:
+    seen = jnp.where(weights > 0, rows[: len(weights)], _mean(rows, weights))
+    return seen.min(axis=0), seen.max(axis=0)
 
 
 def _doubt(design: Design, found: Solution, weights: Block) -> SeriesAhead:

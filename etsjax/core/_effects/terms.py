@@ -126,9 +126,11 @@ def design_of(
     weights: Block,
     known: Known,
     ranges: Ranges | None = None,
+    first: dict[str, Term] | None = None,
 ) -> Design | None:
-    """None if nothing is known. `ranges` stands in for those of each series' own rows."""
-    terms: dict[str, Term] = {}
+    """None if nothing is known. `ranges` stands in for those of each series' own rows, and the
+    terms begin with `first`."""
+    terms = dict(first or {})
     weekdays = beyond = None
     step = days_per_step or 1.0
     if known.regressors is not None:

@@ -85,6 +85,13 @@ def keyed_fit() -> etsjax.Fit:
     return etsjax.fit(keyed_table()[:-48], models, hierarchy="site * opened", holidays=marked)
 
 
+def pooled_fit() -> etsjax.Fit:
+    """A series of three rows, which keeps the season of a group that is no longer there."""
+    old = np.tile([50.0, 100, 150, 100], 6) + np.sin(np.arange(24) ** 2)
+    table = pd.DataFrame({"a": old, "b": 2 * old, "new": np.where(np.arange(24) > 20, old, np.nan)})
+    return etsjax.fit(table, period=4, pool=True).select(["new"])
+
+
 def main() -> None:
     models = {
         "default": "combined",
@@ -109,6 +116,7 @@ def main() -> None:
         fit = etsjax.fit(table[table["ds"] < FITTED], models, regressors=["price"])
     _record(fit, FOLDER / f"format-{FORMAT}.etsjax", answers)
     _record(keyed_fit(), FOLDER / f"format-{FORMAT}-keyed.etsjax", keyed_answers)
+    pooled_fit().save(FOLDER / "pooled" / f"format-{FORMAT}.etsjax")
 
 
 def is_lasting(name: str) -> bool:

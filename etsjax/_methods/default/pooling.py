@@ -1,0 +1,205 @@
+"""How groups of series go to `core._effects.pooling`, and what is kept of them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from etsjax._batch.blocks import ByRow, rounded_up
+from etsjax._batch.hardware import Hardware
+from etsjax._batch.panel import Panel, ranges
+from etsjax._batch.programs import Target, run_programs
+from etsjax._batch.runtime import Runtime
+from etsjax._methods.default.blocks import Blocks, regressors_size, steps_size
+from etsjax.core._default.model import Given, design_for, prepare, scaled
+from etsjax.core._default.timescale import Timescale
+from etsjax.core._default.views import RATIO
+from etsjax.core._effects.pooling import (
+    Group,
+    Likelihood,
+    Prior,
+    contribution,
+    gain_of,
+    likelihood_of,
+    prior_of,
+)
+from etsjax.core._model.arrays import PerSeries, Scalar, take_lanes
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """What the groups teach. The last is empty, and holds every series that is alone."""
+
+    members: np.ndarray  # (series,) each one's group, which is -1 for the last
+    index: np.ndarray  # each group's index series, end to end
+    lengths: np.ndarray  # (groups,)
+    firsts: np.ndarray  # (groups,) the step of each index's first row, on the table's clock
+    swings: np.ndarray  # (series,) as in `Group`
+    prior: tuple[Any, ...] | None  # the fields of each series' `Prior`
+
+    def take(self, rows: np.ndarray) -> "Lesson":
+        """Of these series' groups alone. A row of -1 has none."""
+        members = np.append(self.members, -1)[rows]
+        used = np.append(np.unique(members[members >= 0]), -1)
+        members = np.where(members < 0, -1, np.searchsorted(used[:-1], members))
+        index = Panel(self.index, self.lengths, 1).take(used)
+        prior = self.prior and tuple(each[:, rows] * (members >= 0) for each in self.prior)
+        return Lesson(
+            members, index.values, index.lengths, self.firsts[used], self.swings[rows], prior
+        )
+
+    def told(self, blocks: Blocks, runtime: Runtime) -> Blocks:
+        """With what each series' group shows up to that series' own last row."""
+        panel, timescale = blocks.panel, blocks.timescale
+        keys = pd.MultiIndex.from_arrays([self.members, _ends(panel), blocks.gaps])
+        lane = keys.factorize()[0]
+        examples = np.unique(lane, return_index=True)[1]
+        index = self._up_to(panel, lane, examples, timescale.window)
+        steps = steps_size(blocks.steps, 1)
+        own = Blocks(timescale, index, blocks.gaps[examples], steps, {}, np.zeros(0))
+        past, ahead, dated = own.map(_patterns, replace(runtime, progress=False), by_row=True)
+        prior = None
+        if self.prior is not None:
+            spare = (0, regressors_size(panel) - len(panel.regressors)), (0, 0)
+            prior = Prior(self.prior[0], *(np.pad(each, spare) for each in self.prior[1:]))
+
+        def group(rows: np.ndarray, size: int) -> Group:
+            lanes = lane[rows]
+            seen = np.stack([index.ending(lanes, size, len(rows), each) for each in past], axis=1)
+            seasons = np.concatenate([np.nan_to_num(seen), ahead[: blocks.steps, :, lanes]])
+            return Group(seasons, take_lanes(dated, lanes), *take_lanes((self.swings, prior), rows))
+
+        return replace(blocks, group=group)
+
+    def _up_to(self, panel: Panel, lane: np.ndarray, examples: np.ndarray, window: int) -> Panel:
+        """The index that ends with each of the examples, and spans every series of its lane."""
+        groups = self.members[examples]
+        stops = _ends(panel)[examples] - self.firsts[groups]
+        lengths = np.where(groups < 0, 0, stops.clip(0, window))
+        np.maximum.at(lengths, lane, panel.lengths)
+        steps, owners = ranges(stops - lengths, lengths), groups.repeat(lengths)
+        inside = (steps >= 0) & (steps < self.lengths[owners])
+        values = np.full(len(steps), np.nan)
+        values[inside] = self.index[
+            ((self.lengths.cumsum() - self.lengths)[owners] + steps)[inside]
+        ]
+        dates = panel.dates and panel.dates.moved(panel.lengths[examples] - lengths, examples)
+        return Panel(values, lengths, panel.period, dates=dates)
+
+
+def learn(blocks: Blocks, runtime: Runtime, signed: Any) -> Lesson | None:
+    """None if no series has another in its group."""
+    panel = blocks.panel
+    members = _members(panel)
+    if (members < 0).all():
+        return None
+    runtime = replace(runtime, progress=False)
+    starts = (panel.lengths - blocks.timescale.window).clip(0)
+    if starts.any():
+        blocks = replace(blocks, panel=panel.windows(np.arange(len(panel)), starts, panel.lengths))
+    lesson = _indexed(blocks, members, runtime, signed)
+    own = lesson.told(blocks, runtime).map(_likelihood, runtime, signed)
+
+    rows = np.resize(np.arange(len(members)), rounded_up(len(members), 16, 4))
+    padded = np.pad(members, (0, len(rows) - len(members)), constant_values=-1)
+    static = (rounded_up(len(lesson.lengths), 16, 4),)
+    hardware = Hardware.of(runtime)
+    hardware = replace(hardware, devices=hardware.devices[:1])
+    with hardware.active():
+        call = _prior, static, (take_lanes(own, rows), padded)
+        prior = jax.device_get(run_programs(hardware, [call])[0])
+    loadings, *rest = take_lanes(prior, np.arange(len(members)))
+    return replace(lesson, prior=(loadings, *(x[: len(panel.regressors)] for x in rest)))
+
+
+def _members(panel: Panel) -> np.ndarray:
+    """A series that occurs again, as in a backtest's next window, is then in another group."""
+    dates = panel.dates
+    if dates is None or dates.pool is None:
+        return np.full(len(panel), -1)
+    table = pd.DataFrame({"group": dates.pool.groups[dates.series], "series": dates.series})
+    table["window"] = table.groupby("series").cumcount()
+    table = table[panel.counts > 0]
+    keys = ["group", "window"]
+    members = table[table.duplicated(keys, keep=False)].groupby(keys).ngroup()
+    return members.reindex(range(len(panel)), fill_value=-1).to_numpy()
+
+
+def _ends(panel: Panel) -> np.ndarray:
+    dates = panel.dates
+    assert dates is not None
+    assert dates.pool is not None
+    return dates.pool.origins[dates.series] + dates.starts + panel.lengths
+
+
+def _indexed(blocks: Blocks, members: np.ndarray, runtime: Runtime, signed: Any) -> Lesson:
+    """An index reaches two windows from where most of its series end, however far one strays."""
+    panel, reach = blocks.panel, 2 * blocks.timescale.window
+    ends = _ends(panel)
+    spans = pd.DataFrame({"start": ends - panel.lengths, "end": ends})[members >= 0]
+    spans = spans.groupby(members[members >= 0])
+    middle = spans["end"].median().to_numpy(np.int64)
+    firsts = np.append(spans["start"].min().clip(middle - reach), 0)
+    lengths = np.append(spans["end"].max().clip(upper=middle + reach), 0) - firsts
+
+    bare = replace(blocks, panel=Panel(panel.values, panel.lengths, panel.period), future={})
+    swings = _swings(panel, members)
+    u, weight = bare.map(_contribution, runtime, signed, swings, by_row=True)
+    steps = ranges(ends - panel.lengths - firsts[members], panel.lengths)
+    used = (steps >= 0) & (steps < lengths[members][panel.rows]) & ~np.isnan(u)
+    cells = ((lengths.cumsum() - lengths)[members][panel.rows] + steps)[used]
+    weights = weight[panel.rows][used]
+    sums, totals = (
+        np.bincount(cells, each, lengths.sum()) for each in (weights * u[used], weights)
+    )
+    return Lesson(
+        members, sums / np.where(totals > 0, totals, np.nan), lengths, firsts, swings, None
+    )
+
+
+def _swings(panel: Panel, members: np.ndarray) -> np.ndarray:
+    counts = panel.counts * (panel.extremes[0] < 0)
+    sums = np.bincount(members + 1, counts * panel.units)[members + 1]
+    totals = np.bincount(members + 1, counts)[members + 1]
+    return np.divide(sums, totals, out=panel.units.copy(), where=totals > 0)
+
+
+def _contribution(
+    target: Target,
+    timescale: Timescale,
+    dtype: np.dtype,
+    given: Given,
+    signed: Scalar,
+    swing: PerSeries,
+) -> tuple[ByRow, PerSeries]:
+    units, u, weights = scaled(timescale, given, signed, dtype)
+    period = max((cycle.period for cycle in timescale.cycles), default=1)
+    values, weight = contribution(u, weights, gain_of(units.base, units.size, swing), period)
+    return ByRow(values, at_end=True), weight
+
+
+def _patterns(target: Target, timescale: Timescale, dtype: np.dtype, given: Given) -> Any:
+    _, effects, views = prepare(replace(timescale, unlimited=True), given, 0.0, dtype)
+    logs = jnp.log1p(jnp.stack([pattern.effect[:, RATIO - 1] for pattern in views.patterns]))
+    past, ahead = jnp.split(logs, [len(given.y)], axis=1)
+    terms = {} if effects is None else effects.terms
+    dated = {name: terms[name] for name in ("holidays", "calendar") if name in terms}
+    return ByRow(list(past), at_end=True), ahead.swapaxes(0, 1), dated
+
+
+def _likelihood(
+    target: Target, timescale: Timescale, dtype: np.dtype, given: Given, signed: Scalar
+) -> Likelihood:
+    units, u, weights = scaled(timescale, given, signed, dtype)
+    known = given.known._replace(holidays=None, signs=None)  # holidays are most of a fit's cost
+    design = design_for(timescale, given._replace(known=known), units, u, weights)
+    assert design is not None
+    assert given.group is not None
+    return likelihood_of(design, u, weights, gain_of(units.base, units.size, given.group.swing))
+
+
+def _prior(target: Target, groups: int, own: Likelihood, members: jax.Array) -> Prior:
+    return prior_of(own, members, groups)

@@ -12,7 +12,7 @@ from etsjax import core
 from etsjax._batch.programs import Program
 from etsjax.core._estimate.initial import guess_coefficients
 from etsjax.core._solve.linalg import inverse, orthonormalised
-from etsjax.core._solve.xla import sort
+from etsjax.core._solve.sort import sort
 
 
 def calls_lapack(function, *args):
@@ -71,6 +71,6 @@ def test_rows_that_add_no_direction_are_dropped():
 def test_the_sorting_network_sorts_and_carries_derivatives_along(n):
     values = np.random.default_rng(n).normal(size=(n, 2, 3)).astype(np.float32)
     values[0, 0] = np.inf, -np.inf, 0
-    found, tangents = jax.jvp(sort, (values,), (2 * values,))
+    found, tangents = jax.jvp(partial(sort, False), (values,), (2 * values,))
     np.testing.assert_array_equal(found, np.sort(values, axis=0))
     np.testing.assert_array_equal(tangents, 2 * found)

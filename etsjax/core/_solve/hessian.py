@@ -20,8 +20,6 @@ from etsjax.core._solve.xla import with_lanes_merged
 from etsjax.core.losses import ErrorLoss
 
 Variables = tuple[_sweep.Inputs, State]
-
-
 Derivatives = tuple[Position, Matrices]  # the gradient and the Hessian, with an axis a direction
 
 

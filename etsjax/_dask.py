@@ -28,7 +28,7 @@ from etsjax._tables.calendar.steps import TimeGrid
 from etsjax._tables.calendar.survey import Survey, survey
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.rows import Names
-from etsjax._tables.shapes import is_dask, is_time_index, read_rows, require_column
+from etsjax._tables.shapes import index_levels, is_dask, is_time_index, read_rows, require_column
 from etsjax._windows import Schedule, TooShort, backtest_table
 
 _HORIZON = "the horizon h"
@@ -125,11 +125,7 @@ def _numbered(names: Names, part: pd.DataFrame, data: pd.DataFrame) -> pd.DataFr
 def _select(names: Names, columns: list[str], part: pd.DataFrame) -> pd.DataFrame:
     if names.time not in part and is_time_index(part.index, names):
         part = part.rename_axis(names.time)
-    if levels := [
-        name
-        for name in columns[: len(names.keys) + 1]
-        if name in part.index.names and name not in part
-    ]:
+    if levels := index_levels(part, names):
         part = part.reset_index(levels)
     for name in columns:
         require_column(name, list(part.columns))
@@ -227,19 +223,15 @@ def _forecast_partition(
             f"{dataset.ids.label(0)}: in a Dask frame, times cannot be text with a UTC offset. "
             f"Convert {names.time!r} with dask.dataframe.to_datetime(..., utc=True)"
         )
-    runtime = job.options.runtime()
+    methods, runtime, levels = job.methods, job.options.runtime(), job.levels
     if job.schedule is None:
         steps = dataset.horizon(h)
         regressors = matching.future_regressors(dataset, future, steps, whole=False)
-        table, statuses = forecast_table(
-            dataset, job.methods, runtime, steps, job.levels, regressors
-        )
+        table, statuses = forecast_table(dataset, methods, runtime, steps, levels, regressors)
         message = failure_message(dataset, statuses)
     else:
         try:
-            table, message = backtest_table(
-                dataset, job.methods, runtime, h, job.schedule, job.levels
-            )
+            table, message = backtest_table(dataset, methods, runtime, h, job.schedule, levels)
         except TooShort as error:  # another partition may have longer series
             table, message = empty.copy(), str(error)
     if message:

@@ -122,12 +122,10 @@ class Options:
         if self.hierarchy is None:
             return dataset
         if dataset.single or not dataset.timed:
-            raise ValueError(
-                f"a hierarchy needs a long table with the columns {list(dataset.names.keys)}"
-            )
-        return summed(
-            dataset, self.hierarchy, self.reconcile or "shrink", self.nonnegative is not False
-        )
+            keys = list(dataset.names.keys)
+            raise ValueError(f"a hierarchy needs a long table with the columns {keys}")
+        nonnegative = self.nonnegative is not False
+        return summed(dataset, self.hierarchy, self.reconcile or "shrink", nonnegative)
 
     def runtime(self) -> Runtime:
         workers = None if self.workers is None else limits.whole_number(self.workers, "workers")
@@ -194,9 +192,7 @@ class Options:
             name = next(iter(tuning))
             raise ValueError(f"{name}= goes with a model named by text; else use ETS({name}=...)")
         if isinstance(model, Best):
-            return replace(
-                model, methods={name: self._method(m) for name, m in model.methods.items()}
-            )
+            return replace(model, methods={n: self._method(m) for n, m in model.methods.items()})
         check_limits(self.nonnegative, self.ceiling)
         ceiling = None if self.ceiling is None else float(self.ceiling)
         nonnegative = None if self.nonnegative is None else bool(self.nonnegative)
@@ -204,9 +200,8 @@ class Options:
             if self.transform is None:
                 return model.within(nonnegative, ceiling, self._signs())
             # On the log scale, zero is a value like any other.
-            model = model.within(
-                False if self.transform in ("log", 0) else None, None, self._signs()
-            )
+            floor = False if self.transform in ("log", 0) else None
+            model = model.within(floor, None, self._signs())
         if self.transform is None and not nonnegative and ceiling is None:
             return model
         return Transformed(model, self.transform, bool(nonnegative), ceiling)

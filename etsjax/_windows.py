@@ -30,6 +30,8 @@ class _Windows:
     stops: np.ndarray  # (series, windows)
     steps: int
     tree: Hierarchy | None
+    levels: list[float]
+    runtime: Runtime
 
     def cut(self, starts: np.ndarray, stops: np.ndarray) -> Panel:
         """A panel with a row for each series and each column of the arguments."""
@@ -40,19 +42,14 @@ class _Windows:
         return self.cut(stops, np.where(stops > 0, stops + self.steps, 0))
 
     def forecast(
-        self,
-        name: str,
-        model: FittedMethod,
-        seen: Panel | None,
-        stops: np.ndarray,
-        levels: list[float],
+        self, name: str, model: FittedMethod, seen: Panel | None, stops: np.ndarray
     ) -> Columns:
         """Columns of shape `(*stops.shape, steps)`, from a model that has `seen` these rows."""
         tests = model.view(self.tests(stops))
         found = model.forecast(self.steps, tests.regressors_over(self.steps), tests.dates)
         if seen is not None and self.tree is not None:
             found = reconciled(self.tree, model, seen, found, begun=stops > 0)
-        columns = forecast_columns(name, found, levels)
+        columns = forecast_columns(name, found, self.levels)
         for regressor in tests.regressors.values():  # a step that lacks one has no forecast
             lacking = np.isnan(tests.padded(np.arange(len(tests)), self.steps, regressor)).ravel()
             for column in columns.values():
@@ -78,19 +75,22 @@ def backtest_table(
     levels: list[float],
 ) -> tuple[Frame, str]:
     """Also gives a warning of the windows that failed or are left out, or nothing."""
-    plan, run = _plan(dataset, h, *schedule), _refitting if schedule.refit else _advancing
+    layout = _layout(dataset, h, *schedule)
+    plan = _Windows(dataset.history, *layout, dataset.hierarchy, levels, runtime)
+    run = _refitting if schedule.refit else _advancing
     columns, statuses = [], {}
     for name, method in methods.items():
-        forecasts, status = run(plan, name, method, runtime, levels)
+        forecasts, status = run(plan, name, method)
         columns.append(forecasts)
         statuses[name] = _first_failures(dataset, plan, status)
     message = _report(dataset, plan, statuses)
     return _table(dataset, plan, columns), message
 
 
-def _plan(
+def _layout(
     dataset: Dataset, h: object, count: int, step: object, train_size: object, refit: bool
-) -> _Windows:
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The windows' starts and stops, and the steps in each forecast."""
     steps = dataset.last_steps(h)
     stride = steps if step is None else dataset.steps(step, "step")
     held_out = steps + (count - 1) * stride
@@ -108,18 +108,14 @@ def _plan(
         starts = np.maximum(stops - dataset.steps(train_size, "train_size"), 0)
     if refit:
         limits.check_cells(int((stops - starts).sum()), "the training windows")
-    return _Windows(dataset.history, starts, stops, steps, dataset.hierarchy)
+    return starts, stops, steps
 
 
-def _refitting(
-    plan: _Windows, name: str, method: Method, runtime: Runtime, levels: list[float]
-) -> tuple[Columns, np.ndarray]:
+def _refitting(plan: _Windows, name: str, method: Method) -> tuple[Columns, np.ndarray]:
     def together(starts: np.ndarray, stops: np.ndarray) -> tuple[Columns, np.ndarray]:
         seen = plan.cut(starts, stops)
-        model = FittedMethod.fit(method, seen, runtime)
-        return plan.forecast(name, model, seen, stops, levels), model.fitted.status.reshape(
-            stops.shape
-        )
+        model = FittedMethod.fit(method, seen, plan.runtime)
+        return plan.forecast(name, model, seen, stops), model.fitted.status.reshape(stops.shape)
 
     if plan.tree is None:
         return together(plan.starts, plan.stops)
@@ -131,17 +127,15 @@ def _stacked(windows: Sequence[Columns]) -> Columns:
     return {header: np.stack([part[header] for part in windows], axis=1) for header in windows[0]}
 
 
-def _advancing(
-    plan: _Windows, name: str, method: Method, runtime: Runtime, levels: list[float]
-) -> tuple[Columns, np.ndarray]:
+def _advancing(plan: _Windows, name: str, method: Method) -> tuple[Columns, np.ndarray]:
     # A series that starts late is fitted at its own first cutoff, and waits there for the rest.
     first = np.arange(len(plan.stops)), (plan.stops > 0).argmax(axis=1)
     reached = np.maximum(plan.stops, plan.stops[first][:, None])
-    model = FittedMethod.fit(method, plan.cut(plan.starts[first], plan.stops[first]), runtime)
+    model = FittedMethod.fit(method, plan.cut(plan.starts[first], plan.stops[first]), plan.runtime)
     # The default keeps no estimates, and a series that waits must not teach its group meanwhile.
     if model.is_default and plan.history.dates and plan.history.dates.pool:
         starts = np.minimum(plan.starts[first][:, None], plan.stops)
-        return _refitting(replace(plan, starts=starts), name, method, runtime, levels)
+        return _refitting(replace(plan, starts=starts), name, method)
     status = np.repeat(model.fitted.status[:, None], plan.stops.shape[1], axis=1)
     parts = []
     for window, stops in enumerate(plan.stops.T):
@@ -149,7 +143,7 @@ def _advancing(
             new = plan.cut(reached[:, window - 1], reached[:, window])
             model = _advance(model, new, status[:, window:])
         seen = None if plan.tree is None else plan.cut(plan.starts[first], reached[:, window])
-        parts.append(plan.forecast(name, model, seen, stops, levels))
+        parts.append(plan.forecast(name, model, seen, stops))
     failed = (status != OK)[..., None] & (plan.tree is None)
     return {header: np.where(failed, np.nan, c) for header, c in _stacked(parts).items()}, status
 
@@ -178,9 +172,8 @@ def _first_failures(dataset: Dataset, plan: _Windows, status: np.ndarray) -> np.
 
 def _report(dataset: Dataset, plan: _Windows, statuses: dict[str, np.ndarray]) -> str:
     """Raise for a lone series. For a panel, tell of windows that failed or are left out."""
-    failed = failure_message(
-        dataset, statuses, "could not be fitted in some window, which gets NaN"
-    )
+    outcome = "could not be fitted in some window, which gets NaN"
+    failed = failure_message(dataset, statuses, outcome)
     if failed and dataset.single:
         raise ValueError(failed)
     windows = plan.stops.shape[1]
@@ -195,9 +188,7 @@ def _table(dataset: Dataset, plan: _Windows, forecasts: list[Columns]) -> Frame:
     rows = np.repeat(np.nonzero(kept)[0], plan.steps)
     stops = plan.stops[kept]
     cutoffs = {"cutoff": dataset.times(rows, np.repeat(stops - 1, plan.steps))}
-    actual = {
-        dataset.names.target: frames.observed(dataset.ids.library, plan.tests(plan.stops).values)
-    }
+    actual = frames.observed(dataset.ids.library, plan.tests(plan.stops).values)
     columns = [{header: c[kept].ravel() for header, c in part.items()} for part in forecasts]
     steps = (stops[:, None] + np.arange(plan.steps)).ravel()
-    return dataset.table(rows, steps, cutoffs, actual, *columns)
+    return dataset.table(rows, steps, cutoffs, {dataset.names.target: actual}, *columns)

@@ -8,6 +8,7 @@ import pandas as pd
 from sktime.forecasting.base import BaseForecaster, ForecastingHorizon
 
 import etsjax
+from etsjax._methods.base import takes_regressors
 
 __all__ = ["Forecaster"]
 
@@ -60,7 +61,7 @@ class Forecaster(BaseForecaster):
         return [{"period": 1}, {"model": etsjax.Drift()}]
 
     def _fit(self, y: pd.DataFrame, X: pd.DataFrame | None, fh: Any) -> "Forecaster":
-        uses = isinstance(self.model, str) or getattr(self.model, "takes_regressors", False)
+        uses = isinstance(self.model, str) or takes_regressors(self.model)
         self.target_ = y.columns
         self.levels_ = y.index.names
         self.keys_ = _keys(y.index, (self.options or {}).get("holidays"))

@@ -62,12 +62,18 @@ def is_method(value: object) -> bool:
     return isinstance(value, Method) and not isinstance(value, type)
 
 
+def _has(method: Any, trait: str) -> bool:
+    """Whether it says so, or a method that it wraps or chooses among does."""
+    inner = [method.method] if hasattr(method, "method") else getattr(method, "choices", [])
+    return bool(getattr(method, trait, False)) or any(_has(each, trait) for each in inner)
+
+
 def takes_regressors(method: Method) -> bool:
-    return bool(getattr(method, "takes_regressors", False))
+    return _has(method, "takes_regressors")
 
 
 def is_seasonal_method(method: Method) -> bool:
-    return bool(getattr(method, "seasonal", False))
+    return _has(method, "seasonal")
 
 
 def check_method(method: object, wrapper: str) -> None:

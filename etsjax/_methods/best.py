@@ -9,7 +9,7 @@ import numpy as np
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.assorted import Assorted
-from etsjax._methods.base import check_method, is_seasonal_method, takes_regressors
+from etsjax._methods.base import check_method, takes_regressors
 from etsjax._methods.ets import ETS
 from etsjax._methods.gathering import gathered
 from etsjax._methods.protocol import OK, Fitted, Horizon, Method
@@ -52,14 +52,6 @@ class Best:
     @property
     def choices(self) -> list[Method]:
         return [each for each in self.methods.values() if not isinstance(each, str)]
-
-    @property
-    def seasonal(self) -> bool:
-        return any(map(is_seasonal_method, self.choices))
-
-    @property
-    def takes_regressors(self) -> bool:
-        return any(map(takes_regressors, self.choices))
 
     def fit(self, panel: Panel, runtime: Runtime) -> Fitted:
         regressed = tuple(map(takes_regressors, self.choices))

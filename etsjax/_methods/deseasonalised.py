@@ -8,7 +8,7 @@ import numpy as np
 
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
-from etsjax._methods.base import Details, Wrapper, check_method, takes_regressors
+from etsjax._methods.base import Details, Wrapper, check_method
 from etsjax._methods.distributions import Distribution, Mapped
 from etsjax._methods.protocol import OK, Columns, Horizon, Method, Trace
 from etsjax._methods.streams import Streams
@@ -30,10 +30,6 @@ class Deseasonalised:
     def __post_init__(self) -> None:
         check_method(self.method, self.name)
         is_multiplicative(self.kind)
-
-    @property
-    def takes_regressors(self) -> bool:
-        return takes_regressors(self.method)
 
     def fit(self, panel: Panel, runtime: Runtime) -> "DeseasonalisedFit":
         multiplicative = is_multiplicative(self.kind)

@@ -11,7 +11,6 @@ import scipy
 
 from etsjax._batch.panel import Panel, SeriesError
 from etsjax._batch.runtime import Runtime
-from etsjax._methods import base
 from etsjax._methods.base import Details, Wrapper, check_method, statuses
 from etsjax._methods.distributions import Distribution, Mapped
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method, Trace
@@ -60,14 +59,6 @@ class Transformed:
     @property
     def name(self) -> str:
         return self.method.name
-
-    @property
-    def seasonal(self) -> bool:
-        return base.is_seasonal_method(self.method)
-
-    @property
-    def takes_regressors(self) -> bool:
-        return base.takes_regressors(self.method)
 
     def fit(self, panel: Panel, runtime: Runtime) -> Fitted:
         if self.transform is None:

@@ -44,21 +44,14 @@ def forecast_table(
         future = {name: column[chunk] for name, column in regressors.items()}
         for name, method in methods.items():
             found = None
-            if isinstance(method, ETS) and not (
-                dataset.hierarchy or needs_local_time(method, panel)
-            ):
-                own, horizon = (
-                    with_own_baselines(panel),
-                    Horizon(steps, future),
-                )
-                found = method.forecast(own, chunk_runtime, horizon, probabilities)
+            on_device = not (dataset.hierarchy or needs_local_time(method, panel))
+            if isinstance(method, ETS) and on_device:
+                own = with_own_baselines(panel)
+                found = method.forecast(own, chunk_runtime, Horizon(steps, future), probabilities)
             if found is None:
                 model = FittedMethod.fit(method, panel, chunk_runtime)
-                distribution = model.forecast(steps, future, panel.later)
-                found = (
-                    model.fitted.status,
-                    reconciled(dataset.hierarchy, model, panel, distribution),
-                )
+                base = model.forecast(steps, future, panel.later)
+                found = model.fitted.status, reconciled(dataset.hierarchy, model, panel, base)
             status, distribution = found
             statuses[name][chunk] = with_plans(status, future if takes_regressors(method) else {})
             for header, values in forecast_columns(name, distribution, levels, copy=None).items():

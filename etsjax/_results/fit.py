@@ -1,8 +1,10 @@
 """A fit, and the verbs that every method answers."""
 
 import os
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Sized
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
@@ -63,19 +65,15 @@ class Fit:
             regressors = matching.future_regressors(self._dataset, future, steps)
             status = with_plans(np.full(len(self._dataset), OK, object), regressors)
             report_failures(self._dataset, {"": status} if self._uses_regressors else {})
-        distributions = {
-            name: self._ahead(m, steps, regressors) for name, m in self._models.items()
-        }
-        return Forecast(self._dataset, self._models, distributions, steps, regressors)
+        ahead = {name: self._ahead(m, steps, regressors) for name, m in self._models.items()}
+        return Forecast(self._dataset, self._models, ahead, steps, regressors)
 
     def summary(self) -> Frame:
         """A row for each series and model: its status, parameters and criteria."""
 
         def columns(model: FittedMethod) -> Columns:
             summary = model.fitted.summary()
-            refitted = (
-                np.zeros(len(self._dataset), bool) if model.refitted is None else model.refitted
-            )
+            refitted = np.full(len(self._dataset), model.refitted, bool)
             own = {"refitted": refitted} if "chance_of_sale" in summary or refitted.any() else {}
             return {"model": summary["model"], "status": model.fitted.status, **summary, **own}
 
@@ -102,28 +100,26 @@ class Fit:
 
         `series` is an id or a list of ids, by default the first ten.
         """
-        rows = self._dataset.find(series, default=10)
+        dataset = self._dataset
+        rows = dataset.find(series, default=10)
         summaries = {name: model.fitted.summary() for name, model in self._models.items()}
-        parts = [
-            text.series_report(
-                self._dataset, row, name if self._side_by_side else None, m.fitted, summaries[name]
-            )
-            for row in rows.tolist()
-            for name, m in self._models.items()
-        ]
+        parts = []
+        for row, (name, model) in product(rows.tolist(), self._models.items()):
+            label = name if self._side_by_side else None
+            parts.append(text.series_report(dataset, row, label, model.fitted, summaries[name]))
         if series is None and (rest := len(self._dataset) - len(rows)):
             parts.append(f"And {rest:,} more series: name them with series=, or see summary().")
         return text.Report("\n\n\n".join(parts))
 
     def components(self) -> Frame:
         """The parts of each series after every row, such as level, slope, season and remainder."""
-        return self._by_row(lambda model, history: model.fitted.components(history))
+        return self._by_row(FittedMethod.components)
 
     def fitted(self) -> Frame:
         """One-step forecasts over the data, with their residuals and innovations."""
 
         def columns(model: FittedMethod, history: Panel) -> Columns:
-            trace = model.fitted.trace(history)
+            trace = model.trace(history)
             errors = {"residual": history.values - trace.fitted, "innovation": trace.innovations}
             return {"fitted": trace.fitted, **errors, **trace.extra}
 
@@ -137,22 +133,13 @@ class Fit:
         """
         level, history = limits.percentage(level), self._dataset.history
         if test is None:
-            return self._by_series(
-                lambda model: metrics.point_accuracy(
-                    history, model.fitted.trace(model.view(history)).fitted, history
-                )
-            )
+            score = partial(metrics.point_accuracy, history, history=history)
+            return self._by_series(lambda model: score(model.trace(history).fitted))
         actual = revision.held_out(self._dataset, test)
         steps = self._dataset.horizon(actual.lengths.max())
         regressors = actual.regressors_over(steps)
-        return self._by_series(
-            lambda model: metrics.forecast_accuracy(
-                actual,
-                self._ahead(model, steps, regressors),
-                history,
-                level,
-            )
-        )
+        score = partial(metrics.forecast_accuracy, actual, history=history, level=level)
+        return self._by_series(lambda model: score(self._ahead(model, steps, regressors)))
 
     def diagnostics(self, *, lag: int | None = None, dof: int | None = None) -> Frame:
         """The Ljung-Box test of the innovations. A small `p_value` means a pattern is left.
@@ -164,12 +151,10 @@ class Fit:
         dof = None if dof is None else limits.whole_number(dof, "dof", least=0)
 
         def columns(model: FittedMethod) -> Columns:
-            history = model.view(self._dataset.history)
-            lost = (
-                model.fitted.smoothing_parameters() if dof is None else np.full(len(history), dof)
-            )
-            innovations = model.fitted.trace(history).innovations
-            return metrics.residual_test(history, innovations, lag, lost.astype(np.int64))
+            history = self._dataset.history
+            lost = model.fitted.smoothing_parameters() if dof is None else dof
+            degrees = np.full(len(history), lost, np.int64)
+            return metrics.residual_test(history, model.trace(history).innovations, lag, degrees)
 
         return self._by_series(columns)
 
@@ -198,9 +183,8 @@ class Fit:
         widens = refit or all(model.is_default for model in self._models.values())
         found = revision.revised(self._dataset, new_data, restate, widens)
         fit = self._revised(found, refit)
-        statuses = {
-            name: np.where(found.source < 0, m.fitted.status, OK) for name, m in fit._models.items()
-        }
+        new = found.source < 0
+        statuses = {name: np.where(new, m.fitted.status, OK) for name, m in fit._models.items()}
         report_failures(found.dataset, statuses)
         return fit
 
@@ -262,7 +246,7 @@ class Fit:
         from etsjax._plots.diagnostics import components_figure
 
         model, row, title = self._one_series(series)
-        components = model.fitted.components(model.view(self._dataset.history))
+        components = model.components(self._dataset.history)
         return components_figure(self._dataset, row, components, title, figure)
 
     def plot_residuals(self, series: Any = None, *, figure: "Figure | None" = None) -> "Figure":
@@ -270,7 +254,7 @@ class Fit:
         from etsjax._plots.diagnostics import residuals_figure
 
         model, row, title = self._one_series(series)
-        innovations = model.fitted.trace(model.view(self._dataset.history)).innovations
+        innovations = model.trace(self._dataset.history).innovations
         return residuals_figure(self._dataset, row, innovations, title, figure)
 
     def __repr__(self) -> str:
@@ -286,11 +270,8 @@ class Fit:
     def _ahead(self, model: FittedMethod, steps: int, regressors: Columns) -> Distribution:
         dataset = self._dataset
         base = model.forecast(steps, regressors, dataset.later)
-        return (
-            reconciled(dataset.hierarchy, model, dataset.history, base)
-            if dataset.hierarchy
-            else base
-        )
+        tree = dataset.hierarchy
+        return base if tree is None else reconciled(tree, model, dataset.history, base)
 
     def _with_holidays(self, table: Any) -> "Fit":
         if not any(has_default(m.fitted, len(self._dataset)).any() for m in self._models.values()):
@@ -307,39 +288,30 @@ class Fit:
         return replace(self, _dataset=found.dataset, _models=models)
 
     def _listed(self, columns: Callable[[FittedMethod], Columns]) -> Frame:
-        tables = {name: dict(columns(model)) for name, model in self._models.items()}
-        return frames.stack(
-            [self._table(name, own.pop("row"), None, own) for name, own in tables.items()]
-        )
+        parts = {name: dict(columns(model)) for name, model in self._models.items()}
+        return frames.stack([self._table(name, own.pop("row"), own) for name, own in parts.items()])
 
     def _by_series(self, columns: Callable[[FittedMethod], Columns]) -> Frame:
-        rows = np.arange(len(self._dataset))
-        tables = [self._table(name, rows, None, columns(m)) for name, m in self._models.items()]
-        return frames.stack(tables)
+        return self._listed(lambda model: {"row": np.arange(len(self._dataset)), **columns(model)})
 
     def _by_row(self, columns: Callable[[FittedMethod, Panel], Columns]) -> Frame:
         history, tables = self._dataset.history, []
-        parts = {name: columns(m, m.view(history)) for name, m in self._models.items()}
+        parts = {name: columns(model, history) for name, model in self._models.items()}
         target = self._dataset.names.target
         if any(target in part for part in parts.values()):  # such as a river's "level"
             target = "observed"
         for name, part in parts.items():
             data = {target: frames.observed(self._dataset.ids.library, history.values)}
-            tables.append(self._table(name, history.rows, history.positions, part, data))
+            tables.append(self._table(name, history.rows, part, history.positions, data))
         return frames.stack(tables)
 
     def _table(
-        self,
-        name: str,
-        rows: np.ndarray,
-        steps: np.ndarray | None,
-        columns: Columns,
-        data: Mapping[str, frames.Column] | None = None,
+        self, name: str, rows: np.ndarray, columns: Columns, steps: Any = None, *data: Columns
     ) -> Frame:
         names = {"name": np.full(len(rows), name, dtype=object)} if self._side_by_side else {}
         # Copies, so that a user who edits the table does not edit the fit.
         owned = {header: np.array(column) for header, column in columns.items()}
-        return self._dataset.table(rows, steps, names, data or {}, owned)
+        return self._dataset.table(rows, steps, names, *data, owned)
 
     def _one_series(self, series: Any, verb: str = "draws") -> tuple[FittedMethod, int, str]:
         model, row = only(self._models), self._dataset.find_one(series, verb)
@@ -351,9 +323,8 @@ class Fit:
     def _preview(self) -> text.Preview:
         dataset, count = self._dataset, len(self._models)
         shown = min(len(dataset), max(1, text.PREVIEW_ROWS // count))
-        summaries = [
-            {**m.fitted.summary(), "status": m.fitted.status} for m in self._models.values()
-        ]
+        fits = [model.fitted for model in self._models.values()]
+        summaries = [{**fitted.summary(), "status": fitted.status} for fitted in fits]
         columns = text.key_columns(dataset, np.tile(np.arange(shown), count))
         if self._side_by_side:
             columns.append(("name", np.repeat(list(self._models), shown)))
@@ -364,9 +335,8 @@ class Fit:
                 columns.append((header, cells))
         failed = np.any([summary["status"] != OK for summary in summaries], axis=0).sum()
         title = f"Fit of {len(dataset):,} series, period {dataset.period}"
-        return text.Preview(
-            title + f" ({failed:,} failed)" * bool(failed), columns, len(dataset) * count
-        )
+        title += f" ({failed:,} failed)" if failed else ""
+        return text.Preview(title, columns, len(dataset) * count)
 
 
 def load(path: str | os.PathLike[str]) -> Fit:

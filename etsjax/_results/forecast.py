@@ -1,7 +1,8 @@
 """The forecast distribution, its intervals, its paths and its table."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _SHOWN_HORIZONS, _FEWEST_SHOWN = 5, 120
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Forecast:
     """The distribution of the next steps of each series. `Fit.forecast` makes one.
 
@@ -33,23 +35,15 @@ class Forecast:
     side, `forecast["name"]` picks one; the table and the plot show them all.
     """
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        models: Mapping[str, FittedMethod],
-        distributions: Mapping[str, Distribution],
-        steps: int,
-        regressors: Columns,
-    ) -> None:
-        self._dataset = dataset
-        self._models = models
-        self._distributions = distributions
-        self._steps = steps
-        self._regressors = regressors
+    _dataset: Dataset
+    _models: Mapping[str, FittedMethod]
+    _distributions: Mapping[str, Distribution]
+    _steps: int
+    _regressors: Columns
 
     def __getitem__(self, name: str) -> "Forecast":
         models, distributions = pick(self._models, name), pick(self._distributions, name)
-        return Forecast(self._dataset, models, distributions, self._steps, self._regressors)
+        return replace(self, _models=models, _distributions=distributions)
 
     @property
     def mean(self) -> np.ndarray:
@@ -100,11 +94,8 @@ class Forecast:
             n = limits.whole_number(n, "the number of paths")
             limits.check_cells(n * count, f"the totals of n={n:,} paths")
         limits.check_cells(len(probabilities) * count, "the quantiles")
-        wanted, steps = (
-            np.repeat(np.array(probabilities)[:, None], count, axis=1),
-            np.full(count, self._steps),
-        )
-        found = self._sampler(bootstrap, seed).totals(wanted, steps, n)
+        wanted = np.repeat(np.array(probabilities)[:, None], count, axis=1)
+        found = self._sampler(bootstrap, seed).totals(wanted, np.full(count, self._steps), n)
         found = found[:, 0] if self._dataset.single else found
         return found if np.iterable(q) else found[0]
 
@@ -119,14 +110,10 @@ class Forecast:
         """
         dataset = self._dataset
         wanted = dataset.for_each(q, "q", lambda value: limits.probabilities(value)[0])
-        lead = self._steps if steps is None else steps
-        lead = dataset.for_each(
-            lead, "steps", lambda value: dataset.steps(value, "the lead time in steps", self._steps)
-        )
-        columns = {
-            name: self[name]._sampler(False, 0).totals(wanted[None], lead, None)[0]
-            for name in self._models
-        }
+        in_steps = partial(dataset.steps, name="the lead time in steps", most=self._steps)
+        lead = dataset.for_each(self._steps if steps is None else steps, "steps", in_steps)
+        samplers = {name: self[name]._sampler(False, 0) for name in self._models}
+        columns = {name: s.totals(wanted[None], lead, None)[0] for name, s in samplers.items()}
         return dataset.table(np.arange(len(dataset)), None, columns)
 
     def to_frame(self, level: Levels = None) -> Frame:
@@ -152,7 +139,7 @@ class Forecast:
         row = dataset.find_one(series)
         past = {"mean": dataset.history.values}
         if default_in(model.fitted) is not None:  # whose history is in the units of y
-            found = model.fitted.components(model.view(dataset.history))
+            found = model.components(dataset.history)
             if "transformed" not in found:
                 seasons = [name for name in self._parts if name.startswith("season_")]
                 past |= dict.fromkeys(seasons, found["season"]) | found | {"trend": found["level"]}
@@ -218,8 +205,7 @@ class Forecast:
     def _sampler(self, bootstrap: bool, seed: object) -> Sampler:
         model, errors = only(self._models), None
         if limits.flag(bootstrap, "bootstrap"):
-            history = model.view(self._dataset.history)
-            errors = standardised(history, model.fitted.trace(history))
+            errors = standardised(self._dataset.history, model.trace(self._dataset.history))
         seed = limits.whole_number(seed, "seed", least=0, most=2**128)
         horizon = model.horizon(self._steps, self._regressors, self._dataset.later)
         distribution = only(self._distributions)

@@ -15,7 +15,7 @@ from etsjax._methods.distributions import Distribution
 from etsjax._methods.ets import ETS
 from etsjax._methods.gathering import gathered
 from etsjax._methods.local_time import fit_locally
-from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method
+from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method, Trace
 from etsjax._methods.remaking import default_in, has_default, lesson_for, remade, taught
 from etsjax._tables.categories import with_own_baselines
 from etsjax._tables.dataset import Dataset
@@ -52,10 +52,15 @@ class FittedMethod:
         """The panel as this method sees it."""
         return panel if self.takes_regressors else replace(panel, regressors={})
 
+    def trace(self, history: Panel) -> Trace:
+        return self.fitted.trace(self.view(history))
+
+    def components(self, history: Panel) -> Columns:
+        return self.fitted.components(self.view(history))
+
     def horizon(self, steps: int, regressors: Columns, dates: Dates | None) -> Horizon:
-        return Horizon(
-            steps, regressors if self.takes_regressors else {}, self.runtime.workers, dates
-        )
+        own = regressors if self.takes_regressors else {}
+        return Horizon(steps, own, self.runtime.workers, dates)
 
     def forecast(self, steps: int, regressors: Columns, dates: Dates | None) -> Distribution:
         return self.fitted.forecast(self.horizon(steps, regressors, dates))
@@ -110,11 +115,9 @@ class FittedMethod:
         spare = window // 4
         panel = dataset.recent(window + 2 * spare)
         silent = panel.lengths - panel.last_observed > spare
-        return (
-            dataset.recent(np.where(silent, dataset.lengths, panel.lengths))
-            if silent.any()
-            else panel
-        )
+        if not silent.any():
+            return panel
+        return dataset.recent(np.where(silent, dataset.lengths, panel.lengths))
 
     def _moved_on(self, revision: Revision, refit: bool) -> "FittedMethod":
         """With the states moved on, and those series fitted afresh that need it."""
@@ -148,11 +151,10 @@ def pick(items: Mapping[str, Value], name: str) -> dict[str, Value]:
 
 
 def only(items: Mapping[str, Value]) -> Value:
-    if len(items) > 1:
-        raise ValueError(
-            f"this needs one model of {list(items)}: pick it with [{next(iter(items))!r}]"
-        )
-    return next(iter(items.values()))
+    first, *others = items
+    if others:
+        raise ValueError(f"this needs one model of {list(items)}: pick it with [{first!r}]")
+    return items[first]
 
 
 def with_plans(status: np.ndarray, regressors: Columns) -> np.ndarray:
@@ -162,11 +164,7 @@ def with_plans(status: np.ndarray, regressors: Columns) -> np.ndarray:
     return status
 
 
-def failure_message(
-    dataset: Dataset,
-    statuses: Mapping[str, np.ndarray],
-    outcome: str = "could not be fitted and get NaN",
-) -> str | None:
+def failure_message(dataset: Dataset, statuses: Columns, outcome: str = "") -> str | None:
     """What to tell the user of the series that some model could not fit, if there are any."""
     failed = {name: status != OK for name, status in statuses.items()}
     rows = np.flatnonzero(np.any(list(failed.values()), axis=0))
@@ -177,14 +175,15 @@ def failure_message(
         causes.append(f"{dataset.ids.label(row)}{model}: {statuses[name][row]}")
     if dataset.single or not causes:
         return causes[0] if causes else None
+    outcome = outcome or "could not be fitted and get NaN"
     more = f"; and {len(rows) - len(causes):,} more" if len(rows) > len(causes) else ""
     return f"{len(rows):,} of {len(dataset):,} series {outcome}: {'; '.join(causes)}{more}"
 
 
-def report_failures(dataset: Dataset, statuses: Mapping[str, np.ndarray]) -> None:
+def report_failures(dataset: Dataset, statuses: Columns) -> None:
     """Raise for a lone series and warn once for a panel. Public functions call this directly."""
     outcome = "could not be fitted, and take part with their last value" * bool(dataset.hierarchy)
-    if (message := failure_message(dataset, statuses, *filter(None, [outcome]))) is not None:
+    if (message := failure_message(dataset, statuses, outcome)) is not None:
         if dataset.single:
             raise ValueError(message)
         warnings.warn(message, FitWarning, stacklevel=3)

@@ -42,7 +42,7 @@ def reconciled(
     if tree is None:
         return base
     failed = (model.fitted.status != OK) | np.isnan(base.mean).any(axis=1)
-    fitted = model.fitted.trace(model.view(history)).fitted
+    fitted = model.trace(history).fitted
     if failed.any():
         fitted = np.where(failed[history.rows], history.lagged(history.values, 1), fitted)
     errors = _recent(history, history.values - fitted)

@@ -16,21 +16,14 @@ import pandas as pd
 from etsjax._batch.atomic import replacing
 
 _INDEX = "etsjax.json"
-_TYPED = {
-    datetime.datetime: "datetime",
-    datetime.date: "date",
-    datetime.time: "time",
-    uuid.UUID: "uuid",
-    decimal.Decimal: "decimal",
-    bytes: "bytes",
-}
-_READERS: dict[str, Callable[[str], Any]] = {
-    "datetime": pd.Timestamp,
-    "date": datetime.date.fromisoformat,
-    "time": datetime.time.fromisoformat,
-    "uuid": uuid.UUID,
-    "decimal": decimal.Decimal,
-    "bytes": bytes.fromhex,
+# The ids that JSON has no type for: their name in a file, and how their text is read.
+_TYPED: dict[str, tuple[type, Callable[[str], Any]]] = {
+    "datetime": (datetime.datetime, pd.Timestamp),
+    "date": (datetime.date, datetime.date.fromisoformat),
+    "time": (datetime.time, datetime.time.fromisoformat),
+    "uuid": (uuid.UUID, uuid.UUID),
+    "decimal": (decimal.Decimal, decimal.Decimal),
+    "bytes": (bytes, bytes.fromhex),
 }
 
 
@@ -76,7 +69,7 @@ def read(file: BinaryIO, newest: int) -> tuple[int, Any]:
 def _encode(value: Any, arrays: dict[int, tuple[str, np.ndarray]]) -> Any:
     if isinstance(value, np.ndarray) and value.dtype == object:
         items = value.ravel().tolist()
-        if any(issubclass(kind, tuple(_TYPED)) for kind in set(map(type, items))):
+        if any(map(_type_name, set(map(type, items)))):
             return {"typed": [_as_text(item) for item in items]}
         return {"objects": _plain(items), "shape": value.shape}
     if isinstance(value, np.ndarray):
@@ -91,22 +84,23 @@ def _encode(value: Any, arrays: dict[int, tuple[str, np.ndarray]]) -> Any:
     return _plain([value])[0]
 
 
+def _type_name(kind: type) -> str | None:
+    return next((name for name, (typed, _) in _TYPED.items() if issubclass(kind, typed)), None)
+
+
 def _as_text(value: Any) -> Any:
     """An id that JSON has no type for, as that type's name and its text."""
-    name = next((name for kind, name in _TYPED.items() if isinstance(value, kind)), None)
+    name = _type_name(type(value))
     if name is None:
         return _plain([value])[0]
     if isinstance(value, datetime.datetime):
-        return [
-            name,
-            value.isoformat(),
-            getattr(value.tzinfo, "key", getattr(value.tzinfo, "zone", None)),
-        ]
+        zone = getattr(value.tzinfo, "key", getattr(value.tzinfo, "zone", None))
+        return [name, value.isoformat(), zone]
     return [name, value.hex() if isinstance(value, bytes) else str(value)]
 
 
 def _from_text(name: str, text: str, zone: str | None = None) -> Any:
-    value = _READERS[name](text)
+    value = _TYPED[name][1](text)
     return value if zone is None else value.tz_convert(zone)
 
 
@@ -115,9 +109,8 @@ def _plain(values: list[Any]) -> list[Any]:
     kinds = set(map(type, values))
     for kind in kinds:
         if not issubclass(kind, str | int | float | np.number | np.bool_ | None):
-            raise ValueError(
-                f"a {kind.__name__} cannot be saved: only text, numbers, dates and UUIDs can"
-            )
+            name = kind.__name__
+            raise ValueError(f"a {name} cannot be saved: only text, numbers, dates and UUIDs can")
     if any(issubclass(kind, np.generic) for kind in kinds):
         return [value.item() if isinstance(value, np.generic) else value for value in values]
     return values
@@ -128,9 +121,8 @@ def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
         case {"objects": objects, "shape": shape}:
             return np.fromiter(objects, dtype=object, count=len(objects)).reshape(shape)
         case {"typed": items}:
-            return np.fromiter(
-                (_from_text(*i) if isinstance(i, list) else i for i in items), dtype=object
-            )
+            values = (_from_text(*item) if isinstance(item, list) else item for item in items)
+            return np.fromiter(values, dtype=object)
         case {"array": name}:
             with archive.open(name) as member:
                 array = np.lib.format.read_array(member, allow_pickle=False)

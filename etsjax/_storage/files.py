@@ -28,8 +28,7 @@ def read(path: str | os.PathLike[str], build: Callable[[Any], Result]) -> Result
         except Warning:  # which the user has made an error
             raise
         except NewerFormat as error:
-            raise ValueError(
-                f"{name} is from a newer etsjax ({error}): upgrade to open it"
-            ) from None
+            message = f"{name} is from a newer etsjax ({error}): upgrade to open it"
+            raise ValueError(message) from None
         except Exception as error:  # what a damaged file provokes in zipfile, JSON or NumPy varies
             raise ValueError(f"{name} is damaged or is not a saved etsjax fit: {error}") from error

@@ -42,11 +42,7 @@ def upgraded(node: Any) -> Any:
 def completed(content: dict[str, Any]) -> dict[str, Any]:
     """With what format 1 did not store of each model."""
     for each in content["models"].values():
-        each |= {
-            "method": options_of(_method_of(each["fitted"])),
-            "runtime": None,
-            "refitted": None,
-        }
+        each.update(method=options_of(_method_of(each["fitted"])), runtime=None, refitted=None)
     return content
 
 
@@ -67,49 +63,28 @@ def _all_free(codes: Sequence[str], estimated: np.ndarray) -> bool:
     return [sum(parameters_of(code)) for code in codes] == estimated.tolist()
 
 
-def _data(
-    names: Record, ids: Record, calendar: Record, stretches: tuple[Record], **rest: Any
-) -> Record:
+def _data(names: Record, ids: Record, calendar: Record, stretches: Any, **data: Any) -> Record:
     columns, panel, grid = names.fields, stretches[0].fields, dict(calendar.fields)
     grid |= grid.pop("clock").fields | grid.pop("frequency").fields | {"arrow": False}
-    keys = {
-        "key": columns["id"],
-        "ids": upgraded(ids),
-        "columns": (*panel["regressors"],),
-        "levels": {},
-        "time": columns["time"],
-        "target": columns["target"],
-    }
-    series = {
-        "values": panel["values"],
-        "period": panel["period"],
-        "regressors": panel["regressors"],
-    }
-    return Record(
-        "data",
-        keys | series | rest | {"calendar": Record("calendar", grid)},
-    )
+    data |= {"key": columns["id"], "time": columns["time"], "target": columns["target"]}
+    data |= {"ids": upgraded(ids), "columns": (*panel["regressors"],), "levels": {}}
+    data |= {name: panel[name] for name in ("values", "period", "regressors")}
+    return Record("data", data | {"calendar": Record("calendar", grid)})
 
 
 def _recursions(
-    old: dict[str, Any],
-    codes: Sequence[str],
-    code: np.ndarray,
-    period: int,
-    dof: np.ndarray,
+    old: dict[str, Any], codes: Sequence[str], code: np.ndarray, period: int, dof: np.ndarray
 ) -> Record:
     """Format 1 kept a lane for each candidate that had weight. Now every candidate has a place."""
     series, columns, groups = len(old["unit"]), len(old["centres"]), []
-    for alike, blank in zip(
-        by_group(codes), unfitted(Model("auto", period), codes, series, columns).groups, strict=True
-    ):
+    blanks = unfitted(Model("auto", period), codes, series, columns).groups
+    for alike, blank in zip(by_group(codes), blanks, strict=True):
         place = code - codes.index(alike[0])
         lanes = np.flatnonzero((place >= 0) & (place < len(alike)))
         at = place[lanes], old["row"][lanes]
         parts = {"weight": old["weight"], "sigma2": old["sigma2"], "dof": dof}
-        for name, values in (
-            parts | {"coefficients": old["coefficients"]} if columns else parts
-        ).items():
+        parts |= {"coefficients": old["coefficients"]} if columns else {}
+        for name, values in parts.items():
             getattr(blank, name)[..., *at] = values[..., lanes]
         for part, values in zip(blank.smoothing, old["smoothing"], strict=True):
             part[at] = values[lanes]

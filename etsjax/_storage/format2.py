@@ -70,9 +70,8 @@ def _recursions(groups: tuple[Record, ...], regressors: Record | None, **old: An
 def _group(form: Record, initial: Record, final: Record, **old: Any) -> Record:
     flags = Form(**{name: form.fields[name] for name in Form._fields})
     smoothing = Smoothing(*map(old.pop, Smoothing._fields))
-    return to_records(
-        Group(flags, smoothing, _state(**initial.fields), _state(**final.fields), **old)
-    )
+    states = _state(**initial.fields), _state(**final.fields)
+    return to_records(Group(flags, smoothing, *states, **old))
 
 
 def _state(level: Any, slope: Any, seasons: tuple[Any, ...], elapsed: Any) -> State[Any]:

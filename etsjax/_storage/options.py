@@ -14,10 +14,8 @@ from etsjax._storage.archive import NewerFormat
 from etsjax.core import losses
 from etsjax.core._default import learned
 
-_KINDS = {name: getattr(home, name) for home in (_methods, losses) for name in home.__all__} | {
-    "ETS": ETS,
-    "Combined": Combined,
-}
+_KINDS = {name: getattr(home, name) for home in (_methods, losses) for name in home.__all__}
+_KINDS |= {"ETS": ETS, "Combined": Combined}
 
 
 def options_of(method: Method | None) -> Any:

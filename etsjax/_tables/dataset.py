@@ -1,7 +1,7 @@
 """A user's data as a panel, with the ids and calendar that turn results back into tables."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from etsjax._batch.dates import Dates, Pool
-from etsjax._batch.panel import Panel, SeriesError, join
+from etsjax._batch.panel import Panel, join, reworded
 from etsjax._tables import frames, limits
 from etsjax._tables.calendar.almanac import TableAlmanac
 from etsjax._tables.calendar.frequency import parse_span
@@ -57,9 +57,8 @@ class Dataset:
         first = skipped = (self.lengths - steps).clip(0)
         parts = []
         for stretch in self.stretches:
-            parts.append(
-                stretch.windows(rows, np.minimum(skipped, stretch.lengths), stretch.lengths)
-            )
+            starts = np.minimum(skipped, stretch.lengths)
+            parts.append(stretch.windows(rows, starts, stretch.lengths))
             skipped = (skipped - stretch.lengths).clip(0)
         return replace(join(parts), dates=self.dates(first))
 
@@ -168,9 +167,8 @@ class Dataset:
         known = (rows >= 0) & (codes >= 0)
         if ((counts := np.bincount(rows[known], minlength=len(self))) != 1).any():
             row = int((counts != 1).argmax())
-            raise ValueError(
-                f"{self.ids.label(row)} has {counts[row]} values of {name}, and needs one"
-            )
+            label = self.ids.label(row)
+            raise ValueError(f"{label} has {counts[row]} values of {name}, and needs one")
         used, codes = np.unique(codes[known], return_inverse=True)
         return np.array([*map(read, values[used].tolist())])[codes][np.argsort(rows[known])]
 
@@ -200,21 +198,19 @@ class Dataset:
         return self._frame(self.ids.columns(rows), times, *columns)
 
     def _frame(self, keys: list[Column], *columns: Mapping[str, Column]) -> Frame:
+        ids = zip(self.names.keys, keys, strict=True)
         rest = [item for group in columns for item in group.items()]
-        return frames.make_frame(
-            self.ids.library, [*zip(self.names.keys, keys, strict=True), *rest]
-        )
+        return frames.make_frame(self.ids.library, [*ids, *rest])
 
     def detached(self) -> "Dataset":
         """The same, sharing no memory with the user's table, which may change later."""
-        if self.hierarchy is not None:  # whose own arrays are new
-            return replace(
-                self, hierarchy=replace(self.hierarchy, bottom=self.hierarchy.bottom.detached())
-            )
-        panel = self.history
-        regressors = {name: column.copy() for name, column in panel.regressors.items()}
-        panel = replace(panel, values=panel.values.copy(), regressors=regressors)
-        return replace(self, stretches=(panel,))
+        if (tree := self.hierarchy) is not None:  # whose own arrays are new
+            return replace(self, hierarchy=replace(tree, bottom=tree.bottom.detached()))
+        return replace(self, stretches=(self.history.map(np.copy),))
+
+    def followed_by(self, new: Panel) -> "Dataset":
+        stretches = (*self.stretches, new) if len(new.values) else self.stretches
+        return replace(self, stretches=stretches, lengths=self.lengths + new.lengths)
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,10 +224,6 @@ class Hierarchy:
     groups: np.ndarray  # (levels, bottom series) the row of each one's sum at each level
 
 
-@contextmanager
-def naming(ids: AnyIds) -> Iterator[None]:
+def naming(ids: AnyIds) -> AbstractContextManager[None]:
     """Give a `SeriesError` the id of its series."""
-    try:
-        yield
-    except SeriesError as error:
-        raise ValueError(f"{ids.label(error.row)}: {error.cause}") from None
+    return reworded(lambda row: f"{ids.label(row)}:")

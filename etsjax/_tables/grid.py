@@ -47,16 +47,15 @@ def read(
             refuse_far_dates(rows, dates, stray_dates(dates, rows.clock))
     frequency = frequency or survey(rows).settle()
     period = frequency.period if seasons is None else round(min(np.atleast_1d(seasons).tolist()))
-    dataset, present = on_grid(
-        rows, replace(names, levels=rows.levels), frequency, period, absent, until
-    )
+    names = replace(names, levels=rows.levels)
+    dataset, present = on_grid(rows, names, frequency, period, absent, until)
     groups = None if names.pool is None else groups_in(data, names, rows.ids)
     dataset = replace(dataset, seasons=seasons, groups=groups)
     if strict and absent is None and present is not None:
         refuse_till(dataset, present)
-    return (
-        dataset if holidays is None else replace(dataset, holidays=holidays_for(dataset, holidays))
-    )
+    if holidays is None:
+        return dataset
+    return replace(dataset, holidays=holidays_for(dataset, holidays))
 
 
 def holidays_for(dataset: Dataset, given: Any) -> Holidays:
@@ -68,27 +67,20 @@ def holidays_for(dataset: Dataset, given: Any) -> Holidays:
 
 
 def on_grid(
-    rows: Rows,
-    names: Names,
-    frequency: Frequency,
-    period: int,
-    absent: str | None,
-    until: int | None,
+    rows: Rows, names: Names, step: Frequency, period: int, absent: str | None, until: int | None
 ) -> tuple[Dataset, np.ndarray | None]:
     """Also says which rows were given, unless all were. Absent zeros run to the tick `until`."""
     if rows.shape == "wide":
         rows = _without_padding(rows)
     with naming(rows.ids):
-        calendar, panel, present = _on_grid(rows, frequency, period, until)
+        calendar, panel, present = _on_grid(rows, step, period, until)
     if absent == "zero":
         panel = with_zeros(panel, present)
     single, timed = rows.shape == "single", rows.ticks is not None
-    dataset = Dataset(
-        names, rows.ids, single, timed, calendar, (panel,), panel.lengths, absent=absent
-    )
+    dataset = Dataset(names, rows.ids, single, timed, calendar, (panel,), panel.lengths)
     if present is not None and absent is None and dataset.almanac is not None:
         dataset = replace(dataset, closures=dataset.almanac.closures_in(panel, present))
-    return dataset, present
+    return replace(dataset, absent=absent), present
 
 
 def check_regressors(rows: Rows) -> None:
@@ -97,7 +89,7 @@ def check_regressors(rows: Rows) -> None:
             assert rows.ticks is not None
             row = int(lacking.argmax())
             raise ValueError(
-                f"{rows.ids.label(rows.series_of(row))}: the regressor {name!r} is missing at "
+                f"{rows.label(row)}: the regressor {name!r} is missing at "
                 f"{rows.clock.text(rows.ticks[row])}, where there is an observation"
             )
 
@@ -156,13 +148,7 @@ def _on_grid(
         if present is not None:
             present.reshape(copies, -1)[:, offsets[owners] + steps] = True
 
-    def filled(column: np.ndarray) -> np.ndarray:
-        if present is None:
-            return column
-        result = np.full(len(present), np.nan)
-        result[present] = column
-        return result
-
-    regressors = {name: filled(column) for name, column in rows.regressors.items()}
-    calendar = replace(calendar, anchors=anchors).take(np.tile(series, copies))
-    return calendar, Panel(filled(rows.values), lengths, period, regressors), present
+    panel = Panel(rows.values, rows.counts, period, rows.regressors)
+    if present is not None:
+        panel = panel.scattered(slice(None), present, lengths)
+    return replace(calendar, anchors=anchors).take(np.tile(series, copies)), panel, present

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from etsjax._batch.panel import Panel, SeriesError, join, ranges
+from etsjax._batch.panel import Panel, join, ranges, reworded
 from etsjax._tables.calendar.steps import TimeGrid
 from etsjax._tables.dataset import Dataset, naming
 from etsjax._tables.grid import check_regressors, check_span
@@ -26,17 +26,6 @@ class Matched:
     ticks: np.ndarray
     ahead: np.ndarray  # 0 is the step after the series' last row
     anchors: np.ndarray  # 0 for a time that is off the calendar
-
-
-def held_out(dataset: Dataset, data: Any) -> Panel:
-    """The rows of a table that come after the fit's, each series from its first future step."""
-    matched = match(dataset, data, target=True)
-    refuse_unknown(matched)
-    check_observations(dataset, matched)
-    later = np.flatnonzero(matched.ahead >= 0)
-    if len(later) == 0:
-        raise ValueError("the test data has no rows after those that were fitted")
-    return as_panel(dataset, matched, later)
 
 
 def check_future(regressors: tuple[str, ...], future: Any) -> None:
@@ -79,15 +68,14 @@ def future_regressors(
         if (lacking := np.isnan(column) & needed[:, None]).any():
             series, step = divmod(int(lacking.argmax()), steps)
             date = dataset.calendar.text(series, dataset.lengths[series] + step)
-            raise ValueError(
-                f"{dataset.ids.label(series)}: the future value of {name!r} at {date} is missing"
-            )
+            label = dataset.ids.label(series)
+            raise ValueError(f"{label}: the future value of {name!r} at {date} is missing")
     return columns
 
 
 def refuse_unknown(matched: Matched) -> None:
     if (unknown := matched.series < 0).any():
-        label = matched.table.ids.label(matched.table.series_of(int(unknown.argmax())))
+        label = matched.table.label(int(unknown.argmax()))
         raise ValueError(f"{label} is unknown: it is not in the fit")
 
 
@@ -97,11 +85,9 @@ def check_observations(dataset: Dataset, matched: Matched) -> TimeGrid:
     known = matched.series >= 0
     if not known.any():
         return dataset.calendar
-    series, *rows = (
-        part[known] for part in (matched.series, matched.ticks, matched.ahead, matched.anchors)
-    )
+    series, ticks = matched.series[known], matched.ticks[known]
     with naming(dataset.ids):
-        shared = dataset.calendar.check(series, *rows)
+        shared = dataset.calendar.check(series, ticks, matched.ahead[known], matched.anchors[known])
     return dataset.calendar.narrowed(series[np.diff(series, prepend=-1) != 0], shared)
 
 
@@ -113,10 +99,8 @@ def match(dataset: Dataset, data: Any, target: bool) -> Matched:
         ahead = ranges(np.zeros_like(table.counts), table.counts)
         ticks = calendar.ticks(series, dataset.lengths[series] + ahead)
         return Matched(table, series, ticks, ahead, calendar.anchors[series])
-    try:
+    with reworded(lambda row: f"{table.label(row)}:"):
         ticks = calendar.clock.convert(table.ticks, table.clock)
-    except SeriesError as error:
-        raise ValueError(f"{table.ids.label(table.series_of(error.row))}: {error.cause}") from None
     steps, anchors = calendar.locate(series, ticks)
     return Matched(table, series, ticks, steps - dataset.lengths[series], anchors)
 
@@ -125,11 +109,8 @@ def _series_in_fit(dataset: Dataset, table: Rows) -> np.ndarray:
     if table.ticks is None and dataset.timed:
         raise ValueError("the fit has dates, so this data needs them too: pass a table or Series")
     named = table.shape == "single" and table.ids.values[0] != dataset.names.target
-    if (
-        len(dataset.names.keys) > 1
-        or table.shape in ("long", "wide")
-        or (named and not dataset.single)
-    ):
+    keyed = len(dataset.names.keys) > 1 or table.shape in ("long", "wide")
+    if keyed or (named and not dataset.single):
         return dataset.ids.find(table.ids.values)
     if len(table.ids) != len(dataset):
         raise ValueError(
@@ -150,23 +131,14 @@ def as_panel(dataset: Dataset, matched: Matched, kept: np.ndarray) -> Panel:
         check_span(lengths, np.bincount(series, minlength=len(dataset)))
     points = (np.cumsum(lengths) - lengths)[series] + ahead
 
-    def filled(column: np.ndarray) -> np.ndarray:
-        result = np.full(lengths.sum(), np.nan)
-        result[points] = column[kept]
-        return result
-
-    regressors = {name: filled(column) for name, column in matched.table.regressors.items()}
-    panel = Panel(
-        filled(matched.table.values),
-        lengths,
-        dataset.period,
-        regressors,
-        dataset.dates(dataset.lengths),
-    )
+    table = matched.table
+    given = Panel(table.values, table.counts, dataset.period, table.regressors, dataset.later)
+    panel = given.scattered(kept, points, lengths)
     if dataset.absent != "zero":
         return panel
-    present = filled(np.ones(len(matched.series))) > 0
-    if not regressors or present.all():
+    present = np.zeros(len(panel.values), bool)
+    present[points] = True
+    if not panel.regressors or present.all():
         return with_zeros(panel, present)
     # The regressors of an absent row are judged from the earlier sales too.
     rows = np.arange(len(dataset))

@@ -35,7 +35,7 @@ def revised(dataset: Dataset, data: Any, restate: bool, refit: bool) -> Revision
         found = _summed_again(dataset, found.dataset)
     if widened is bottom:
         return found
-    return found._replace(new=_nothing(dataset), source=np.full_like(found.source, -1))
+    return found._replace(new=dataset.recent(0), source=np.full_like(found.source, -1))
 
 
 def with_more_holidays(dataset: Dataset, given: Any) -> Dataset:
@@ -54,10 +54,7 @@ def _with_rows(dataset: Dataset, data: Any, restate: bool) -> Revision:
     dataset, changed = _restated(dataset, matched, restate)
     later = np.flatnonzero((matched.series >= 0) & (matched.ahead >= 0))
     new = matching.as_panel(dataset, matched, later)
-    stretches = (*dataset.stretches, new) if len(new.values) else dataset.stretches
-    after = replace(
-        dataset, calendar=calendar, stretches=stretches, lengths=dataset.lengths + new.lengths
-    )
+    after = replace(dataset.followed_by(new), calendar=calendar)
     present = np.zeros(len(new.values), bool)
     present[new.offsets[matched.series[later]] + matched.ahead[later]] = True
     after = replace(after, closures=_closures(after, new, present))
@@ -97,11 +94,10 @@ def _closures(dataset: Dataset, new: Panel, present: np.ndarray) -> np.ndarray |
         return closures
     if closures is None and present.all():
         return None
-    shape = len(dataset), almanac.week
-    closures = np.zeros(shape, bool) if closures is None else closures.copy()
+    closures = _closed_times(dataset, almanac.week).copy()
     steps = (dataset.lengths - new.lengths)[new.rows] + new.positions
     cells = almanac.cells(new.rows, steps, almanac.week)
-    contradicted = np.zeros(shape, bool)
+    contradicted = np.zeros_like(closures)
     contradicted.ravel()[cells[closures.ravel()[cells] == present]] = True
     if len(rows := np.flatnonzero(contradicted.any(axis=1))):
         own = dataset.take(rows)
@@ -111,10 +107,14 @@ def _closures(dataset: Dataset, new: Panel, present: np.ndarray) -> np.ndarray |
     return closures if closures.any() else None
 
 
+def _closed_times(dataset: Dataset, week: int) -> np.ndarray:
+    return np.zeros((len(dataset), week), bool) if dataset.closures is None else dataset.closures
+
+
 def selected(dataset: Dataset, rows: np.ndarray) -> Revision:
     if dataset.hierarchy is None:
         none = np.zeros(len(rows), bool)
-        return Revision(dataset.take(rows), _nothing(dataset), rows, none, none)
+        return Revision(dataset.take(rows), dataset.recent(0), rows, none, none)
     sums = len(dataset) - len(dataset.hierarchy.bottom)
     if (rows >= sums).sum() == 0:
         raise ValueError(
@@ -125,21 +125,15 @@ def selected(dataset: Dataset, rows: np.ndarray) -> Revision:
 
 def held_out(dataset: Dataset, data: Any) -> Panel:
     """The rows of a table that come after the fit's, each series from its first future step."""
-    if dataset.hierarchy is None:
-        return matching.held_out(dataset, data)
-    bottom = dataset.hierarchy.bottom
-    later = matching.held_out(bottom, data)
-    whole = replace(
-        bottom, stretches=(*bottom.stretches, later), lengths=bottom.lengths + later.lengths
-    )
-    return _summed_again(dataset, whole).new
-
-
-def _nothing(dataset: Dataset) -> Panel:
-    none = np.zeros(len(dataset), np.int64)
-    return replace(
-        dataset.stretches[0].windows(np.arange(len(dataset)), none, none), dates=dataset.later
-    )
+    if (tree := dataset.hierarchy) is not None:
+        return _summed_again(dataset, tree.bottom.followed_by(held_out(tree.bottom, data))).new
+    matched = matching.match(dataset, data, target=True)
+    matching.refuse_unknown(matched)
+    matching.check_observations(dataset, matched)
+    later = np.flatnonzero(matched.ahead >= 0)
+    if len(later) == 0:
+        raise ValueError("the test data has no rows after those that were fitted")
+    return matching.as_panel(dataset, matched, later)
 
 
 def _refuse_far_dates(dataset: Dataset, matched: Matched) -> None:
@@ -203,9 +197,7 @@ def _restated(dataset: Dataset, matched: Matched, restate: bool) -> tuple[Datase
         column[history.offsets[series] + steps] = given[rows]
         return column
 
-    regressors = {
-        name: patched(x, table.regressors[name]) for name, x in history.regressors.items()
-    }
+    regressors = {n: patched(x, table.regressors[n]) for n, x in history.regressors.items()}
     history = replace(history, values=patched(history.values, table.values), regressors=regressors)
     return replace(dataset, stretches=(history,)), changed
 
@@ -219,9 +211,8 @@ def _with_new_series(dataset: Dataset, matched: Matched) -> tuple[Dataset, np.nd
     rows = rows.take(np.flatnonzero(matched.series[table.offsets] < 0))
     ids = dataset.ids.followed_by(rows.ids)  # type: ignore[arg-type]
     until = max(matched.ticks.max(), dataset.last_ticks.max()) if dataset.absent == "zero" else None
-    more = on_grid(
-        rows, dataset.names, dataset.calendar.frequency, dataset.period, dataset.absent, until
-    )[0]
+    frequency = dataset.calendar.frequency
+    more = on_grid(rows, dataset.names, frequency, dataset.period, dataset.absent, until)[0]
     ranks = ids.ranks()
     order = np.argsort(ranks) if (np.diff(ranks[:count]) > 0).all() else np.arange(len(ids))
     old = order < count
@@ -233,10 +224,7 @@ def _with_new_series(dataset: Dataset, matched: Matched) -> tuple[Dataset, np.nd
 
     closures = None
     if weeks := [each.closures.shape[1] for each in (dataset, more) if each.closures is not None]:
-        parts = [
-            np.zeros((len(each), weeks[0]), bool) if each.closures is None else each.closures
-            for each in (dataset, more)
-        ]
+        parts = [_closed_times(each, weeks[0]) for each in (dataset, more)]
         closures = np.concatenate(parts)[order]
     added = widened(more.history_of(order[~old] - count), ~old)
     return replace(

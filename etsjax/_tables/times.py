@@ -13,6 +13,9 @@ from etsjax._tables.calendar.clock import DAY, Clock
 from etsjax._tables.frames import Column
 
 _UTC_OFFSET = r"[T ]\d.*(?:Z|[+-]\d\d(?::?\d\d)?)$"
+_NOT_ISO = (
+    "is not an ISO date like the others (such as 2024-01-31): convert the column to dates first"
+)
 
 
 def read_times(column: Column) -> tuple[np.ndarray, Clock]:
@@ -93,8 +96,8 @@ def _parse_iso(text: pd.Index) -> pd.DatetimeIndex:
     text = text.str.strip()
     aware = np.asarray(text.str.contains(_UTC_OFFSET), dtype=bool)
     stamps = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=bool(aware.any()))
-    cause = "is not an ISO date like the others (such as 2024-01-31): convert the column to dates"
-    refuse_rows(stamps.isna() | (aware != aware[0]), lambda row: f"{text[row]!r} {cause} first")
+    failed = stamps.isna() | (aware != aware[0])
+    refuse_rows(failed, lambda row: f"{text[row]!r} {_NOT_ISO}")
     if aware.any() and text.str[-6:].nunique() == 1:  # month starts stay so in their own offset
         return stamps.tz_convert(pd.Timestamp(text[0]).tz)
     return stamps

@@ -4,6 +4,7 @@ from classical_support import assert_matches_r, fit, forecast
 from numpy.testing import assert_allclose
 
 from etsjax._methods import Deseasonalised, Mean, Regression
+from etsjax._methods.base import takes_regressors
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -51,5 +52,5 @@ def test_arguments_are_checked():
         Deseasonalised(Mean(), kind="mult")
     with pytest.raises(ValueError, match="needs a method"):
         Deseasonalised(Mean)
-    assert Deseasonalised(Regression()).takes_regressors
-    assert not Deseasonalised(Mean()).takes_regressors
+    assert takes_regressors(Deseasonalised(Regression()))
+    assert not takes_regressors(Deseasonalised(Mean()))

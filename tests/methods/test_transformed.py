@@ -6,6 +6,7 @@ from scipy import special
 
 from etsjax._batch.panel import SeriesError
 from etsjax._methods import Mean, MovingAverage, Regression, Transformed
+from etsjax._methods.base import takes_regressors
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -107,8 +108,8 @@ def test_nonnegative_cuts_means_quantiles_and_paths_off_at_zero():
 
 def test_the_wrapped_method_shows_through():
     assert Transformed(Regression(), "log").name == "Regression"
-    assert Transformed(Regression(), "log").takes_regressors
-    assert not Transformed(Mean(), "log").takes_regressors
+    assert takes_regressors(Transformed(Regression(), "log"))
+    assert not takes_regressors(Transformed(Mean(), "log"))
     price = np.random.default_rng(2).random(30)
     fitted = fit(Transformed(Regression(), "log"), 9 * np.exp(-2 * price), price=[price])
     assert fitted.details(0)["Regressors"]["price"][0] == pytest.approx(-2)

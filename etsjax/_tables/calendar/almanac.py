@@ -33,9 +33,8 @@ class TableAlmanac:
         if frequency.unit == "month":
             return (frequency.period,) * (frequency.period > 1)
         spans = [Fraction(days * DAY, frequency.duration) for days in (1, 7)]
-        return tuple(
-            int(span) for span in spans if span.denominator == 1 and 1 < span <= MAX_PERIOD
-        )
+        whole = [int(span) for span in spans if span.denominator == 1]
+        return tuple(span for span in whole if 1 < span <= MAX_PERIOD)
 
     @property
     def week(self) -> int | None:
@@ -65,14 +64,11 @@ class TableAlmanac:
     def local_steps(self, series: np.ndarray, steps: np.ndarray) -> np.ndarray:
         if not self.changes_clock:
             return steps + 0 * series
-        clock, stride = (
-            self.calendar.clock,
-            self.calendar.frequency.count // self.calendar.clock.tick,
-        )
+        clock = self.calendar.clock
+        stride = self.calendar.frequency.count // clock.tick
         ticks = self.calendar.origins[series] + steps * stride
-        return (
-            clock.local(ticks.ravel()).reshape(ticks.shape) - self._local_origins[series]
-        ) // stride
+        local = clock.local(ticks.ravel()).reshape(ticks.shape)
+        return (local - self._local_origins[series]) // stride
 
     def days(self, series: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         days = self._first_days(series, steps)
@@ -100,9 +96,8 @@ class TableAlmanac:
         return bool(np.ptp(ticks + offsets) == 0)
 
     def closed(self, series: np.ndarray, steps: np.ndarray) -> np.ndarray | None:
-        return (
-            None if self.closures is None else self.closures[series, steps % self.closures.shape[1]]
-        )
+        closures = self.closures
+        return None if closures is None else closures[series, steps % closures.shape[1]]
 
     def closures_in(self, panel: Panel, present: np.ndarray) -> np.ndarray | None:
         """The times of the week with hardly a row, if other gaps are too few to explain it."""

@@ -8,7 +8,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from etsjax._batch.panel import SeriesError
+from etsjax._batch.panel import reworded
 from etsjax._tables.frames import is_frame
 from etsjax._tables.ids import AnyIds, Ids, grouped, objects
 from etsjax._tables.rows import Names
@@ -51,10 +51,8 @@ class Holidays:
         for column in (time, "name"):
             if column not in table.columns or table[column].is_null().any():
                 raise ValueError(f"each row of the table of holidays needs a {column!r}")
-        try:
+        with reworded(lambda row: f"in row {row} of the holidays:"):
             ticks, clock = read_times(table[time].to_native())
-        except SeriesError as error:
-            raise ValueError(f"in row {error.row} of the holidays: {error.cause}") from None
         if not clock.dated:
             raise ValueError("the times of the holidays must be dates")
         labels, which = np.unique(table["name"].to_numpy().astype(str), return_inverse=True)

@@ -1,8 +1,7 @@
 """Exponential smoothing (ETS) in JAX: fast, batched and differentiable."""
 
 from etsjax import core, explore, stats
-from etsjax._api import calendar, fit, forecast, from_core
-from etsjax._backtest import backtest
+from etsjax._api import backtest, calendar, fit, forecast, from_core
 from etsjax._methods import (
     Best,
     Croston,

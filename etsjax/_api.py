@@ -1,5 +1,6 @@
-"""`fit` and `forecast`: the wiring from tables to methods to results."""
+"""`fit`, `forecast` and `backtest`: the wiring from tables to methods to results."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -15,11 +16,12 @@ from etsjax._methods.transformed import limited
 from etsjax._options import Models, Options, refuse_unknown
 from etsjax._results.chunks import forecast_table
 from etsjax._results.fit import Fit
-from etsjax._results.models import FittedMethod, report_failures
+from etsjax._results.models import FittedMethod, FitWarning, report_failures
 from etsjax._tables import limits, matching
 from etsjax._tables.frames import Frame
 from etsjax._tables.limits import Levels
 from etsjax._tables.shapes import is_dask
+from etsjax._windows import Schedule, backtest_table
 from etsjax.core._api import checks
 from etsjax.core._api.mixture import codes_in
 
@@ -85,33 +87,10 @@ def fit(
             In a panel such a series gets NaN, its cause in `summary()`, and a `FitWarning`.
     """
     refuse_unknown(fit, unknown)
-    options = Options(
-        period=period,
-        freq=freq,
-        id_col=id_col,
-        time_col=time_col,
-        target_col=target_col,
-        regressors=regressors,
-        signs=signs,
-        pool=pool,
-        holidays=holidays,
-        absent=absent,
-        hierarchy=hierarchy,
-        reconcile=reconcile,
-        transform=transform,
-        nonnegative=nonnegative,
-        ceiling=ceiling,
-        loss=loss,
-        optimizer=optimizer,
-        workers=workers,
-        dtype=dtype,
-        progress=progress,
-    )
+    options = Options.among(locals())
     methods, runtime = options.methods(model), options.runtime()
     dataset = options.read(data, methods.values()).detached()
-    models = {
-        name: FittedMethod.fit(method, dataset.history, runtime) for name, method in methods.items()
-    }
+    models = {name: FittedMethod.fit(m, dataset.history, runtime) for name, m in methods.items()}
     report_failures(dataset, {name: each.fitted.status for name, each in models.items()})
     return Fit(dataset, models, isinstance(model, Mapping))
 
@@ -148,6 +127,49 @@ def forecast(
     return table
 
 
+def backtest(
+    data: Any,
+    h: int | str,
+    model: Models = "combined",
+    *,
+    windows: int = 3,
+    step: int | str | None = None,
+    train_size: int | str | None = None,
+    refit: bool = True,
+    level: Levels = None,
+    **options: Any,
+) -> Frame:
+    """Forecast the end of each series from earlier cutoffs, beside what happened.
+
+    The table has the id, the time, `cutoff` (the last row that the forecast saw), the observed
+    value, and the columns of `forecast`. The last window ends at each series' own last row.
+
+    Args:
+        data, model, options: As in `fit`. Regressors take their future values from `data`. A
+            long Dask frame gives a lazy Dask frame.
+        h: The horizon, in steps or as a span such as "3 years".
+        windows: The number of cutoffs.
+        step: The distance between cutoffs; `h` by default.
+        train_size: Fit to only this much data before a cutoff; by default to all of it.
+        refit: If False, estimate at the first cutoff alone and then move the states on.
+        level: The intervals to add, in percent, such as [80, 95].
+    """
+    refuse_unknown(backtest, options)
+    settings, levels = Options(**options), limits.percentages(level)
+    methods, runtime = settings.methods(model), settings.runtime()
+    windows = limits.whole_number(windows, "windows")
+    schedule = Schedule(windows, step, train_size, limits.flag(refit, "refit"))
+    if is_dask(data):
+        from etsjax._dask import Job, forecast_lazily
+
+        return forecast_lazily(data, None, Job(settings, methods, h, levels, schedule))
+    dataset = settings.read(data, methods.values())
+    table, message = backtest_table(dataset, methods, runtime, h, schedule, levels)
+    if message:
+        warnings.warn(message, FitWarning, stacklevel=2)
+    return table
+
+
 def from_core(
     data: Any,
     model: core.Model,
@@ -177,15 +199,7 @@ def from_core(
         codes_in(model, params)  # which checks them
     # The default takes the dates' seasons only if it was fitted to them.
     period = model.period if model.period != 1 or (default and not params.dated) else None
-    options = Options(
-        period=period,
-        freq=freq,
-        id_col=id_col,
-        time_col=time_col,
-        target_col=target_col,
-        regressors=regressors,
-        holidays=holidays,
-    )
+    options = Options.among(locals())
     dataset = options.read(data).detached()
     if default is None:
         fitted = fit_locally(Given(model, params), dataset.history, QUIET)

@@ -80,6 +80,11 @@ class Options:
     dtype: Any = None
     progress: bool = True
 
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Options":
+        """Those that a function names in its own signature, from its `locals()`."""
+        return cls(**{f.name: arguments[f.name] for f in fields(cls) if f.name in arguments})
+
     def names(self) -> Names:
         given: Any = () if self.regressors is None else self.regressors
         regressors = tuple(given) if np.iterable(given) and not isinstance(given, str) else (given,)

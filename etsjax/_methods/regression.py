@@ -73,19 +73,18 @@ class Regression:
         estimates = least_squares(panel, columns, period)
         names = ["trend"] * self.trend + list(regressors)
         counts, terms = estimates.counts, estimates.terms
-        collinear = estimates.collinear
 
         def too_few(row: int) -> str:
             needs = f"this regression needs at least {terms + 1}"
             return f"has {counts[row].sum():.0f} complete observations, but {needs}"
 
+        def collinear(row: int) -> str:
+            return f"has {collinearity(names, estimates.collinear[row], period)}"
+
         status = statuses(
             (estimates.dof < 1, too_few),
             empty_season(counts, "Regression(season=False)"),
-            (
-                collinear.sum(1) > 0,
-                lambda row: f"has {collinearity(names, collinear[row], period)}",
-            ),
+            (estimates.collinear.sum(axis=1) > 0, collinear),
         )
         formula = ["trend"] * self.trend + ["season"] * (period > 1) + list(regressors)
         model = f"Regression({' + '.join(formula) or 'intercept'})"

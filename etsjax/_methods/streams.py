@@ -32,9 +32,8 @@ class Streams:
     def bits(self, count: int, paths: range | None = None) -> np.ndarray:
         self._calls += 1
         paths = self._paths if paths is None else paths
-        numbers = np.arange(paths.start, paths.stop, dtype=np.uint64)[:, None, None] << np.uint64(
-            24
-        )
+        numbers = np.arange(paths.start, paths.stop, dtype=np.uint64)[:, None, None]
+        numbers <<= np.uint64(24)
         places = _mixed(numbers + np.arange(count, dtype=np.uint64))
         return _mixed(places + _mixed(_mixed(self._keys) + np.uint64(self._calls))[:, None])
 
@@ -48,15 +47,13 @@ class Streams:
         """Factors for an uncertain variance, which turn normal paths into Student's t."""
         distinct, which = np.unique(np.where(dof > 0, dof, 1), return_inverse=True)
         # The inverse of χ² is slow, so it is read from a table.
-        table = np.log(
-            distinct[:, None] / scipy.special.chdtri(distinct[:, None], scipy.special.ndtr(_SCORES))
-        )
+        squares = scipy.special.chdtri(distinct[:, None], scipy.special.ndtr(_SCORES))
+        table = np.log(distinct[:, None] / squares)
         place = np.interp(self.normal(1), _SCORES, np.arange(len(_SCORES)))
         below, row = place.astype(int).clip(max=len(_SCORES) - 2), which[:, None]
         low, high = table[row, below], table[row, below + 1]
-        return np.where(
-            dof[:, None] > 0, np.exp((low + (place - below) * (high - low)) / 2), np.nan
-        )
+        logs = low + (place - below) * (high - low)
+        return np.where(dof[:, None] > 0, np.exp(logs / 2), np.nan)
 
     def seeds(self, batches: int) -> np.ndarray:
         """(batches, series) for JAX's generator."""

@@ -127,9 +127,8 @@ class Reconciled:
 
     def quantile(self, probability: float) -> np.ndarray:
         own = self._padded(self.own.quantile(probability))
-        return _run(distributions.quantile, (), self._margins, own, np.array(probability))[
-            self._rows
-        ]
+        found = _run(distributions.quantile, (), self._margins, own, np.array(probability))
+        return found[self._rows]
 
     def normal(self, streams: Streams, own: np.ndarray) -> np.ndarray:
         """(paths, series, steps) that are correlated as the series' past errors were."""

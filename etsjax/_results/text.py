@@ -6,6 +6,7 @@ from html import escape
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from etsjax._methods.protocol import OK, Columns, Fitted
 from etsjax._tables.dataset import Dataset
@@ -36,16 +37,10 @@ class Preview:
         return "\n".join([self.title, *lines, *self._rest(len(cells) - 1)])
 
     def as_html(self) -> str:
-        def row(tag: str, cells: list[str]) -> str:
-            return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
         header, *body = self._cells()
-        return (
-            f"<div><p><strong>{escape(self.title)}</strong></p><table>"
-            f"<thead>{row('th', header)}</thead>"
-            f"<tbody>{''.join(row('td', cells) for cells in body)}</tbody></table>"
-            f"{''.join(f'<p>{line}</p>' for line in self._rest(len(body)))}</div>"
-        )
+        table = pd.DataFrame(body, columns=header).to_html(index=False, border=0)
+        rest = "".join(f"<p>{line}</p>" for line in self._rest(len(body)))
+        return f"<div><p><strong>{escape(self.title)}</strong></p>{table}{rest}</div>"
 
     def _cells(self) -> list[list[str]]:
         columns = [[header, *map(cell, values)] for header, values in self.columns]

@@ -8,20 +8,24 @@ needs only its name in a schema: earlier versions refuse just the files that use
 """
 
 from collections.abc import Callable
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from etsjax._batch.panel import Panel
-from etsjax._methods import deseasonalised, moving_average, random_walk, regression, transformed
+from etsjax._methods import transformed
 from etsjax._methods.assorted import Assorted
 from etsjax._methods.croston import CrostonFit
 from etsjax._methods.default import CombinedFit
 from etsjax._methods.default.pooling import Lesson
+from etsjax._methods.deseasonalised import DeseasonalisedFit
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.holt_winters.fitted import HoltWintersFit
 from etsjax._methods.local_time import LocalTimeFit
+from etsjax._methods.moving_average import MovingAverageFit
+from etsjax._methods.random_walk import RandomWalkFit
+from etsjax._methods.regression import RegressionFit
 from etsjax._methods.remaking import Pending
 from etsjax._methods.state_space import StateSpace, forms_for
 from etsjax._statistics.least_squares import LeastSquares
@@ -32,7 +36,7 @@ from etsjax._tables.calendar.frequency import Frequency
 from etsjax._tables.calendar.holidays import Holidays
 from etsjax._tables.calendar.steps import TimeGrid
 from etsjax._tables.dataset import Dataset, Hierarchy
-from etsjax._tables.ids import AnyIds, Ids, Keys
+from etsjax._tables.ids import Ids, Keys
 from etsjax._tables.rows import Names
 from etsjax.core._model.ensemble import Ensemble
 from etsjax.core._model.names import Model, code_of, form_of
@@ -46,120 +50,56 @@ class Schema(NamedTuple):
     read: Callable[..., Any]  # the object, from the fields by name
 
 
-def plain(kind: type, fields: str) -> Schema:
-    """A record whose fields are attributes of the same names."""
-    names = tuple(fields.split())
-    return Schema(kind, names, lambda value: tuple(getattr(value, n) for n in names), kind)
+def plain(kind: type, fields: str, read: Callable[..., Any] | None = None) -> Schema:
+    """A record of attributes. `names.time` is saved as `time`, and `key=names.id` as `key`."""
+    names = tuple(field.split("=")[0].split(".")[-1] for field in fields.split())
+    paths = [field.split("=")[-1] for field in fields.split()]
+    return Schema(kind, names, attrgetter(*paths), read or kind)
 
 
-def _write_data(data: Dataset) -> tuple[Any, ...]:
-    names, panel = data.names, data.history
-    columns = names.id, data.ids, names.time, names.target, names.regressors, names.levels
-    series = (
-        panel.values,
-        panel.lengths,
-        panel.period,
-        panel.regressors,
-        data.seasons,
-        data.holidays,
-        data.closures,
-        data.absent,
-        data.hierarchy,
-        names.pool,
-        data.groups,
-    )
-    return *columns, data.single, data.timed, data.calendar, *series
-
-
-def _read_data(
-    key: str | tuple[str, ...],
-    ids: AnyIds,
-    time: str,
-    target: str,
-    columns: tuple[str, ...],
-    levels: dict[str, tuple[str, ...]] | None,
-    single: bool,
-    timed: bool,
-    calendar: TimeGrid,
-    values: np.ndarray,
-    lengths: np.ndarray,
-    period: int,
-    regressors: dict[str, np.ndarray],
-    pool: tuple[str, ...] | None,
-    **reading: Any,
-) -> Dataset:
-    if not len(ids) == len(lengths) == len(calendar.origins) or lengths.sum() != len(values):
+def _read_data(**saved: Any) -> Dataset:
+    names = Names(*map(saved.pop, ("key", "time", "target", "columns", "levels", "pool")))
+    panel = Panel(*map(saved.pop, ("values", "lengths", "period", "regressors")))
+    data = Dataset(names, stretches=(panel,), lengths=panel.lengths, **saved)
+    sizes = len(data.ids), len(panel), len(data.calendar.origins)
+    if len(set(sizes)) > 1 or panel.lengths.sum() != len(panel.values):
         raise ValueError("its arrays do not agree in size")
-    names, panel = (
-        Names(key, time, target, columns, levels, pool),
-        Panel(values, lengths, period, regressors),
-    )
-    return Dataset(names, ids, single, timed, calendar, (panel,), lengths, **reading)
+    return data
 
 
-def _write_calendar(calendar: TimeGrid) -> tuple[Any, ...]:
-    clock, step = calendar.clock, calendar.frequency
-    grid = calendar.origins, calendar.time_of_day, calendar.anchors
-    return clock.dtype, clock.zone, clock.periods, clock.arrow, step.unit, step.count, *grid
+def _read_calendar(unit: str, count: int, **saved: Any) -> TimeGrid:
+    clock = Clock(*map(saved.pop, ("dtype", "zone", "periods", "arrow")))
+    return TimeGrid(clock, Frequency(unit, count), **saved)
 
 
-def _read_calendar(
-    dtype: str,
-    zone: str | None,
-    periods: str | None,
-    arrow: bool,
-    unit: str,
-    count: int,
-    **grid: np.ndarray,
-) -> TimeGrid:
-    return TimeGrid(Clock(dtype, zone, periods, arrow), Frequency(unit, count), **grid)
-
-
-def _write_recursions(space: StateSpace) -> tuple[Any, ...]:
-    groups, centres, errors = space.ensemble
-    return groups, centres, errors, space.unit, space.first, space.gap, space.columns
-
-
-def _read_recursions(
-    groups: tuple[Group, ...], centres: Any, errors: Any, **rest: Any
-) -> StateSpace:
-    return StateSpace(Ensemble(groups, centres, errors), **rest)
+def _read_recursions(groups: tuple[Group, ...], **saved: Any) -> StateSpace:
+    return StateSpace(Ensemble(groups, saved.pop("centres"), saved.pop("errors")), **saved)
 
 
 def _write_candidates(group: Group) -> tuple[Any, ...]:
     """The models go by name, and each state is its level, its slope and then its seasons."""
     form = group.form
     seasonal = group.final.season is not None
-    codes = tuple(
-        code_of(jax.tree.map(lambda flag, i=i: flag[i, 0], form), seasonal)
-        for i in range(len(group.weight))
-    )
-    states = (
-        (state.level, state.slope, *jax.tree.leaves(state.season))
-        for state in (group.initial, group.final)
-    )
+    each = (jax.tree.map(itemgetter((i, 0)), form) for i in range(len(group.weight)))
+    codes = tuple(code_of(own, seasonal) for own in each)
+    states = ((s.level, s.slope, *jax.tree.leaves(s.season)) for s in (group.initial, group.final))
     elapsed = None if form.periods is None else (group.initial.elapsed, group.final.elapsed)
     names = codes, form.family, form.periods, form.classical
     figures = group.sigma2, group.coefficients, group.weight, group.dof, group.tail, group.gammas
     return *names, *group.smoothing, *states, elapsed, *figures
 
 
-def _read_candidates(
-    codes: tuple[str, ...],
-    family: str,
-    periods: tuple[float, ...] | None,
-    classical: bool,
-    elapsed: tuple[Any, Any] | None,
-    **arrays: Any,
-) -> Group:
+def _read_candidates(codes: tuple[str, ...], family: str, elapsed: Any, **saved: Any) -> Group:
+    periods, classical = saved.pop("periods"), saved.pop("classical")
+
     def state(parts: tuple[Any, ...], steps: Any) -> State[Any]:
         return State(*parts) if periods is None else State(parts[0], parts[1], parts[2:], steps)
 
-    form = form_of(codes[0]) if classical else forms_for(codes, arrays["weight"].shape[1], family)
-    smoothing = Smoothing(*map(arrays.pop, Smoothing._fields))
-    initial, final = map(state, map(arrays.pop, ("initial", "final")), elapsed or (None, None))
+    form = form_of(codes[0]) if classical else forms_for(codes, saved["weight"].shape[1], family)
+    smoothing = Smoothing(*map(saved.pop, Smoothing._fields))
+    initial, final = map(state, map(saved.pop, ("initial", "final")), elapsed or (None, None))
     form = form._replace(periods=periods, classical=classical)
-    return Group(form, smoothing, initial, final, **arrays)
+    return Group(form, smoothing, initial, final, **saved)
 
 
 def _schema(kind: type, fields: str, write: Callable[..., Any], read: Callable[..., Any]) -> Schema:
@@ -167,21 +107,21 @@ def _schema(kind: type, fields: str, write: Callable[..., Any], read: Callable[.
 
 
 SCHEMAS = {
-    "data": _schema(
+    "data": plain(
         Dataset,
-        "key ids time target columns levels single timed calendar values lengths period "
-        "regressors seasons holidays closures absent hierarchy pool groups",
-        _write_data,
+        "key=names.id ids names.time names.target columns=names.regressors names.levels names.pool "
+        "single timed calendar history.values lengths period history.regressors seasons holidays "
+        "closures absent hierarchy groups",
         _read_data,
     ),
     "key": plain(Ids, "values library dtype categories ordered"),
     "keys": plain(Keys, "parts codes"),
     "hierarchy": plain(Hierarchy, "formula method nonnegative bottom groups"),
     "assorted": plain(Assorted, "parts names regressed owner"),
-    "calendar": _schema(
+    "calendar": plain(
         TimeGrid,
-        "dtype zone periods arrow unit count origins time_of_day anchors",
-        _write_calendar,
+        "clock.dtype clock.zone clock.periods clock.arrow frequency.unit frequency.count origins "
+        "time_of_day anchors",
         _read_calendar,
     ),
     "default": _schema(
@@ -191,10 +131,9 @@ SCHEMAS = {
         lambda method, alone, lesson: Pending(method_of(method), alone, lesson),
     ),
     "lesson": plain(Lesson, "members index lengths firsts swings prior"),
-    "recursions": _schema(
+    "recursions": plain(
         StateSpace,
-        "groups centres errors unit first gap columns",
-        _write_recursions,
+        "ensemble.groups ensemble.centres ensemble.errors unit first gap columns",
         _read_recursions,
     ),
     "candidates": _schema(
@@ -209,17 +148,13 @@ SCHEMAS = {
     "holt-winters": plain(
         HoltWintersFit, "status code space beta_star gamma_star estimated window squares converged"
     ),
-    "random-walk": plain(random_walk.RandomWalkFit, "status model space sigma span missed"),
+    "random-walk": plain(RandomWalkFit, "status model space sigma span missed"),
     "moving-average": plain(
-        moving_average.MovingAverageFit, "status model weights sigma walk drift dof recent gap"
+        MovingAverageFit, "status model weights sigma walk drift dof recent gap"
     ),
-    "regression": plain(
-        regression.RegressionFit, "status model trend regressors estimates lengths"
-    ),
+    "regression": plain(RegressionFit, "status model trend regressors estimates lengths"),
     "least-squares": plain(LeastSquares, "counts means centres slopes root residual r2 collinear"),
-    "deseasonalised": plain(
-        deseasonalised.DeseasonalisedFit, "status inner multiplicative figure lengths"
-    ),
+    "deseasonalised": plain(DeseasonalisedFit, "status inner multiplicative figure lengths"),
     "box-cox": plain(transformed.BoxCoxFit, "status inner power unit origin largest"),
     "limited": plain(transformed.LimitedFit, "status inner floor ceiling"),
     "croston": plain(CrostonFit, "status variant alpha beta size pace waited moments"),

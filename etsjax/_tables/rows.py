@@ -68,14 +68,14 @@ class Rows:
         counts, ids = self.counts[series], self.ids.take(series)
         if not self.aligned:
             return replace(self.at(ranges(self.offsets[series], counts), counts), ids=ids)
+
         # Whole series are quicker to move than rows, and their times need not move at all.
-        values, *columns = (
-            column.reshape(len(self.counts), -1)[series].ravel()
-            for column in (self.values, *self.regressors.values())
-        )
-        regressors = dict(zip(self.regressors, columns, strict=True))
-        rows = self.at(slice(len(values)), counts)
-        return replace(rows, ids=ids, values=values, regressors=regressors)
+        def moved(column: np.ndarray) -> np.ndarray:
+            return column.reshape(len(self.counts), -1)[series].ravel()
+
+        regressors = {name: moved(column) for name, column in self.regressors.items()}
+        rows = self.at(slice(counts.sum()), counts)
+        return replace(rows, ids=ids, values=moved(self.values), regressors=regressors)
 
     def at(self, points: np.ndarray | slice, counts: np.ndarray) -> "Rows":
         """These rows, of which each series has `counts`."""

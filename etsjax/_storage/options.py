@@ -6,16 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from etsjax import _methods
+from etsjax._methods.best import Best
+from etsjax._methods.croston import Croston
 from etsjax._methods.default import Combined
+from etsjax._methods.deseasonalised import Deseasonalised
 from etsjax._methods.ets import ETS
+from etsjax._methods.holt_winters import HoltWinters
+from etsjax._methods.moving_average import MovingAverage
 from etsjax._methods.protocol import Method
+from etsjax._methods.random_walk import Drift, Naive, SeasonalNaive
+from etsjax._methods.regression import Mean, Regression
+from etsjax._methods.transformed import Transformed
 from etsjax._storage.archive import NewerFormat
 from etsjax.core import losses
 from etsjax.core._default import learned
 
-_KINDS = {name: getattr(home, name) for home in (_methods, losses) for name in home.__all__}
-_KINDS |= {"ETS": ETS, "Combined": Combined}
+_SIMPLE = Naive, SeasonalNaive, Drift, Mean, MovingAverage, Regression, Croston, HoltWinters
+_METHODS = ETS, Combined, Best, Deseasonalised, Transformed, *_SIMPLE
+_KINDS = {kind.__name__: kind for kind in _METHODS} | {n: vars(losses)[n] for n in losses.__all__}
 
 
 def options_of(method: Method | None) -> Any:

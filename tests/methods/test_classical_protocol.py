@@ -7,7 +7,7 @@ import pytest
 from classical_support import fit, forecast, panel_of, paths, short_of_the_pole
 from numpy.testing import assert_allclose, assert_array_equal
 
-from etsjax._methods import (
+from etsjax import (
     Deseasonalised,
     Drift,
     HoltWinters,
@@ -16,8 +16,8 @@ from etsjax._methods import (
     Naive,
     Regression,
     SeasonalNaive,
-    Transformed,
 )
+from etsjax._methods.transformed import Transformed
 
 METHODS = {
     "mean": Mean(),

@@ -3,7 +3,7 @@ import pytest
 from classical_support import assert_matches_r, fit, forecast
 from numpy.testing import assert_allclose
 
-from etsjax._methods import Deseasonalised, Mean, Regression
+from etsjax import Deseasonalised, Mean, Regression
 from etsjax._methods.base import takes_regressors
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -3,7 +3,7 @@ import pytest
 from classical_support import assert_matches_r, fit, forecast, panel_of, paths
 from numpy.testing import assert_allclose
 
-from etsjax._methods import Mean, MovingAverage
+from etsjax import Mean, MovingAverage
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -10,7 +10,7 @@ from classical_support import (
 )
 from numpy.testing import assert_allclose
 
-from etsjax._methods import Mean, Regression
+from etsjax import Mean, Regression
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -4,9 +4,10 @@ from classical_support import assert_matches_r, fit, forecast, panel_of, paths, 
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
+from etsjax import Mean, MovingAverage, Regression
 from etsjax._batch.panel import SeriesError
-from etsjax._methods import Mean, MovingAverage, Regression, Transformed
 from etsjax._methods.base import takes_regressors
+from etsjax._methods.transformed import Transformed
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import etsjax
-from etsjax._methods import Transformed
+from etsjax._methods.transformed import Transformed
 from etsjax._storage.files import FORMAT
 
 FOLDER = Path(__file__).parent

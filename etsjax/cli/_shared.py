@@ -122,20 +122,13 @@ class Shared:
         """The data, and the keywords of `etsjax.fit`. A bad model is refused before reading."""
         model = parse_models(self.model or ["combined"])
         signs = (each.rpartition("=") for each in self.signs or ())
-        options: dict[str, Any] = {
+        as_given = "holidays absent hierarchy reconcile nonnegative ceiling workers regressors"
+        options: dict[str, Any] = {name: getattr(self, name) for name in as_given.split()} | {
             "signs": {name or sign: number_or_text(sign) for name, _, sign in signs},
             "period": levels(self.period),
             "pool": _POOLS.get(tuple(self.pool or ()), self.pool),
-            "holidays": self.holidays,
-            "absent": self.absent,
-            "hierarchy": self.hierarchy,
-            "reconcile": self.reconcile,
             "freq": number_or_text(self.freq or ("1" if self.date_format == "integer" else None)),
             "transform": number_or_text(self.transform),
-            "nonnegative": self.nonnegative,
-            "ceiling": self.ceiling,
-            "workers": self.workers,
-            "regressors": self.regressors,
         }
         Options(**options).methods(model)
         table = read_table(self.file, self.reading(Reading()))

@@ -47,9 +47,8 @@ class Lesson:
         members = np.where(members < 0, -1, np.searchsorted(used[:-1], members))
         index = Panel(self.index, self.lengths, 1).take(used)
         prior = self.prior and tuple(each[:, rows] * (members >= 0) for each in self.prior)
-        return Lesson(
-            members, index.values, index.lengths, self.firsts[used], self.swings[rows], prior
-        )
+        firsts = self.firsts[used]
+        return Lesson(members, index.values, index.lengths, firsts, self.swings[rows], prior)
 
     def told(self, blocks: Blocks, runtime: Runtime) -> Blocks:
         """With what each series' group shows up to that series' own last row."""
@@ -64,13 +63,14 @@ class Lesson:
         prior = None
         if self.prior is not None:
             spare = (0, regressors_size(panel) - len(panel.regressors)), (0, 0)
-            prior = Prior(self.prior[0], *(np.pad(each, spare) for each in self.prior[1:]))
+            prior = Prior._make([self.prior[0], *(np.pad(x, spare) for x in self.prior[1:])])
 
         def group(rows: np.ndarray, size: int) -> Group:
             lanes = lane[rows]
             seen = np.stack([index.ending(lanes, size, len(rows), each) for each in past], axis=1)
             seasons = np.concatenate([np.nan_to_num(seen), ahead[: blocks.steps, :, lanes]])
-            return Group(seasons, take_lanes(dated, lanes), *take_lanes((self.swings, prior), rows))
+            parts = seasons, take_lanes(dated, lanes), self.swings[rows], take_lanes(prior, rows)
+            return Group._make(parts)
 
         return replace(blocks, group=group)
 
@@ -83,9 +83,8 @@ class Lesson:
         steps, owners = ranges(stops - lengths, lengths), groups.repeat(lengths)
         inside = (steps >= 0) & (steps < self.lengths[owners])
         values = np.full(len(steps), np.nan)
-        values[inside] = self.index[
-            ((self.lengths.cumsum() - self.lengths)[owners] + steps)[inside]
-        ]
+        offsets = self.lengths.cumsum() - self.lengths
+        values[inside] = self.index[(offsets[owners] + steps)[inside]]
         dates = panel.dates and panel.dates.moved(panel.lengths[examples] - lengths, examples)
         return Panel(values, lengths, panel.period, dates=dates)
 
@@ -129,6 +128,7 @@ def _members(panel: Panel) -> np.ndarray:
 
 
 def _ends(panel: Panel) -> np.ndarray:
+    """The step after each series' last, on the table's clock."""
     dates = panel.dates
     assert dates is not None
     assert dates.pool is not None
@@ -152,12 +152,9 @@ def _indexed(blocks: Blocks, members: np.ndarray, runtime: Runtime, signed: Any)
     used = (steps >= 0) & (steps < lengths[members][panel.rows]) & ~np.isnan(u)
     cells = ((lengths.cumsum() - lengths)[members][panel.rows] + steps)[used]
     weights = weight[panel.rows][used]
-    sums, totals = (
-        np.bincount(cells, each, lengths.sum()) for each in (weights * u[used], weights)
-    )
-    return Lesson(
-        members, sums / np.where(totals > 0, totals, np.nan), lengths, firsts, swings, None
-    )
+    totals = np.bincount(cells, weights, lengths.sum())
+    index = np.bincount(cells, weights * u[used], len(totals)) / np.where(totals, totals, np.nan)
+    return Lesson(members, index, lengths, firsts, swings, None)
 
 
 def _swings(panel: Panel, members: np.ndarray) -> np.ndarray:

@@ -76,8 +76,11 @@ def test_series_that_end_apart_line_up_by_their_dates():
 
 
 def test_series_that_take_both_signs_share_a_season_that_adds():
-    table = etsjax.forecast(PAST, 12, pool="chain", transform="log")
-    assert worst_errors(table)[NEW].max() < 0.2
+    logs = np.log(PAST["y"])
+    signed = PAST.assign(y=logs - logs.groupby(PAST["unique_id"]).transform("mean"))
+    parts = etsjax.fit(signed, pool="chain").forecast(12).components().merge(WHOLE)
+    misses = (parts["season_12"] - np.log(parts["truth"])).groupby(parts["unique_id"])
+    assert misses.std()[NEW].max() < 0.2 * np.log(SEASON).std()
 
 
 def test_the_groups_season_is_in_the_components_and_the_summary(fit):
@@ -187,3 +190,15 @@ def test_to_core_refuses_only_a_series_that_has_learned_from_others(fit):
     with pytest.raises(ValueError, match="learns from its group"):
         fit.to_core("new south")
     assert fit.to_core("lone")[0].combined
+
+
+@pytest.mark.slow
+def test_hours_line_up_on_the_local_clock():
+    """The new series starts after the clocks have gone forward."""
+    hours = pd.date_range("2024-03-20", periods=312, freq="h", tz="Europe/Berlin")
+    truth = 100 + 100 * (hours.hour == 8)
+    noise = np.random.default_rng(0).lognormal(0, 0.03, (3, 312))
+    wide = pd.DataFrame(dict(zip("abc", truth * noise, strict=True)), hours)[:288]
+    wide.iloc[:-10, 0] = np.nan
+    found = etsjax.forecast(wide, 24, period=24, pool=True, dtype="float32")["ETS"][:24]
+    np.testing.assert_allclose(found, truth[288:], rtol=0.15)

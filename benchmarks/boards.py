@@ -8,11 +8,14 @@ regressors and holidays.
 """
 
 import argparse
+import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from common import joined, show, timed
 
 import etsjax
 
@@ -78,9 +81,8 @@ def score(past: pd.DataFrame, future: pd.DataFrame, task: pd.Series, **options: 
         for q in (0.95, 0.99):
             found[f"loss at {q}"] = loss(np.array([q]))
             found[f"below {q}"] = (actual <= forecast.quantile(q))[~np.isnan(actual)].mean()
-        found["95% stock is enough"] = np.mean(
-            np.nansum(actual, axis=1) <= forecast.total_quantile(0.95)
-        )
+    enough = actual.sum(axis=1) <= forecast.total_quantile(0.95)
+    found["stock"] = enough[~np.isnan(actual).any(axis=1)].mean()
     return found
 
 
@@ -96,16 +98,12 @@ def compare(folder: Path, ours: pd.DataFrame) -> None:
     }
     rivals |= {
         name: others[others["model"] == name][measures]
-        for name in ("TiRex", "Chronos-2", "etsjax 0.1")
+        for name in ("TiRex", "Chronos-2", "etsjax 0.2")
     }
-    table = pd.concat({"etsjax": ours[[*measures, "cover80", "cover95"]], **rivals}, axis=1).loc[
-        ours.index
-    ]
-    print(
-        table.to_string(float_format="%.4g"),
-        "\n\nMean coverage:",
-        *ours[["cover80", "cover95"]].mean().round(3),
-    )
+    table = pd.concat({"etsjax": ours[measures], **rivals}, axis=1).loc[ours.index]
+    cells = {name: joined(table[name], ".3g", " / ") for name in ["etsjax", *rivals]}
+    show(pd.DataFrame(cells), "Task")
+    print("\nMean coverage:", *ours[["cover80", "cover95", "stock"]].mean().round(3))
     for name in rivals:
         ratios = (ours[measures] / table[name]).dropna()
         print(
@@ -113,7 +111,7 @@ def compare(folder: Path, ours: pd.DataFrame) -> None:
             *np.exp(np.log(ratios).mean()).round(3),
             f"(at worst {ratios['quantile_loss'].max():.3f})",
         )
-    print(ours.drop(columns=table["etsjax"].columns).dropna().round(3).to_string())
+    show(ours.drop(columns=[*measures, "cover80", "cover95"]).dropna(), "Task")
 
 
 def studies(folder: Path, tasks: pd.DataFrame) -> None:
@@ -141,15 +139,33 @@ def studies(folder: Path, tasks: pd.DataFrame) -> None:
         )
 
 
+def training(folder: Path, tasks: pd.DataFrame) -> None:
+    """`train` sees only what lies before every window."""
+    rows = {}
+    for name, task in tasks.iterrows():
+        table = read(folder, task)
+        split = windows(table, task["h"], task["windows"])
+        early = table.groupby("unique_id").cumcount(ascending=False) >= task["h"] * task["windows"]
+        seconds, method = timed(partial(etsjax.train, table[early], task["h"]), time.perf_counter)
+        before, after = (score(*split, task, model=each) for each in ("combined", method))
+        ratio = after["quantile_loss"] / before["quantile_loss"]
+        rows[name] = {"Series": table["unique_id"].nunique(), "Loss": ratio, "Seconds": seconds}
+        print(name, rows[name], flush=True)
+    show(pd.DataFrame.from_dict(rows, orient="index"), "Task")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("tasks", nargs="*", help='by default those whose set is "open"')
     parser.add_argument("--more", action="store_true")
+    parser.add_argument("--train", action="store_true", help="what `train` gains, instead")
     args = parser.parse_args()
     warnings.simplefilter("ignore", etsjax.FitWarning)
     tasks = pd.read_csv(args.folder / "tasks.csv", keep_default_na=False, index_col="task")
     chosen = tasks.loc[args.tasks] if args.tasks else tasks[tasks["set"] == "open"]
+    if args.train:
+        return training(args.folder, chosen)
     found = {
         name: score(*windows(read(args.folder, task), task["h"], task["windows"]), task)
         for name, task in chosen.iterrows()

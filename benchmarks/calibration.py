@@ -3,9 +3,12 @@
 uv run python benchmarks/calibration.py
 """
 
+from collections import defaultdict
+
 import jax
 import numpy as np
 import pandas as pd
+from common import show
 
 import etsjax
 from etsjax import core
@@ -32,7 +35,7 @@ TRUTHS = {
 
 
 def main() -> None:
-    rows = {}
+    columns = defaultdict(dict)
     for seed, (code, params) in enumerate(TRUTHS.items()):
         period = 1 if code.endswith("N") else 12
         for n in (48, 120):
@@ -40,13 +43,14 @@ def main() -> None:
             y = np.asarray(
                 core.simulate(model, params, np.ones(1), n + HORIZON, key, n=SERIES, length=0)
             )
-            row = rows[code, n] = {}
             for method in ("combined", "auto"):
                 forecast = etsjax.fit(y[:, :n], method, period).forecast(HORIZON)
-                for level in (80, 95):
-                    low, high = forecast.interval(level)
-                    row[method, level] = ((low <= y[:, n:]) & (y[:, n:] <= high)).mean()
-    print(pd.DataFrame(rows).T.rename_axis(["truth", "points"]).round(3).to_string())
+                shares = [
+                    np.mean((low <= y[:, n:]) & (y[:, n:] <= high))
+                    for low, high in map(forecast.interval, (80, 95))
+                ]
+                columns[f"{method}, from {n} points"][code] = "{:.2f}, {:.2f}".format(*shares)
+    show(pd.DataFrame(columns), "True model")
 
 
 if __name__ == "__main__":

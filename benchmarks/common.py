@@ -121,6 +121,23 @@ def with_aeon(table: pd.DataFrame, h: int, period: int) -> pd.DataFrame:
 LIBRARIES = {"etsjax": with_etsjax, "statsforecast": with_statsforecast, "aeon": with_aeon}
 
 
+def show(table: pd.DataFrame, corner: str = "") -> None:
+    """Print a table as the docs have it, in Markdown."""
+    rows = [[corner, *table.columns], ["---"] * (1 + table.shape[1]), *table.itertuples()]
+    print("", *("| " + " | ".join(map(_cell, row)) + " |" for row in rows), sep="\n", flush=True)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return "" if np.isnan(value) else f"{value:#.3g}".rstrip(".")
+    return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def joined(table: pd.DataFrame, digits: str, between: str = ", ") -> pd.Series:
+    """Each row's figures as one cell."""
+    return table.apply(lambda row: between.join(f"{x:{digits}}" for x in row.dropna()), axis=1)
+
+
 def machine() -> str:
     described = [
         f"{platform.machine()}, {os.cpu_count()} cores",

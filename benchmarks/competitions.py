@@ -2,9 +2,8 @@
 
     uv run --group peers python benchmarks/competitions.py
 
-Times are CPU seconds from a long table to a table of forecasts with intervals. `first` is
-etsjax's first call on a subset, with whatever it had not compiled yet; cold.py times processes.
-Its warm runs are so short that they vary, so each is the median of five.
+Times are warm CPU seconds from a long table to a table of forecasts with intervals. etsjax's are so
+short that they vary, so each is the median of five.
 """
 
 import argparse
@@ -14,22 +13,32 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import LIBRARIES, SUBSETS, Data, competition, long_table, m4_hourly, machine, timed
+from common import (
+    LIBRARIES,
+    SUBSETS,
+    Data,
+    competition,
+    joined,
+    long_table,
+    m4_hourly,
+    machine,
+    show,
+    timed,
+)
 
 import etsjax
+
+DIGITS = {"MASE": ".3f", "MSIS": ".2f", "cover80": ".2f", "cover95": ".2f", "seconds": ".3f"}
 
 
 def measure(data: Data, library: str, options: dict[str, str]) -> dict[str, float]:
     run, table = partial(LIBRARIES[library], h=data.h, period=data.period), long_table(data.history)
     if library == "etsjax":
         run = partial(run, **options)
-        first = {"first": timed(partial(run, table))[0]}
-    else:
-        run(table[table["unique_id"] < 2])  # Numba compiles
-        first = {}
+    run(table if library == "etsjax" else table[table["unique_id"] < 2])  # they all compile
     runs = [timed(partial(run, table)) for _ in range(5 if library == "etsjax" else 1)]
     seconds, forecasts = float(np.median([each[0] for each in runs])), runs[0][1]
-    return {"seconds": seconds, **first, **data.scores(forecasts, "ETS")}
+    return {"seconds": seconds, **data.scores(forecasts, "ETS")}
 
 
 def summary(results: pd.DataFrame) -> pd.DataFrame:
@@ -43,7 +52,7 @@ def summary(results: pd.DataFrame) -> pd.DataFrame:
     return table.join(results[["cover80", "cover95"]].groupby("library").mean())
 
 
-def likelihood_share(path: Path, dtype: str) -> float:
+def likelihood_share(path: Path, dtype: str | None) -> float:
     """The share of M3 where, for the model that R chose, we come within 0.1 of R or beat it."""
     theirs, reached = pd.read_csv(path, index_col="unique_id"), 0
     for subset in SUBSETS["M3"]:
@@ -62,7 +71,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="*", choices=SUBSETS, default=list(SUBSETS))
     parser.add_argument("--peers", nargs="*", default=["statsforecast", "aeon"])
     parser.add_argument("--model", default="combined")
-    parser.add_argument("--dtype", default="float64")
+    parser.add_argument("--dtype")
     parser.add_argument("--m4-hourly", type=Path, help="a long CSV of M4's hourly series")
     parser.add_argument("--r-fits", type=Path, help="a CSV of R's model and loglik for M3")
     args = parser.parse_args()
@@ -77,8 +86,10 @@ def main() -> None:
             for library in ["etsjax", *args.peers]
         }
         results = pd.DataFrame(rows).T.rename_axis(["subset", "library"])
-        for table in (results, summary(results)):
-            print(f"\n{name}\n{table.round(3).to_string(na_rep='')}", flush=True)
+        by_subset = results.unstack(sort=False)
+        cells = {column: joined(by_subset[column], digits) for column, digits in DIGITS.items()}
+        show(pd.DataFrame(cells), name)
+        show(summary(results), name)
     if args.m4_hourly:
         data = sets["M4"]["hourly"]
         naive = etsjax.forecast(data.history, data.h, etsjax.SeasonalNaive(), period=data.period)

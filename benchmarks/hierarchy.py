@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import long_table, machine, made_up, timed
+from common import long_table, machine, made_up, show, timed
 
 import etsjax
 from etsjax import core
@@ -60,7 +60,7 @@ def accuracy(folder: Path) -> None:
             )
             found[label] = scores.groupby(levels)[["MASE", "coverage"]].mean()
             found[label].loc["all series"] = scores[["MASE", "coverage"]].mean()
-        print(pd.concat(found, axis=1).round(3).to_string(), flush=True)
+        show(pd.concat(found, axis=1).swaplevel(axis=1)[["MASE", "coverage"]], name)
 
 
 def retailer(series: int) -> pd.DataFrame:

@@ -16,14 +16,15 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import pandas as pd
-from common import LIBRARIES, long_table, machine, made_up, timed
+from common import LIBRARIES, long_table, machine, made_up, show, timed
 
 
 def measure(library: str, series: int, length: int, beside: int = 0) -> dict[str, object]:
     """`beside` is the length of one further series."""
     extra = list(made_up(1, beside)) if beside else []
     run = partial(LIBRARIES[library], h=12, period=12)
-    run(long_table([*made_up(1, length), *extra]))
+    warming = min(series, 1000) if library == "etsjax" else 1
+    run(long_table([*made_up(warming, length), *extra]))
     table = long_table([*made_up(series, length), *extra])
     wall, (cpu, forecasts) = timed(partial(timed, partial(run, table)), time.perf_counter)
     if forecasts["ETS"].isna().any():
@@ -37,12 +38,7 @@ def measure(library: str, series: int, length: int, beside: int = 0) -> dict[str
 
 def in_new_process(*args: object) -> dict[str, object]:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        row = pool.submit(measure, *args).result()
-    print(
-        ", ".join(f"{k} {v:.3f}" if isinstance(v, float) else f"{k} {v}" for k, v in row.items()),
-        flush=True,
-    )
-    return row
+        return pool.submit(measure, *args).result()
 
 
 def plot(results: pd.DataFrame, path: Path) -> None:
@@ -74,9 +70,8 @@ def main() -> None:
             if library != "etsjax" and rows[-1]["CPU s"] > 6:
                 break
             series *= 10
-    for length in (1_000, 10_000, 100_000):
-        in_new_process("etsjax", 1, length)
-    in_new_process("etsjax", 10_000, 60, 100_000)
+    long = [in_new_process("etsjax", 1, 100_000), in_new_process("etsjax", 10_000, 60, 100_000)]
+    show(pd.DataFrame(rows + long).set_index("library"))
     if args.plot:
         plot(pd.DataFrame(rows), args.plot)
 

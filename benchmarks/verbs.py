@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import long_table, machine, made_up, timed
+from common import long_table, machine, made_up, show, timed
 
 import etsjax
 from etsjax.cli._process import run
@@ -28,7 +28,6 @@ def verbs(series: int, folder: Path) -> dict[str, Callable[[], object]]:
     table.drop(columns="price").to_csv(folder / "in.csv", index=False)
     return {
         "forecast": partial(forecast, table),
-        "fit": partial(etsjax.fit, table),
         "counts": partial(forecast, counts),
         "one regressor": partial(forecast, table, regressors="price", future=test),
         "absolute loss": partial(forecast, table, loss="absolute"),
@@ -39,7 +38,7 @@ def verbs(series: int, folder: Path) -> dict[str, Callable[[], object]]:
         "accuracy(test)": partial(fit.accuracy, test),
         "fitted": fit.fitted,
         "components": fit.components,
-        "update": partial(fit.update, night),
+        "update and forecast": lambda: fit.update(night).forecast(12).mean,
         "backtest": partial(etsjax.backtest, table, 12),
         "save and load": lambda: (fit.save(folder / "fit"), etsjax.load(folder / "fit")),
         "command line": partial(
@@ -61,7 +60,8 @@ def main() -> None:
         warm = pd.Series({name: min(each) for name, each in times.items()})
         columns[series, "first s"] = pd.Series({name: each[0] for name, each in times.items()})
         columns[series, "warm s"], columns[series, "ratio"] = warm, warm / warm["forecast"]
-    print(machine(), pd.DataFrame(columns).round(3).to_string(), sep="\n")
+    print(machine())
+    show(pd.DataFrame(columns))
 
 
 if __name__ == "__main__":

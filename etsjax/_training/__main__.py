@@ -74,7 +74,7 @@ def corpus_of(source: Source, real: dict[str, np.ndarray], rng: np.random.Genera
         days = first + np.arange(length) if days_per_step == 1 else None
         series.append(simulated(rng, length, periods, days))
     chances = np.full(len(series), source.simulated / len(series))
-    eventful = np.full(len(series), 0.5)
+    eventful = np.full(len(series), 0.6)
 
     if f"{source.real}/values" in real:
         values, sizes, starts, odds = (
@@ -83,7 +83,7 @@ def corpus_of(source: Source, real: dict[str, np.ndarray], rng: np.random.Genera
         series += map(source.altered, np.split(values, np.cumsum(sizes)[:-1]))
         first_days = np.append(first_days, starts + 11_017)  # they count from 1 March 2000
         chances = np.append(chances, odds / odds.sum() * (1 - source.simulated))
-        eventful = np.append(eventful, np.full(len(sizes), 0.06))
+        eventful = np.append(eventful, np.full(len(sizes), 0.07))
     parts = np.concatenate(series), np.array([*map(len, series)]), first_days, chances, eventful
     return Corpus(*parts)
 

@@ -33,6 +33,10 @@ def with_events(
     scattered = jax.random.uniform(keys[1], y.shape) < 0.02 + 0.15 * share
     cycles_ago = jnp.floor(40**span) + 1
     one_place = (time >= -cycles_ago * period) & (time % period == jnp.floor(share * period))
+    cycle = period if timescale.bank != DAYS or not timescale.dated else timescale.cycles[-1].period
+    in_season = (time - (share - 0.4) * min(cycle, 90)) % cycle < (
+        0.085 + 0.5 * span**2
+    ) * cycle + 0.5
     gaps = (for_a_while | briefly | (scattered & (size < 0.5))) & (time < -1)
 
     factor = jnp.exp(4.4 * size - 2.7)
@@ -42,15 +46,18 @@ def with_events(
         "a spike": (3, jnp.where(time == start, spike, 1)),
         "a late spike": (5, jnp.where(time == -1 - jnp.floor(3 * span**2), spike, 1)),
         "a burst": (0.7, jnp.where(burst, spike, 1)),
-        "a stock-out": (6 if fine else 1.5, ~briefly),
+        "a stock-out": (10 if fine else 1.5, ~briefly),
         "a closure": (1.5, ~for_a_while),
         "a collapse": (1.5, jnp.where(for_a_while | (briefly & (size < 0.5)), 0.3 * share**2, 1)),
-        "the end": (3.5, ~after),
-        "a shift": (2.2, jnp.where(after, factor, 1)),
+        # Public data sets keep the series that lasted, so they have far too few of these two.
+        "the end": (5 if fine else 8, ~after),
+        "a trickle": (1 if fine else 2, jnp.where(after, 0.05 * share**3, 1)),
+        "a shift": (2.8, jnp.where(after, factor, 1)),
         "a small shift": (1.2, jnp.where(after, jnp.sqrt(factor), 1)),
         "a launch": (1.5, ramp),
-        "a single order": (0.8, time == jnp.ceil(start * span**2) - 1),
+        "a single order": (1 if fine else 2, time == jnp.ceil(start * span**2) - 1),
         "a place in the cycle closes": (1.2 * (period > 1), ~one_place),
+        "a short season": ((4 if cycle > 30 else 1) * (cycle > 1), in_season),
         "gaps": (1.2, jnp.where(gaps, jnp.nan, 1)),
         "promotions": (1, jnp.where(scattered, 1 + factor, 1)),
     }

@@ -52,6 +52,7 @@ def loss_of(gate: Gate, examples: Examples, key: PRNGKeyArray) -> Scalar:
     known = ~jnp.isnan(examples.actual)
     actual = jnp.nan_to_num(examples.actual)
     losses = _pinball(found, actual) + 0.7 * _squared(found, actual)
+    losses *= _focus(found)
     losses += _of_totals(found, examples.ahead, actual, known, key)
     expected = (
         lax.stop_gradient(
@@ -63,10 +64,19 @@ def loss_of(gate: Gate, examples: Examples, key: PRNGKeyArray) -> Scalar:
     return jnp.mean(examples.weight * 30 * jnp.log1p(relative / 30))  # no one window decides a step
 
 
+def _focus(found: Gated) -> SeriesAhead:
+    """More weight where little is expected, since people notice a sale on a closed day.
+
+    It depends on the forecast and not on the outcome, so the scores stay proper.
+    """
+    expected = (3 * found.knots.mean(0.0) / found.scale).clip(0.05, 1)
+    return lax.stop_gradient(lax.rsqrt(expected))
+
+
 def _pinball(found: Gated, actual: SeriesAhead) -> SeriesAhead:
     quantiles = found.knots.at_score(_SCORES)
-    # Below the floor a quantile keeps a little of its slope, or it could never come back.
-    miss = actual - jnp.where(quantiles < 0, 0.2 * quantiles, quantiles)
+    # Below the floor a quantile keeps a little of its slope at a sale, or it could never come back.
+    miss = actual - jnp.where(quantiles < 0, 0.2 * quantiles * (actual > 0), quantiles)
     return jnp.sum(2 * _LEVEL_WEIGHTS * jnp.maximum(_LEVELS * miss, (_LEVELS - 1) * miss), axis=0)
 
 

@@ -24,8 +24,10 @@ def with_events(
     fine = timescale.bank in (DAYS, FINER) and not timescale.weekly
     brief = max(14, 2 * period) if fine else 6
 
-    start = -jnp.floor(max(55, 20 * brief * fine) ** age)
+    oldest = max(55, 20 * brief * fine)
+    start = -jnp.floor(oldest**age)
     after = time >= start
+    ended = time >= -jnp.floor(oldest ** (age**0.4))  # a zero or two are seldom the end
     for_a_while = after & (time < start * span - 1)  # and it is over
     lately = -jnp.floor((2 * brief) ** age)
     briefly = (time >= lately) & (time < lately + jnp.floor(brief**span))
@@ -46,12 +48,12 @@ def with_events(
         "a spike": (3, jnp.where(time == start, spike, 1)),
         "a late spike": (5, jnp.where(time == -1 - jnp.floor(3 * span**2), spike, 1)),
         "a burst": (0.7, jnp.where(burst, spike, 1)),
-        "a stock-out": (10 if fine else 1.5, ~briefly),
+        "a stock-out": (7 if fine else 3, ~briefly),
         "a closure": (1.5, ~for_a_while),
         "a collapse": (1.5, jnp.where(for_a_while | (briefly & (size < 0.5)), 0.3 * share**2, 1)),
         # Public data sets keep the series that lasted, so they have far too few of these two.
-        "the end": (5 if fine else 8, ~after),
-        "a trickle": (1 if fine else 2, jnp.where(after, 0.05 * share**3, 1)),
+        "the end": (5 if fine else 7, ~ended),
+        "a trickle": (1 if fine else 2, jnp.where(ended, 0.05 * share**3, 1)),
         "a shift": (2.8, jnp.where(after, factor, 1)),
         "a small shift": (1.2, jnp.where(after, jnp.sqrt(factor), 1)),
         "a launch": (1.5, ramp),

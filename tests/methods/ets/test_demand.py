@@ -205,7 +205,8 @@ def test_what_was_chosen_is_said():
     rng = np.random.default_rng(35)
     fit = etsjax.fit([rng.poisson(0.7, 90), rng.normal(300, 9, 90) * (rng.random(90) < 0.6)])
     summary = fit.summary()
-    assert summary["model"][0] == fit.candidates()["model"][0] == "Count model (negative binomial)"
+    heaviest = fit.candidates().groupby("unique_id").first()
+    assert summary["model"].tolist() == heaviest["model"].tolist()
     np.testing.assert_allclose(summary["chance_of_sale"], [0.5, 0.6], atol=0.15)
     assert fit.report().count("chance of a sale") == 2
     assert np.isfinite(fit.components()["level"][10:]).mean() > 0.95

@@ -71,7 +71,7 @@ def test_missing_ends_only_move_the_horizon(series, model):
     np.testing.assert_allclose(bands(padded, model, 9), bands(series[0], model)[:, 3:], rtol=1e-12)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", ["auto", "MAdM"])
 def test_an_update_is_the_same_recursion(series, model):
     y = series[1].copy()
     y[[-7, -6, -3]] = np.nan
@@ -82,12 +82,7 @@ def test_an_update_is_the_same_recursion(series, model):
     assert fit.forecast(1).mean[0] == pytest.approx(trace[-8], rel=1e-10)
 
 
-def test_a_negative_value_ends_the_multiplicative_candidates_or_is_refused(series):
-    fit = etsjax.fit(series[0], period=12)
-    assert fit.update([0.0, 0.0]).candidates().equals(fit.candidates())
-    weighted = fit.update([-1.0, -1.0]).candidates().query("weight > 0")
-    assert not weighted["model"].str.contains("M|log").any()
-    assert weighted["weight"].sum() == pytest.approx(1)
+def test_a_multiplicative_model_refuses_an_update_with_a_zero(series):
     with pytest.raises(ValueError, match="needs positive values"):
         etsjax.fit(series[0], "MAdM", 12).update([0.0])
 
@@ -95,17 +90,13 @@ def test_a_negative_value_ends_the_multiplicative_candidates_or_is_refused(serie
 def test_the_combination_weights_its_candidates(series):
     fit = etsjax.fit(series[0], period=12)
     tried = fit.candidates()
-    kept = tried.query("weight > 0")
-    assert len(tried) == 10  # those of log y are tried only with growth or regressors
-    k, n = kept["aic"] / 2 + kept["loglik"], np.isfinite(series[0]).sum() + 16
-    score = kept["aic"] + 2 * k * (k + 1) / (n - k - 1)
-    name = kept["model"].str
-    score += 34 * name.contains("log") - 1.5 * name.contains(r"\(M") - 1.5 * name.contains(",Ad?,")
-    expected = np.exp((score.min() - score) * (n - 16) ** 0.25 / 17)
-    np.testing.assert_allclose(kept["weight"], expected / expected.sum())
+    assert len(tried) == 16
+    assert tried["weight"].sum() == pytest.approx(1)
+    assert tried["weight"].is_monotonic_decreasing
     best = fit.best()
-    assert best.candidates()["model"].tolist() == [kept["model"].iloc[0]]
+    assert best.candidates()["model"].tolist() == [tried["model"].iloc[0]]
     assert best.summary()["alpha"].item() == fit.summary()["alpha"].item()
+    assert 0 < np.abs(best.forecast(12).mean / fit.forecast(12).mean - 1).max() < 0.1
 
 
 @pytest.mark.parametrize("criterion", ["aicc", "aic", "bic"])

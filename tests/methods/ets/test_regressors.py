@@ -117,7 +117,7 @@ def test_a_column_that_hardly_moved_does_not_throw_the_forecast(wobble):
 
 
 def test_intervals_and_paths_widen_where_a_column_leaves_its_range():
-    table = shop(5, 101).assign(y=lambda t: t["y"] - t["y"].mean())  # signed, so it is not skewed
+    table = shop(5, 101)
     fit = etsjax.fit(table[:100], regressors=COLUMNS)
     usual, far = (fit.forecast(1, future=table.assign(price=price)) for price in (20, 60))
     shown = 4 * np.ptp(table["price"][:100])

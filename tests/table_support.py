@@ -113,3 +113,16 @@ def predict(y, h, **options):
     """The default forecast, as columns mean, lo and hi (95%) indexed by time."""
     out = etsjax.forecast(y, h=h, level=95, **options).set_index("ds")
     return out.rename(columns={"ETS": "mean", "ETS-lo-95": "lo", "ETS-hi-95": "hi"})
+
+
+def noisy(truth, sd, seed):
+    return truth * np.random.default_rng(seed).lognormal(0, sd, len(truth))
+
+
+def assert_near(out, truth, within):
+    ratio = out["mean"] / truth[out.index]
+    worst = (ratio - 1).abs().idxmax()
+    assert abs(ratio[worst] - 1) < within, (
+        f"{worst}: {out['mean'][worst]:.0f} "
+        f"({out['lo'][worst]:.0f} to {out['hi'][worst]:.0f}) for {truth[worst]:.0f}"
+    )

@@ -3,24 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from table_support import dated, predict
+from table_support import assert_near, dated, noisy, predict
 
 import etsjax
 
 WEEK = np.array([0.9, 0.8, 0.9, 1, 1.2, 1.4, 0.8])
-
-
-def noisy(truth, sd, seed):
-    return truth * np.random.default_rng(seed).lognormal(0, sd, len(truth))
-
-
-def assert_near(out, truth, within):
-    ratio = out["mean"] / truth[out.index]
-    worst = (ratio - 1).abs().idxmax()
-    assert abs(ratio[worst] - 1) < within, (
-        f"{worst}: {out['mean'][worst]:.0f} "
-        f"({out['lo'][worst]:.0f} to {out['hi'][worst]:.0f}) for {truth[worst]:.0f}"
-    )
 
 
 @pytest.mark.parametrize(("days", "level"), [(7, 600), (14, 400), (14, 100), (28, 20)])

@@ -1,6 +1,8 @@
 """The default's compiled programs, each of which takes a block."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,9 +10,10 @@ from jaxtyping import Array, Float
 
 from etsjax._batch.blocks import ByRow
 from etsjax._batch.programs import Common, Target
-from etsjax.core._default.components import Parts, parts_ahead, past_of
+from etsjax.core._default.components import Parts, Past, parts_ahead, past_of
 from etsjax.core._default.distribution import Piecewise
-from etsjax.core._default.model import Given, Options, forecast, prepare
+from etsjax.core._default.learned import Learned
+from etsjax.core._default.model import Given, Options, Prepared, forecast, prepare
 from etsjax.core._default.paths import Dependence
 from etsjax.core._default.timescale import Timescale
 from etsjax.core._default.views import strengths_of
@@ -18,8 +21,36 @@ from etsjax.core._model.arrays import PerSeries, Scalar, SeriesAhead, SeriesMask
 from etsjax.core._solve.xla import kept
 
 
+class Job(NamedTuple):
+    """A block, as the arguments of `forecast`."""
+
+    timescale: Timescale
+    learned: Learned
+    given: Given
+    options: Options
+    dtype: np.dtype
+
+    def prepared(self) -> Prepared:
+        return prepare(self.timescale, self.given, self.options.signed, self.dtype)
+
+    def past(self, weights: Float[Array, "recursions series"]) -> Past:
+        weights = weights.astype(self.dtype)
+        return past_of(self.timescale, self.learned, self.given, self.options, weights)
+
+
+def _program(function: Callable[..., Any]) -> Callable[..., Any]:
+    """With the arguments that `Blocks.map` gives."""
+
+    @wraps(function)
+    def program(target: Target, timescale: Timescale, dtype: np.dtype, *data: Any) -> Any:
+        given, learned, options, *rest = data
+        return function(Job(timescale, learned.value, given, options, dtype), *rest)
+
+    return program
+
+
 class Found(NamedTuple):
-    """One program serves the forecast and the summary, so that a session compiles only once."""
+    """One program serves the forecast and the summary, so that a process compiles only once."""
 
     mean: SeriesAhead
     distribution: Piecewise
@@ -28,19 +59,11 @@ class Found(NamedTuple):
     strengths: Float[Array, "cycles series"]  # each pattern's mean size, in the units of y
 
 
-def forecasts(
-    target: Target,
-    timescale: Timescale,
-    dtype: np.dtype,
-    given: Given,
-    learned: Common,
-    options: Options,
-) -> Found:
-    (units, effects, views), _, gated, distribution = forecast(
-        timescale, learned.value, given, options, dtype
-    )
+@_program
+def forecasts(job: Job) -> Found:
+    (units, effects, views), _, gated, distribution = forecast(*job)
     strengths = units.size * jnp.stack(strengths_of(views))
-    if effects is not None and given.group is not None:
+    if effects is not None and job.given.group is not None:
         pooled = effects.shares["seasons"] + effects.additions["seasons"]
         strengths += units.size * jnp.abs(pooled).sum(axis=0) / (pooled != 0).sum(axis=0).clip(1)
     return Found(distribution.mean, distribution, gated.dependence, gated.first_weights, strengths)
@@ -50,29 +73,16 @@ def quantiles(target: Target, distribution: Piecewise, score: Scalar) -> SeriesA
     return distribution.at_score(score)
 
 
-def table(
-    target: Target,
-    timescale: Timescale,
-    dtype: np.dtype,
-    given: Given,
-    learned: Common,
-    options: Options,
-    scores: Common,
-) -> list[SeriesAhead]:
+@_program
+def table(job: Job, scores: Common) -> list[SeriesAhead]:
     """The mean and these quantiles alone, for a panel so large that the rest is worth leaving."""
-    distribution = kept(forecast(timescale, learned.value, given, options, dtype).distribution)
+    distribution = kept(forecast(*job).distribution)
     return [distribution.mean, *map(distribution.at_score, scores.value)]
 
 
-def adjusted(
-    target: Target,
-    timescale: Timescale,
-    dtype: np.dtype,
-    given: Given,
-    learned: Common,
-    options: Options,
-) -> ByRow:
-    units, _, views = prepare(timescale, given, options.signed, dtype)
+@_program
+def adjusted(job: Job) -> ByRow:
+    units, _, views = job.prepared()
     values = jnp.where(views.trust > 0.1, units.base + units.size * views.u, jnp.nan)
     return ByRow(values, at_end=True)
 
@@ -82,27 +92,15 @@ def first_step(target: Target, distribution: Piecewise) -> tuple[PerSeries, PerS
     return distribution.variance[0], 1 - distribution.cdf(jnp.zeros_like(distribution.floor))[0]
 
 
-def components(
-    target: Target,
-    timescale: Timescale,
-    dtype: np.dtype,
-    given: Given,
-    learned: Common,
-    options: Options,
-) -> Parts:
-    return parts_ahead(timescale, forecast(timescale, learned.value, given, options, dtype), given)
+@_program
+def components(job: Job) -> Parts:
+    return parts_ahead(job.timescale, forecast(*job), job.given)
 
 
-def coefficients(
-    target: Target,
-    timescale: Timescale,
-    dtype: np.dtype,
-    given: Given,
-    learned: Common,
-    options: Options,
-) -> tuple[Float[Array, "2 terms series"], SeriesMask]:
+@_program
+def coefficients(job: Job) -> tuple[Float[Array, "2 terms series"], SeriesMask]:
     """With their standard errors, and whether they are on the log scale."""
-    units, effects, _ = prepare(timescale, given, options.signed, dtype)
+    units, effects, _ = job.prepared()
     assert effects is not None
     # Far above its base, a series' log is a straight line.
     logarithmic = effects.logarithmic & (units.base == 0)
@@ -110,29 +108,15 @@ def coefficients(
     return found * jnp.where(logarithmic, 1, units.size), logarithmic
 
 
-def fitted(
-    target: Target,
-    timescale: Timescale,
-    dtype: np.dtype,
-    given: Given,
-    learned: Common,
-    options: Options,
-    weights: Float[Array, "recursions series"],
-) -> ByRow:
-    past = past_of(timescale, learned.value, given, options, weights.astype(dtype))
+@_program
+def fitted(job: Job, weights: Float[Array, "recursions series"]) -> ByRow:
+    past = job.past(weights)
     return ByRow((past.fitted, past.discounted), at_end=True)
 
 
-def history(
-    target: Target,
-    timescale: Timescale,
-    dtype: np.dtype,
-    given: Given,
-    learned: Common,
-    options: Options,
-    weights: Float[Array, "recursions series"],
-) -> ByRow:
-    past = past_of(timescale, learned.value, given, options, weights.astype(dtype))
+@_program
+def history(job: Job, weights: Float[Array, "recursions series"]) -> ByRow:
+    past = job.past(weights)
     effects = dict(past.parts.effects)
     if "regressors" in effects:
         effects["regressors"] = list(effects["regressors"].swapaxes(0, 1))  # type: ignore[assignment]

@@ -75,7 +75,7 @@ def fit(
             "structural" or "bottom-up".
         transform: "log", "boxcox", or a Box-Cox lambda.
         nonnegative: Keep forecasts, intervals and paths at or above zero. The default model does
-            so unless told not to, for each series that has never been negative.
+            so unless told not to, for each series that is seldom negative.
         ceiling: Keep them at or below this.
         loss, optimizer: Passed to `ETS`, for a model named by text.
         workers: The most CPU threads to use; by default one for each core.
@@ -151,7 +151,8 @@ def backtest(
         windows: The number of cutoffs.
         step: The distance between cutoffs; `h` by default.
         train_size: Fit to only this much data before a cutoff; by default to all of it.
-        refit: If False, estimate at the first cutoff alone and then move the states on.
+        refit: If False, estimate at the first cutoff alone and then move the states on. The
+            default estimates nothing that lasts, so it is the same either way.
         level: The intervals to add, in percent, such as [80, 95].
     """
     refuse_unknown(backtest, options)

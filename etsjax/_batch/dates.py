@@ -55,3 +55,11 @@ class Dates:
     def moved(self, by: Any, rows: Any = slice(None)) -> "Dates":
         """For these series, from some steps later."""
         return replace(self, series=self.series[rows], starts=self.starts[rows] + by)
+
+    def closed(self, steps: int, on_clock: bool) -> np.ndarray:
+        """(series, steps) from these dates on, which may be on the local clock already."""
+        if self.almanac is None or not self.almanac.closes:
+            return np.zeros((len(self.series), steps), bool)
+        series, ahead = self.series[:, None], self.starts[:, None] + np.arange(steps)
+        ahead = ahead if on_clock else self.almanac.local_steps(series, ahead)
+        return np.asarray(self.almanac.closed(series, ahead))

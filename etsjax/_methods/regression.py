@@ -9,7 +9,14 @@ import numpy as np
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.assorted import Assorted
-from etsjax._methods.base import Details, SingleModel, coefficient_table, empty_season, statuses
+from etsjax._methods.base import (
+    Details,
+    SingleModel,
+    coefficient_table,
+    empty_season,
+    statuses,
+    with_own_baselines,
+)
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Trace
 from etsjax._methods.streams import Streams
@@ -52,6 +59,7 @@ class Regression:
 
     def fit(self, panel: Panel, runtime: Runtime) -> Fitted:
         """A category's level that a series never has is left out of its regression."""
+        panel = with_own_baselines(panel)
         seen, names = ~np.isnan(panel.values), list(panel.regressors)
         used = [
             panel.reduce(np.logical_or, seen & (x != 0), False) | ("=" not in name)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Self
 
@@ -166,10 +166,18 @@ class BoxCoxFit(Wrapper):
         return replace(self, inner=inner, largest=largest)
 
     def forecast(self, horizon: Horizon) -> Distribution:
-        return BackTransformed(self.inner.forecast(horizon), self)
+        inner = self.inner.forecast(horizon)
+        return Mapped(BackTransformed(inner, self), partial(_closed_as_zero, horizon, inner.mean))
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
-        return self.restore(self.inner.simulate(horizon, shocks, streams))
+        paths = self.inner.simulate(horizon, shocks, streams)
+        return _closed_as_zero(horizon, paths, self.restore(paths))
+
+
+def _closed_as_zero(horizon: Horizon, transformed: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """A method that heeds closed times gives 0 there, which is not to be transformed back."""
+    closed = horizon.dates is not None and horizon.dates.closed(horizon.steps, on_clock=True)
+    return np.where(closed & (transformed == 0), 0, values)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import FittedMethod, with_plans
 from etsjax._results.reconciled import reconciled
 from etsjax._tables import limits
-from etsjax._tables.categories import with_own_baselines
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
 
@@ -46,8 +45,7 @@ def forecast_table(
             found = None
             on_device = not (dataset.hierarchy or needs_local_time(method, panel))
             if isinstance(method, ETS) and on_device:
-                own = with_own_baselines(panel)
-                found = method.forecast(own, chunk_runtime, Horizon(steps, future), probabilities)
+                found = method.forecast(panel, chunk_runtime, Horizon(steps, future), probabilities)
             if found is None:
                 model = FittedMethod.fit(method, panel, chunk_runtime)
                 base = model.forecast(steps, future, panel.later)

@@ -80,13 +80,13 @@ class Fit:
         return self._by_series(columns)
 
     def candidates(self) -> Frame:
-        """A row for every model tried on each series, with its criteria and weight."""
+        """A row for every model tried on each series, or recursion run, with its weight."""
         return self._listed(lambda model: model.fitted.candidates())
 
     def coefficients(self) -> Frame:
         """The effect of each regressor and holiday on each series, with its standard error.
 
-        They are those of the best candidate. `scale` says whether they add to y or to its log.
+        `scale` says whether they add to y or to its log.
         """
         return self._listed(lambda model: model.fitted.coefficients())
 

@@ -17,7 +17,6 @@ from etsjax._methods.gathering import gathered
 from etsjax._methods.local_time import fit_locally
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method, Trace
 from etsjax._methods.remaking import default_in, has_default, lesson_for, remade, taught
-from etsjax._tables.categories import with_own_baselines
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.revision import Revision
 
@@ -45,7 +44,7 @@ class FittedMethod:
     @classmethod
     def fit(cls, method: Method, panel: Panel, runtime: Runtime) -> "FittedMethod":
         takes = takes_regressors(method)
-        panel = with_own_baselines(panel) if takes else replace(panel, regressors={})
+        panel = panel if takes else replace(panel, regressors={})
         return cls(fit_locally(method, panel, runtime), takes, method, runtime)
 
     def view(self, panel: Panel) -> Panel:
@@ -85,7 +84,7 @@ class FittedMethod:
             return replace(self, fitted=fitted.best() if default.alone else fitted)
         if not has_default(self.fitted, len(dataset)).any():
             return self
-        history = with_own_baselines(self.view(dataset.history))
+        history = self.view(dataset.history)
         return replace(
             self, fitted=remade(self.fitted, self.method, history, self.runtime, relearn)
         )
@@ -107,8 +106,8 @@ class FittedMethod:
         return replace(model, refitted=news | model.refitted)
 
     def _needed(self, dataset: Dataset) -> Panel:
-        """The default's window, unless a transformation or a baseline depends on every row."""
-        if not isinstance(self.method, ETS) or not self.method.is_default or dataset.names.levels:
+        """The default's window, unless a transformation depends on every row."""
+        if not isinstance(self.method, ETS) or not self.method.is_default:
             return dataset.history
         window = self.method.default().window_rows(dataset.recent(0))
         # It ends at the last observed value, and a change of the clocks may drop a few rows.

@@ -11,7 +11,6 @@ import scipy
 
 from etsjax import core
 from etsjax._batch.blocks import rounded_up
-from etsjax._batch.dates import Dates
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel
 from etsjax._batch.programs import Target, run_programs
@@ -56,9 +55,13 @@ def reconciled(
     known = np.sum(~np.isnan(errors), axis=1, keepdims=True).clip(1)
     step = np.hypot.reduce(np.nan_to_num(errors), axis=1, keepdims=True) / np.sqrt(known)
     own = _OrWalk(base, mean, step, failed)
-    nonnegative = tree.nonnegative & ~(history.extremes[0] < 0)
+    # A few returns leave a series its floor, which its own distribution then shows.
+    lowest = own.quantile(scipy.special.ndtr(-REACH)).min(axis=1)
+    nonnegative = tree.nonnegative & (~(history.extremes[0] < 0) | (lowest == 0))
+    closed = mean == 0  # where the method has heeded it
+    closed &= history.later is not None and history.later.closed(mean.shape[1], on_clock=False)
     deviation, counts = _deviation(own)
-    arrays: Any = mean, deviation, errors, nonnegative, _closed(history.later, mean)
+    arrays: Any = mean, deviation, errors, nonnegative, closed
     return Reconciled(tree, own, Base(*arrays), counts)
 
 
@@ -82,16 +85,6 @@ def _deviation(own: Distribution) -> tuple[np.ndarray, np.ndarray]:
         deviation = np.hypot(deviation, np.sqrt(weight) * (values - own.mean))
         whole &= (values == values.round()).all(axis=1)
     return deviation, whole & deviation.any(axis=1)
-
-
-def _closed(dates: Dates | None, means: np.ndarray) -> np.ndarray:
-    """The closed times ahead, where the method has heeded them."""
-    if dates is None or dates.almanac is None or not dates.almanac.closes:
-        return np.zeros(means.shape, bool)
-    series = dates.series[:, None]
-    steps = dates.starts[:, None] + np.arange(means.shape[1])
-    closed = dates.almanac.closed(series, dates.almanac.local_steps(series, steps))
-    return np.where(means == 0, np.asarray(closed), False)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,10 @@
 """Regressors that are text or categories: a column of 0 and 1 for each level but the baseline."""
 
-from dataclasses import replace
-
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from etsjax._batch.panel import Panel, refuse_rows
+from etsjax._batch.panel import refuse_rows
 from etsjax._tables import frames
 from etsjax._tables.frames import Column
 
@@ -51,24 +49,6 @@ def indicators(name: str, column: Column, levels: tuple[str, ...]) -> dict[str, 
         header: np.where(places < 0, np.nan, places == place)
         for place, header in enumerate(headers(name, levels), start=1)
     }
-
-
-def with_own_baselines(panel: Panel) -> Panel:
-    """To be fitted. A series that never has the baseline takes its commonest level for it."""
-    categories: dict[str, list[str]] = {}
-    for header in panel.regressors:
-        if "=" in header:
-            categories.setdefault(header.partition("=")[0], []).append(header)
-    if not categories:
-        return panel
-    regressors, seen = dict(panel.regressors), ~np.isnan(panel.values)
-    for group in categories.values():
-        columns = np.where(seen, [regressors[header] for header in group], 0)
-        lacks = panel.reduce(np.logical_and, np.isclose(columns.sum(axis=0), seen), False)
-        commonest = panel.reduce(np.add, columns.T, 0).argmax(axis=1)
-        for place, header in enumerate(group):
-            regressors[header] = regressors[header] * ~(lacks & (commonest == place))[panel.rows]
-    return replace(panel, regressors=regressors)
 
 
 def _within_limit(name: str, levels: tuple[str, ...]) -> tuple[str, ...]:

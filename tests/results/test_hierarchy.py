@@ -266,3 +266,14 @@ def test_slow_movers_paths_are_whole_and_agree_with_their_forecast(bootstrap):
     assert (high % 1 == 0).all()
     np.testing.assert_allclose(paths.mean(axis=(0, 2)), forecast.mean.mean(axis=1), rtol=0.12)
     assert ((paths <= high).mean(axis=0) > 0.9).all()
+
+
+def test_a_return_leaves_a_slow_mover_its_floor():
+    y = np.random.default_rng(0).poisson([[0.2], [0.3], [40]], (3, 60)) * 1.0
+    y[0, 20] = -1
+    y[2, -4:] = 15  # so that the total disagrees with its series
+    table = pd.DataFrame(
+        {"item": np.arange(3).repeat(60), "ds": np.tile(np.arange(60), 3), "y": y.ravel()}
+    )
+    forecast = etsjax.fit(table, hierarchy="item", pool=False).forecast(6)
+    assert forecast.quantile(0.001).min() == forecast.sample(500).min() == 0

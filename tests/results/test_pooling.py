@@ -202,3 +202,13 @@ def test_hours_line_up_on_the_local_clock():
     wide.iloc[:-10, 0] = np.nan
     found = etsjax.forecast(wide, 24, period=24, pool=True, dtype="float32")["ETS"][:24]
     np.testing.assert_allclose(found, truth[288:], rtol=0.15)
+
+
+def test_an_item_that_was_always_on_offer_is_not_lifted_again():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"unique_id": np.arange(8).repeat(62), "ds": np.tile(np.arange(62), 8)})
+    on_offer = (rng.random(len(table)) < 0.3) | (table["unique_id"] == 0)
+    table["offer"] = np.where(on_offer, "half price", "none")
+    table["y"] = 100 * (1 + on_offer) * rng.lognormal(0, 0.03, len(table))
+    fit = etsjax.fit(table[table["ds"] < 60], regressors="offer", pool=True)
+    np.testing.assert_allclose(fit.forecast(2, future=table).mean[0], 200, rtol=0.05)

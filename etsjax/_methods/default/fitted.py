@@ -87,7 +87,7 @@ class CombinedFit:
 
     def summary(self) -> Columns:
         recursions, fitted = self._recursions, self.status == OK
-        variance, chance = self._first.map(programs.first_step)
+        variance, chance, deviation = self._first.map(programs.first_step)
         heaviest = self._weights.argmax(axis=0)
         figures = {name: values[heaviest] for name, values in recursions.parameters.items()}
         figures |= {"sigma2": variance, **dict.fromkeys(_CRITERIA, np.nan)}
@@ -95,7 +95,7 @@ class CombinedFit:
         return {
             "model": np.where(fitted, recursions.labels[heaviest], "ETS"),
             **{name: np.where(fitted, values, np.nan) for name, values in figures.items()},
-            "seasons": seasons_kept(self._timescale, self._strengths, np.sqrt(variance)),
+            "seasons": seasons_kept(self._timescale, self._strengths, deviation),
             "converged": fitted,
         }
 
@@ -206,6 +206,8 @@ class CombinedFit:
                 "to_core gives a series' own model, but this one learns from its group: "
                 "fit it with pool=False"
             )
+        if self.alone:
+            raise ValueError("core has the default's whole mixture, not its best(): leave that out")
         method, timescale = self.method, self._timescale
         period = 1 if timescale.dated else timescale.periods or 1
         model = Model("combined", period, nonnegative=method.nonnegative, ceiling=method.ceiling)

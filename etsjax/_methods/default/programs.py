@@ -87,9 +87,11 @@ def adjusted(job: Job) -> ByRow:
     return ByRow(values, at_end=True)
 
 
-def first_step(target: Target, distribution: Piecewise) -> tuple[PerSeries, PerSeries]:
-    """The variance, and the chance of a value above zero."""
-    return distribution.variance[0], 1 - distribution.cdf(jnp.zeros_like(distribution.floor))[0]
+def first_step(target: Target, distribution: Piecewise) -> tuple[PerSeries, PerSeries, PerSeries]:
+    """The variance, the chance of a value above zero, and the deviation were it not closed."""
+    chance = 1 - distribution.cdf(jnp.zeros_like(distribution.floor))
+    unlimited = distribution._replace(ceiling=distribution.ceiling + jnp.inf)
+    return distribution.variance[0], chance[0], jnp.sqrt(unlimited.variance[0])
 
 
 @_program

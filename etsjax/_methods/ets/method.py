@@ -10,7 +10,7 @@ import numpy as np
 
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
-from etsjax._methods.base import statuses
+from etsjax._methods.base import statuses, with_own_baselines
 from etsjax._methods.default import Combined
 from etsjax._methods.default.fitted import Signs
 from etsjax._methods.distributions import Distribution
@@ -165,9 +165,9 @@ class ETS:
         model = Model(self.model, given or panel.period, family=self.family)
         plan = plan_for(self.loss, self.optimizer, runtime)
         codes = codes_with(model.codes, self._limits)
-        kept, stop = panel, panel.last_observed
+        kept, stop = with_own_baselines(panel), panel.last_observed
         first = np.minimum(panel.first_observed, stop)
         if (stop - first < panel.lengths).any():
-            kept = panel.windows(np.arange(len(panel)), first, stop)
+            kept = kept.windows(np.arange(len(panel)), first, stop)
         choice, bounds = Choice.of(model, codes, plan, self.criterion), make_bounds(self._limits)
         return Search(model, codes, kept, first, unit_for(model, kept), choice, bounds, runtime)

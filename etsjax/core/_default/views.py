@@ -130,7 +130,9 @@ def units_of(y: Block, signed: Scalar | float, recent: int) -> Units:
     off_whole = jnp.abs(y - jnp.round(y))
     sales = jnp.abs(y).clip(max=1)
     near_whole = jnp.sum(sales * (1 - 20 * off_whole).clip(0) * (sales > 0.5), axis=0)
-    wholeness = near_whole / sales.sum(axis=0).clip(1e-3) / (1 + size + jnp.abs(base))
+    # A tenth of any values lie that near by chance, which must not tie a forecast to its units.
+    wholeness = (2 * near_whole / sales.sum(axis=0).clip(1e-3) - 1).clip(0)
+    wholeness /= 1 + size + jnp.abs(base)
     counts = (off_whole.max(axis=0) == 0) & (size + base < WHOLE_BELOW) & (base >= 0) & (signed < 1)
     return Units(base, _positive(size, magnitude), signed, counts, wholeness)
 

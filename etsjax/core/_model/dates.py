@@ -10,7 +10,6 @@ from jaxtyping import Array, Int, Num, Shaped
 
 from etsjax.core._model.arrays import RowInts, Rows
 
-YEAR_DAYS, MONTH_DAYS = 366, 31
 _MEAN_MONTH = 365.25 / 12
 
 

@@ -60,9 +60,8 @@ def test_row_order_and_absent_dates(series):
     y = series[0].copy()
     table = pd.DataFrame({"ds": pd.date_range("2000-01-31", periods=len(y), freq="ME"), "y": y})
     y[[5, 17, 18]] = np.nan
-    np.testing.assert_array_equal(
-        bands(table.drop([5, 17, 18]).sample(frac=1, random_state=0)), bands(y)
-    )
+    shuffled = table.drop([5, 17, 18]).sample(frac=1, random_state=0)
+    np.testing.assert_array_equal(bands(shuffled), bands(table.assign(y=y)))
 
 
 @pytest.mark.parametrize("model", MODELS)

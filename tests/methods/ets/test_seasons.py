@@ -118,6 +118,11 @@ def test_closed_times_are_zero_unless_they_are_missing():
     assert (fit.forecast(7).sample(9)[:, 0] == 0).all()
     assert fit.forecast(7).mean[1:].min() > 90
     assert etsjax.fit(y, absent="missing").forecast(7).mean.min() > 90
+    assert fit.summary()["seasons"].item() == "none"
+    logged = etsjax.fit(y, transform="log").forecast(7)
+    for values in (logged.mean, logged.quantile(0.9), logged.sample(9).mean(axis=0)):
+        assert values[0] == 0
+        assert values[1:].min() > 90
 
 
 def test_a_long_gap_and_a_regressor_leave_the_week_whole():
@@ -129,4 +134,6 @@ def test_a_long_gap_and_a_regressor_leave_the_week_whole():
     assert np.abs(fit.forecast(14, future=table).mean - signal[400:]).max() < 2
     (effect,) = fit.coefficients().itertuples()
     assert effect.estimate == pytest.approx(3, abs=4 * effect.std_error)
-    assert effect.std_error < 0.1
+    # Effects may drift, so today's rests mostly on the ten rows since the gap.
+    assert effect.std_error < 0.3
+    assert etsjax.fit(table[:200], regressors="heat").coefficients()["std_error"].item() < 0.1

@@ -212,3 +212,18 @@ def test_an_item_that_was_always_on_offer_is_not_lifted_again():
     table["y"] = 100 * (1 + on_offer) * rng.lognormal(0, 0.03, len(table))
     fit = etsjax.fit(table[table["ds"] < 60], regressors="offer", pool=True)
     np.testing.assert_allclose(fit.forecast(2, future=table).mean[0], 200, rtol=0.05)
+
+
+@pytest.mark.slow
+def test_promotions_do_not_hide_a_groups_holiday_from_a_new_item():
+    rng, days = np.random.default_rng(0), pd.date_range("2022-11-01", "2024-11-28")
+    thanksgiving = (days.month == 11) & (days.day_of_week == 3) & days.day.isin(range(22, 29))
+    usual = 40 * np.where(thanksgiving, 0.3, 1) * (1 + 0.3 * np.cos(days.day_of_year / 58 - 3.4))
+    items = []
+    for item in range(6):
+        offer = (rng.random(len(days)) < 0.15).repeat(7)[: len(days)] * (item > 0)
+        rows = {"unique_id": item, "ds": days, "offer": 1.0 * offer}
+        items.append(pd.DataFrame(rows | {"y": rng.poisson(usual * (1 + 3 * offer))}))
+    table = pd.concat([items[0][-32:], *items[1:]])
+    fit = etsjax.fit(table[table["ds"] < days[-4]], regressors="offer", holidays="US", pool=True)
+    np.testing.assert_allclose(fit.forecast(4, future=table).mean[0], usual[-4:], rtol=0.3)

@@ -145,7 +145,8 @@ def _indexed(blocks: Blocks, members: np.ndarray, runtime: Runtime, signed: Any)
     firsts = np.append(spans["start"].min().clip(middle - reach), 0)
     lengths = np.append(spans["end"].max().clip(upper=middle + reach), 0) - firsts
 
-    bare = replace(blocks, panel=Panel(panel.values, panel.lengths, panel.period), future={})
+    # The regressors' effects are taken out, or promotions would blur the group's holidays.
+    bare = replace(blocks, panel=replace(panel, dates=None), future={})
     swings = _swings(panel, members)
     u, weight = bare.map(_contribution, runtime, signed, swings, by_row=True)
     steps = ranges(ends - panel.lengths - firsts[members], panel.lengths)
@@ -172,9 +173,10 @@ def _contribution(
     signed: Scalar,
     swing: PerSeries,
 ) -> tuple[ByRow, PerSeries]:
-    units, u, weights = scaled(timescale, given, signed, dtype)
+    units, _, views = prepare(replace(timescale, unlimited=True), given, signed, dtype)
     period = max((cycle.period for cycle in timescale.cycles), default=1)
-    values, weight = contribution(u, weights, gain_of(units.base, units.size, swing), period)
+    gain = gain_of(units.base, units.size, swing)
+    values, weight = contribution(views.u, views.weights, gain, period)
     return ByRow(values, at_end=True), weight
 
 

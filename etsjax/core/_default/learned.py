@@ -93,7 +93,7 @@ def _read(file: IO[bytes], name: str) -> Learned:
         arrays = dict(np.load(file, allow_pickle=False))
         version = int(arrays.pop("format"))
     except Exception as error:  # what a damaged file provokes in zipfile or NumPy varies
-        raise ValueError(f"{name} is damaged, or does not hold learned numbers: {error}") from error
+        raise ValueError(f"{name} is damaged, or does not hold learned numbers") from error
     if version > FORMAT:
         raise ValueError(f"{name} is from a newer etsjax (format {version}): upgrade to open it")
     return Learned.from_arrays(arrays)

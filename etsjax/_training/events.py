@@ -27,7 +27,8 @@ def with_events(
     oldest = max(55, 20 * brief * fine)
     start = -jnp.floor(oldest**age)
     after = time >= start
-    ended = time >= -jnp.floor(oldest ** (age**0.4))  # a zero or two are seldom the end
+    end = -jnp.floor(oldest ** (age**0.4))  # a zero or two are seldom the end
+    ended = time >= end
     for_a_while = after & (time < start * span - 1)  # and it is over
     lately = -jnp.floor((2 * brief) ** age)
     briefly = (time >= lately) & (time < lately + jnp.floor(brief**span))
@@ -54,6 +55,10 @@ def with_events(
         # Public data sets keep the series that lasted, so they have far too few of these two.
         "the end": (5 if fine else 7, ~ended),
         "a trickle": (1 if fine else 2, jnp.where(ended, 0.05 * share**3, 1)),
+        "a boom that ends": (
+            0.7 if fine else 3,
+            ~ended * jnp.exp((time - end).clip(max=0) * 3 * share / brief),
+        ),
         "a shift": (2.8, jnp.where(after, factor, 1)),
         "a small shift": (1.2, jnp.where(after, jnp.sqrt(factor), 1)),
         "a launch": (1.5, ramp),

@@ -16,22 +16,22 @@ def table(series) -> pd.DataFrame:
     return pd.DataFrame(series.xreg).assign(ds=np.arange(len(y)), y=y)
 
 
-def compare(data: pd.DataFrame, regressors: list[str], h: int) -> dict[str, float]:
+def compare(data: pd.DataFrame, regressors: list[str], h: int, period: int) -> dict[str, float]:
     """The mean absolute error over the last 48 rows, forecast `h` at a time."""
     errors = {}
     for name, columns in (("without", None), ("with", regressors)):
-        result = etsjax.backtest(data, h, windows=48 // h, period=1, regressors=columns)
+        result = etsjax.backtest(data, h, windows=48 // h, period=period, regressors=columns)
         errors[name] = round(float((result["y"] - result["ETS"]).abs().mean()), 2)
     return errors
 
 
 if __name__ == "__main__":
     promotions = table(PromoData)
-    print("Promotions:", compare(promotions, ["Promo1", "Promo2"], h=12))
+    print("Promotions:", compare(promotions, ["Promo1", "Promo2"], h=12, period=52))
 
     # The indicator leads by three steps, so its value is known for a forecast of three.
     sales = table(BJsales)
     sales = sales.assign(indicator=sales["BJsales.lead"].shift(3)).dropna()
-    print("Leading indicator:", compare(sales, ["indicator"], h=3))
+    print("Leading indicator:", compare(sales, ["indicator"], h=3, period=1))
 
-    print(etsjax.fit(promotions, regressors=["Promo1", "Promo2"]).report())
+    print(etsjax.fit(promotions, period=52, regressors=["Promo1", "Promo2"]).report())

@@ -76,7 +76,7 @@ def test_results_do_not_depend_on_workers_or_on_other_callers():
     np.testing.assert_array_equal(means(workers=5), expected)
     with ThreadPoolExecutor(4) as pool:
         parts = list(pool.map(means, np.split(PANEL, 4)))
-    np.testing.assert_array_equal(np.concatenate(parts), expected)
+    np.testing.assert_array_equal(parts, [means(part) for part in np.split(PANEL, 4)])
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")

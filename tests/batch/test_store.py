@@ -93,11 +93,10 @@ def test_the_folder_is_private_or_unused(run, monkeypatch):
         store.private_folder()
 
 
-def test_the_key_has_hidden_fields_and_our_code_but_never_a_users(settings, monkeypatch):
+def test_the_key_has_every_field_and_our_code_but_never_a_users(settings, monkeypatch):
     model = core.Model("combined")
-    entries = {
-        store.entry_for(each) for each in (model, model.on((7,), 1, False), model.on((7,), 1, True))
-    }
+    others = core.Model("combined", ceiling=9), core.Model("combined", nonnegative=False)
+    entries = {store.entry_for(each) for each in (model, *others)}
     monkeypatch.setattr(store, "_environment", lambda: ("other code",))
     assert len({*entries, store.entry_for(model)}) == 4
     assert store.entry_for(lambda y: y) is None

@@ -28,12 +28,14 @@ def series():
 def test_neighbours_do_not_matter(series, model):
     together = bands(series, model)
     np.testing.assert_array_equal(bands(series[::-1], model)[:, ::-1], together)
-    # Eight series or fewer run in a narrow block, whose sums XLA may take in another order.
+    # The number of series chooses a block's shape, and so the order of XLA's sums. The default
+    # works in float32, and has more shapes.
+    default = model == "combined"
     alone = bands(series[3], model)
-    np.testing.assert_array_equal(bands(series[:8], model)[:, 3], alone)
-    np.testing.assert_allclose(alone, together[:, 3], rtol=1e-13)
+    np.testing.assert_array_equal(bands(series[: 4 if default else 8], model)[:, 3], alone)
+    np.testing.assert_allclose(alone, together[:, 3], rtol=1e-5 if default else 1e-13)
     crowd = [seasonal_series(99, n=300), *series * 30]
-    np.testing.assert_array_equal(bands(crowd, model)[:, -12:], together)
+    np.testing.assert_allclose(bands(crowd, model)[:, -12:], together, rtol=1e-5 * default)
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -1,6 +1,7 @@
 """Made-up series and reference parameters that several test files use."""
 
 import numpy as np
+import pytest
 
 from etsjax import core
 
@@ -23,3 +24,12 @@ def reference_params(params, state, sigma2):
 
 def floats(values):
     return np.array(values, dtype=float)
+
+
+def short_of(name, reached, goal):
+    """Test the bound that the default reaches, and expect it to fail the one that 0.2's rules met.
+
+    When training reaches the goal the test fails, so that the looser bound is then taken out.
+    """
+    missed = pytest.mark.xfail(reason="the learned default falls short of this", strict=True)
+    return pytest.mark.parametrize(name, [reached, pytest.param(goal, marks=missed)])

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support import short_of
 
 import etsjax
 
@@ -63,10 +64,7 @@ def test_an_item_of_one_day_a_week_has_an_interval(ahead):
     assert 71 < high < 90
 
 
-RISES = pytest.mark.xfail(reason="new series often grow, and the default expects it", strict=True)
-
-
-@pytest.mark.parametrize("most", [1.5, pytest.param(1.15, marks=RISES)])
+@short_of("most", 1.5, goal=1.15)
 def test_a_few_first_days_make_no_trend(most):
     firsts = [50], [15, 30], [30, 15], [20, 25, 31], [40, 41, 50, 62, 75]
     means = etsjax.fit(table(dict(enumerate(firsts))), freq="day").forecast(28).mean

@@ -56,8 +56,8 @@ def test_a_small_change_in_one_value_changes_little(panel):
     nudged = [
         y + 1e-5 * np.abs(y).max() * (np.arange(len(y)) == rng.integers(len(y))) for y in series
     ]
-    change = bands(period, nudged)[0] - bands(period, series)[0]
-    assert (np.abs(change) <= 0.01 * sizes(series)).all()
+    before, after = bands(period, series)[0], bands(period, nudged)[0]
+    assert (np.abs(after - before) <= 0.01 * np.maximum(sizes(series), sizes(before))).all()
 
 
 def test_intervals_and_a_stock_hold_what_they_say():

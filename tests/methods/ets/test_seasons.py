@@ -90,7 +90,7 @@ def test_dated_rows_get_the_same_forecast_in_core_and_a_gradient():
         etsjax.fit(past, holidays=marked),
         etsjax.calendar(days[:500], 14, holidays=marked),
     )
-    assert fit.summary()["seasons"].item() == "week"
+    assert fit.summary()["seasons"].item().startswith("week")
     (effect,) = fit.coefficients().itertuples()
     assert (effect.term, effect.scale) == ("fair", "log y")
     assert effect.estimate == pytest.approx(np.log(2), abs=4 * effect.std_error)

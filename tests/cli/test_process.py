@@ -3,7 +3,11 @@ import signal
 import subprocess
 import sys
 
+import pandas as pd
+import polars as pl
 import pytest
+
+from etsjax.cli._files.writing import encoded
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes and signals")
 
@@ -45,3 +49,10 @@ def test_an_interruption_is_quiet_and_leaves_nothing(start, tmp_path):
     assert (process.returncode, err) == (-signal.SIGTERM, b"")
     assert not (tmp_path / "out.csv").exists()
     assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_a_quote_in_a_header_stays_text_in_a_parquet_file():
+    times = pd.date_range("2024", periods=2, tz="Asia/Tokyo")
+    with encoded(pd.DataFrame({"it's'}) --": times}), "parquet") as file:
+        written = pl.read_parquet(file)
+    assert written.columns == ["it's'}) --"]

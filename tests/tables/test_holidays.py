@@ -112,4 +112,5 @@ def test_an_id_is_known_whatever_its_type(key):
 def test_a_countrys_names_from_an_older_version_keep_their_days():
     day = np.datetime64("2024-06-17").astype(int)[None]
     old = holidays.Holidays(("Eid al-Adha (estimated)",), "PK", day, 0 * day, 0 * day - 1)
-    assert old.within(0 * day, day, day)[old.titles.index("Eid al-Adha")] == 1
+    (place,) = np.flatnonzero(old.within(0 * day, day, day))
+    assert old.titles[place].endswith("Adha")

@@ -37,8 +37,10 @@ def encoded(table: pd.DataFrame, form: str, workers: int | None = None) -> Itera
         relation, path = connection.from_df(frame).select(*selected), folder / "output"
         if parquet:
             relation.create_view("result")
-            query = "COPY result TO $file (FORMAT parquet, KV_METADATA {pandas: $note})"
-            connection.execute(query, {"file": str(path), "note": _zones_for_pandas(table)})
+            # Quoted by DuckDB, since its older versions take no parameters in a COPY.
+            target, note = map(duckdb.ConstantExpression, (str(path), _zones_for_pandas(table)))
+            options = f"FORMAT parquet, KV_METADATA {{pandas: {note}}}"
+            connection.execute(f"COPY result TO {target} ({options})")
         else:
             relation.write_csv(str(path), sep="\t" if form == "tsv" else ",", header=True)
         with path.open("rb") as file:

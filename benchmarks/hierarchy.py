@@ -1,7 +1,7 @@
 """Reconciliation: its accuracy on real hierarchies, and its cost beside hierarchicalforecast's.
 
     uv run python benchmarks/hierarchy.py --data FOLDER
-    uv run --group peers python benchmarks/hierarchy.py --plot docs/images/hierarchy.png
+    uv run --group peers python benchmarks/hierarchy.py --plot hierarchy.png
 
 FOLDER has tourism_regions.csv.gz and prescriptions.csv.gz; docs/accuracy.md names their sources.
 """

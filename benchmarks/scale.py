@@ -1,6 +1,6 @@
 """Time and memory against the number of series and their length.
 
-    uv run --group peers python benchmarks/scale.py --plot docs/images/scale.png
+    uv run --group peers python benchmarks/scale.py --plot scale.png
 
 Each size runs in a process of its own, warm, on made-up monthly series. Memory is the process's
 peak, with the input table in it. A peer is not run where it would take over a minute.

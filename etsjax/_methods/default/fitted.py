@@ -91,7 +91,7 @@ class CombinedFit:
         heaviest = self._weights.argmax(axis=0)
         figures = {name: values[heaviest] for name, values in recursions.parameters.items()}
         figures |= {"sigma2": variance, **dict.fromkeys(_CRITERIA, np.nan)}
-        figures |= {"weight": self._weights.max(axis=0), "chance_of_sale": chance}
+        figures |= {"weight": self._shares.max(axis=0), "chance_of_sale": chance}
         return {
             "model": np.where(fitted, recursions.labels[heaviest], "ETS"),
             **{name: np.where(fitted, values, np.nan) for name, values in figures.items()},
@@ -101,7 +101,7 @@ class CombinedFit:
 
     def candidates(self) -> Columns:
         order = np.argsort(-self._weights.T, axis=1, kind="stable")
-        weights = np.take_along_axis(self._weights.T, order, axis=1)
+        weights = np.take_along_axis(self._shares.T, order, axis=1)
         rows, places = np.nonzero(weights > 0 if self.alone else ~np.isnan(weights))
         chosen, recursions = order[rows, places], self._recursions
         return {
@@ -237,6 +237,11 @@ class CombinedFit:
     @property
     def _weights(self) -> np.ndarray:
         return np.where(self.status == OK, self._first.found.weights, np.nan)
+
+    @property
+    def _shares(self) -> np.ndarray:
+        """The weights as they are shown, which add up to 1 in float64 too."""
+        return self._weights / self._weights.sum(axis=0, dtype=float)
 
     @property
     def _strengths(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A hierarchy's forecast, whose means and paths add up. `core._reconcile` has the mathematics."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from etsjax import core
 from etsjax._batch.blocks import rounded_up
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel
-from etsjax._batch.programs import Target, run_programs
+from etsjax._batch.programs import Target, run_whole
 from etsjax._batch.runtime import QUIET
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import OK
@@ -55,12 +55,11 @@ def reconciled(
     known = np.sum(~np.isnan(errors), axis=1, keepdims=True).clip(1)
     step = np.hypot.reduce(np.nan_to_num(errors), axis=1, keepdims=True) / np.sqrt(known)
     own = _OrWalk(base, mean, step, failed)
+    deviation, counts, lowest = _spread(own)
     # A few returns leave a series its floor, which its own distribution then shows.
-    lowest = own.quantile(scipy.special.ndtr(-REACH)).min(axis=1)
     nonnegative = tree.nonnegative & (~(history.extremes[0] < 0) | (lowest == 0))
     closed = mean == 0  # where the method has heeded it
     closed &= history.later is not None and history.later.closed(mean.shape[1], on_clock=False)
-    deviation, counts = _deviation(own)
     arrays: Any = mean, deviation, errors, nonnegative, closed
     return Reconciled(tree, own, Base(*arrays), counts)
 
@@ -75,16 +74,19 @@ def _recent(history: Panel, points: np.ndarray) -> np.ndarray:
     return table
 
 
-def _deviation(own: Distribution) -> tuple[np.ndarray, np.ndarray]:
-    """The standard deviations, by quadrature; and which series' values are whole numbers."""
+def _spread(own: Distribution) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The standard deviations, by quadrature; which series' values are whole numbers; and the
+    lowest of each one's quantiles."""
     weights = scipy.special.softmax(-(_SCORES**2) / 2)
     deviation = np.zeros_like(own.mean)
     whole = np.ones(len(deviation), bool)
+    lowest = np.full(len(deviation), np.inf)
     for score, weight in zip(_SCORES, weights, strict=True):
         values = own.quantile(scipy.special.ndtr(score))
         deviation = np.hypot(deviation, np.sqrt(weight) * (values - own.mean))
         whole &= (values == values.round()).all(axis=1)
-    return deviation, whole & deviation.any(axis=1)
+        lowest = np.minimum(lowest, values.min(axis=1))
+    return deviation, whole & deviation.any(axis=1), lowest
 
 
 @dataclass(frozen=True)
@@ -209,10 +211,7 @@ class Reconciled:
 
 
 def _run(function: Callable[..., Any], static: tuple[Any, ...], *args: Any) -> Any:
-    hardware = Hardware.of(QUIET)
-    hardware = replace(hardware, devices=hardware.devices[:1])
-    with hardware.active():
-        return jax.device_get(run_programs(hardware, [(_call, (function, *static), args)])[0])
+    return run_whole(Hardware.of(QUIET), (_call, (function, *static), args))
 
 
 def _mean(method: str, groups: Groups, base: Base) -> Steps:

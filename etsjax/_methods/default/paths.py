@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from etsjax._batch.blocks import map_blocks, width_for
+from etsjax._batch.blocks import MANY, map_blocks, width_for
 from etsjax._batch.programs import Common, Target
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.default import programs
@@ -38,7 +38,7 @@ class Predicted:
 
     def map(self, function: Any, *args: Any) -> Any:
         """`function(target, distribution, *args)` for every series."""
-        most = 16 if len(self.gaps) <= 256 else 1024
+        most = 16 if len(self.gaps) <= MANY else 1024
         return map_blocks(
             function,
             (),

@@ -11,7 +11,7 @@ import pandas as pd
 from etsjax._batch.blocks import ByRow, rounded_up
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel, ranges
-from etsjax._batch.programs import Target, run_programs
+from etsjax._batch.programs import Target, run_whole
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.default.blocks import Blocks, regressors_size, steps_size
 from etsjax.core._default.model import Given, design_for, prepare, scaled
@@ -105,11 +105,7 @@ def learn(blocks: Blocks, runtime: Runtime, signed: Any) -> Lesson | None:
     rows = np.resize(np.arange(len(members)), rounded_up(len(members), 16, 4))
     padded = np.pad(members, (0, len(rows) - len(members)), constant_values=-1)
     static = (rounded_up(len(lesson.lengths), 16, 4),)
-    hardware = Hardware.of(runtime)
-    hardware = replace(hardware, devices=hardware.devices[:1])
-    with hardware.active():
-        call = _prior, static, (take_lanes(own, rows), padded)
-        prior = jax.device_get(run_programs(hardware, [call])[0])
+    prior = run_whole(Hardware.of(runtime), (_prior, static, (take_lanes(own, rows), padded)))
     loadings, *rest = take_lanes(prior, np.arange(len(members)))
     return replace(lesson, prior=(loadings, *(x[: len(panel.regressors)] for x in rest)))
 

@@ -97,9 +97,10 @@ class Options:
         keys = tuple(columns) if keys == Names.id else keys
         pool = self._pool(tuple(columns[:-1]))
         names = Names(keys, self.time_col, self.target_col, regressors, pool=pool)
-        if odd := sorted({*columns} ^ {*names.keys}):
+        if odd := sorted({*columns} - {*names.keys}) or sorted({*names.keys} - {*columns}):
             raise ValueError(
-                f"the column {odd[0]!r} must be in both hierarchy= and id_col=, or in neither"
+                f"the column {odd[0]!r} must be in both hierarchy= and id_col=, or in neither: "
+                f"the ids are {list(names.keys)}"
             )
         check_method(self.reconcile or "shrink")
         if self.ceiling is not None:

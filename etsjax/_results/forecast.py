@@ -106,7 +106,8 @@ class Forecast:
             q: The service level: the probability that the total is no more than the stock.
             steps: The lead time, by default the whole horizon.
 
-        Each is a number, or a pandas Series that is indexed by id.
+        Each is a number, or a pandas Series that is indexed by id. The columns `first_ds` and
+        `last_ds`, named after the time column, are the first and last times in each total.
         """
         dataset = self._dataset
         wanted = dataset.for_each(q, "q", lambda value: limits.probabilities(value)[0])
@@ -114,7 +115,10 @@ class Forecast:
         lead = dataset.for_each(self._steps if steps is None else steps, "steps", in_steps)
         samplers = {name: self[name]._sampler(False, 0) for name in self._models}
         columns = {name: s.totals(wanted[None], lead, None)[0] for name, s in samplers.items()}
-        return dataset.table(np.arange(len(dataset)), None, columns)
+        rows = np.arange(len(dataset))
+        ends = {"first": dataset.lengths, "last": dataset.lengths + lead - 1}
+        times = {f"{end}_{dataset.names.time}": dataset.times(rows, at) for end, at in ends.items()}
+        return dataset.table(rows, None, times, columns)
 
     def to_frame(self, level: Levels = None) -> Frame:
         """A row for each series and step, with an interval for each `level`, such as [80, 95]."""

@@ -33,7 +33,9 @@ def is_dask(data: Any) -> bool:
 def require_column(name: str, columns: Sequence[str]) -> None:
     if name not in columns:
         shown = ", ".join(map(repr, columns[:20]))
-        raise ValueError(f"the table has no column {name!r}; it has {shown}. {_LONG_HINT}")
+        typed = name not in (_DEFAULT.id, _DEFAULT.time, _DEFAULT.target)
+        hint = "" if typed else f". {_LONG_HINT}"
+        raise ValueError(f"the table has no column {name!r}; it has {shown}{hint}")
 
 
 def read_rows(data: Any, names: Names, *, target: bool = True, panel: bool = False) -> Rows:

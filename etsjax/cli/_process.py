@@ -15,11 +15,13 @@ from etsjax._batch.store import private_folder
 from etsjax.cli._commands import app
 
 _INTERRUPTED = ("Query interrupted",)
-_KEYWORDS = (
-    "id_col|time_col|target_col|freq|period|future|regressors|series|transform|nonnegative|absent"
-    "|restate|signs|holidays|hierarchy|reconcile|ceiling"
+_OPTIONS = "|".join(
+    {name for each in app.registered_commands for name in each.callback.__annotations__}
 )
-_KEYWORD = re.compile(rf"(?<=[ (])({_KEYWORDS})=(True|(?=['\w]))?")
+# The library names a keyword as in `freq='day'`, or starts a message with it.
+_KEYWORD = re.compile(
+    rf"(?<!\S)({_OPTIONS})=(True|False|(?=['\w[]))?|^({_OPTIONS})(?= (must|need|has|names) )"
+)
 
 
 def main() -> NoReturn:
@@ -75,10 +77,9 @@ def _explain(error: Exception) -> str:
 
 
 def _as_options(message: str) -> str:
-    """The library names its keywords, as in `freq='day'`."""
-
     def option(match: re.Match[str]) -> str:
-        return f"--{match[1].replace('_', '-')}{' ' if match[2] == '' else ''}"
+        form = {"": "--{} ", "False": "--no-{}"}.get(match[2], "--{}")
+        return form.format((match[1] or match[3]).replace("_", "-"))
 
     return _KEYWORD.sub(option, message)
 

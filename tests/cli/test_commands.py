@@ -33,7 +33,7 @@ def cli(cli):
 
 
 def assert_table(output, expected):
-    dates = [name for name in ("ds", "cutoff") if name in expected]
+    dates = [name for name in ("ds", "cutoff", "first_ds", "last_ds") if name in expected]
     found = pd.read_csv(io.BytesIO(output), parse_dates=dates)
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-12)
 
@@ -186,6 +186,14 @@ FAILURES = {
     f"{QUICK} --date-format german": (1, "--date-format must be"),
     f"{QUICK} --time-zone Mars": (1, "unknown --time-zone"),
     f"{QUICK} --regressors price": (1, "--future"),
+    f"{QUICK} --hierarchy regoin": (1, "no column 'regoin', only 'unique_id', 'ds', 'y'"),
+    f"{QUICK} --hierarchy id --id-col price --target-col y": (1, "--hierarchy and --id-col"),
+    f"{QUICK} --reconcile shrink": (1, "--reconcile needs --hierarchy"),
+    f"{QUICK} --pool y --target-col price": (1, "of --pool must be constant"),
+    f"{QUICK} --absent none": (1, "--absent must be 'zero'"),
+    f"{QUICK} --holidays US": (1, "--holidays need the default model"),
+    f"{QUICK} --signs price=1": (1, "--signs has 'price', which is not in --regressors []"),
+    "backtest sales.csv -h 1 -m mean --train-size 0": (1, "--train-size must be at least 1"),
     f"{QUICK} --total 95": (1, "between 0 and 1"),
     f"{QUICK} --total 0.9 -l 80": (1, "drop --level or --total"),
     f"{QUICK} --plot no/p.png": (1, "no folder"),

@@ -21,6 +21,9 @@ def test_totals_take_a_service_level_and_a_lead_time_for_each_item():
     spread = sigma * np.sqrt([1 + 4, 1 + 4 + 9 + 16 + 25 + 36])
     scores = (found - table["y"].to_numpy()[[39, 79]] * [2, 6]) / spread
     np.testing.assert_allclose(scores, stats.norm.ppf([0.99, 0.8]), atol=0.08)
+    table = fit.forecast(6).totals(q, steps)
+    assert table["first_ds"].tolist() == [months(41)[-1]] * 2
+    assert table["last_ds"].tolist() == [months(42)[-1], months(46)[-1]]
     with pytest.raises(ValueError, match="series 'b' has 0 values of steps"):
         fit.forecast(6).totals(0.9, steps[:1])
     with pytest.raises(ValueError, match="past the limit of 6"):

@@ -17,13 +17,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from etsjax._batch.panel import Panel, join, ranges
-from etsjax._batch.programs import Common
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, SingleModel, gap_after, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.streams import Streams
-from etsjax._statistics.averages import moving_average, window_of, window_sums, window_weights
+from etsjax._statistics.averages import moving_average, window_weights
 from etsjax._statistics.series import for_each_series
 from etsjax.core._model.arrays import Index, Scalar
 
@@ -93,20 +92,20 @@ def _drift_growth(steps: Steps, age: float | Steps) -> Steps:
 
 def _error_sizes(panel: Panel, observed: Panel, weights: np.ndarray) -> np.ndarray:
     """`(3, series)`: sigma, walk and drift."""
-    columns, age = [observed.values], _age(weights)
+    columns = [observed.values, moving_average(observed, weights)]
     if observed is not panel:
         columns.append(panel.positions[~np.isnan(panel.values)])
-    return for_each_series(_measure_errors, observed, columns, *window_of(weights), age).T
+    window = len(weights), _age(weights), weights @ weights
+    return for_each_series(_measure_errors, observed, columns, *window).T
 
 
 def _measure_errors(
-    columns: Float[Array, "columns time"], window: Common, k: Index, age: Scalar
+    columns: Float[Array, "columns time"], k: Index, age: Scalar, squared_weights: Scalar
 ) -> Float[Array, "3"]:
-    """`columns` holds a series' observations and, if there are gaps, their times."""
+    """`columns` holds a series' observations, their averages and, if it has gaps, their times."""
     unit = jnp.maximum(jnp.nanmax(jnp.abs(columns[0])), jnp.finfo(columns.dtype).tiny)
-    y, n = columns[0] / unit, jnp.sum(~jnp.isnan(columns[0]))
-    weights = window.value
-    averages = window_sums(y, weights, k, 0)
+    y, averages = columns[:2] / unit
+    n = jnp.sum(~jnp.isnan(y))
 
     def record(ahead: int) -> tuple[Float[Array, "errors"], Callable[[Callable], Scalar]]:
         """Past errors (0 where there is none), and a way to sum over the steps that they span."""
@@ -114,9 +113,9 @@ def _measure_errors(
         made = ~jnp.isnan(errors)
 
         def total(function: Callable) -> Scalar:
-            if len(columns) == 1:
+            if len(columns) == 2:
                 return count * function(ahead)
-            return jnp.sum(function(columns[1, ahead:] - columns[1, :-ahead]), where=made)
+            return jnp.sum(function(columns[2, ahead:] - columns[2, :-ahead]), where=made)
 
         return jnp.where(made, errors, 0.0), total
 
@@ -131,7 +130,7 @@ def _measure_errors(
     walk = jnp.sqrt(jnp.fmax(excess / distance, 0))
 
     # With no record yet, take the window for a random sample.
-    variance = jnp.where(n > k, variance, jnp.nanvar(y, ddof=1) * (1 + weights @ weights))
+    variance = jnp.where(n > k, variance, jnp.nanvar(y, ddof=1) * (1 + squared_weights))
     return jnp.array([jnp.sqrt(variance), walk, drift]) * unit
 
 

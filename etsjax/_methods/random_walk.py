@@ -19,7 +19,7 @@ from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace, alone, forms_for, host_state
 from etsjax._methods.streams import Streams
-from etsjax._statistics.series import check_seasons
+from etsjax._statistics.series import by_season, check_seasons
 from etsjax.core._model.types import Group, Smoothing, present
 
 
@@ -57,7 +57,7 @@ class Drift:
 
 def _fit(panel: Panel, model: str, lag: int, drifts: bool) -> "RandomWalkFit":
     unit = np.ldexp(0.5, np.frexp(panel.units)[1])  # a power of two, so the last value stays exact
-    walks = _walks(panel.with_values(panel.values / np.repeat(unit, panel.lengths)), lag)[0]
+    walks = by_season(panel.with_values(panel.values / np.repeat(unit, panel.lengths)), lag)[0]
     status = _status(panel, walks.counts.reshape(-1, lag), drifts)
     oldest, newest = _ends(walks)
     span = walks.last_observed - walks.first_observed - 1
@@ -87,26 +87,14 @@ def _fit(panel: Panel, model: str, lag: int, drifts: bool) -> "RandomWalkFit":
     )
 
 
-def _status(panel: Panel, by_season: np.ndarray, drifts: bool) -> np.ndarray:
-    counts, lag = panel.counts, by_season.shape[1]
+def _status(panel: Panel, in_seasons: np.ndarray, drifts: bool) -> np.ndarray:
+    counts, lag = panel.counts, in_seasons.shape[1]
     return statuses(
         (counts == 0, "has no observations"),
         (drifts & (counts == 1), "has 1 observation, but a drift needs 2"),
         (counts < lag, lambda row: f"has {counts[row]} observations, too few for {lag} seasons"),
-        empty_season(by_season, "Naive()"),
+        empty_season(in_seasons, "Naive()"),
     )
-
-
-def _walks(panel: Panel, lag: int) -> tuple[Panel, np.ndarray | slice]:
-    """Each season of each series as a series of its own, and its points' places in `panel`."""
-    if lag == 1:
-        return panel, slice(None)
-    seasons = np.arange(lag)
-    lengths = ((panel.lengths[:, None] - seasons + lag - 1) // lag).ravel()
-    starts = (panel.offsets[:, None] + seasons).ravel()
-    places = np.arange(0, lag * len(panel.values), lag)
-    places += np.repeat(starts - lag * (np.cumsum(lengths) - lengths), lengths)
-    return Panel(panel.values[places], lengths, 1), places
 
 
 def _from_step(by_walk: np.ndarray, step: np.ndarray) -> np.ndarray:
@@ -142,7 +130,7 @@ def _squared_errors(walks: Panel, slope: np.ndarray) -> np.ndarray:
 
 def _ages(panel: Panel, lag: int) -> np.ndarray:
     """The cycles from each point back to a value of its season, NaN if there is none."""
-    walks, places = _walks(panel, lag)
+    walks, places = by_season(panel, lag)
     index = np.arange(len(walks.values))
     latest = np.maximum.accumulate(np.where(np.isnan(walks.values), 0, index))
     begun = walks.positions > walks.first_observed[walks.rows]
@@ -193,7 +181,7 @@ class RandomWalkFit(SingleModel):
         return {**states, "remainder": np.where(ages > 0, columns["remainder"], np.nan)}
 
     def advance(self, new: Panel) -> Self:
-        missed = gap_after(_walks(new, self._lag)[0], self.missed.ravel())
+        missed = gap_after(by_season(new, self._lag)[0], self.missed.ravel())
         space = self.space.advance(new)[0]
         return replace(self, space=space, missed=_from_step(missed, new.lengths))
 

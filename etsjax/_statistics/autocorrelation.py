@@ -9,10 +9,10 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float
 
-from etsjax._batch.blocks import ByRow, rounded_up
+from etsjax._batch.blocks import rounded_up
 from etsjax._batch.panel import Panel
 from etsjax._statistics.series import for_each_series
-from etsjax.core._model.arrays import Index, Scalar, Values
+from etsjax.core._model.arrays import Index
 
 Counts = int | np.ndarray  # for all the series, or for each
 
@@ -34,24 +34,13 @@ def autocorrelations(panel: Panel, points: np.ndarray, lags: int) -> np.ndarray:
 
 def partial_autocorrelations(panel: Panel, points: np.ndarray, lags: int) -> np.ndarray:
     """`(series, lags)` from lag 1, by the Durbin-Levinson recursion."""
-    correlations = autocorrelations(panel, points, lags)[:, 1:]
-    by_lag = Panel(correlations.ravel(), np.full(len(panel), lags), 1)
-    return for_each_series(_durbin_levinson, by_lag, [by_lag.values]).reshape(len(panel), lags)
-
-
-def _durbin_levinson(columns: Float[Array, "1 lags"]) -> ByRow:
-    r = columns[0]
-    known = jnp.nan_to_num(r)  # later lags meet only zero coefficients
-
-    def raise_order(state: tuple[Values, ...], order: Index) -> tuple[tuple, Scalar]:
-        forward, backward, variance = state  # the coefficients so far, and the same reversed
-        partial = (r[order] - backward @ known) / variance
-        forward, backward = forward - partial * backward, backward - partial * forward
-        forward, backward = forward.at[order].set(partial), jnp.roll(backward, 1).at[0].set(partial)
-        return (forward, backward, variance * (1 - partial**2)), partial
-
-    start = jnp.zeros_like(r), jnp.zeros_like(r), jnp.ones(())
-    return ByRow(jax.lax.scan(raise_order, start, jnp.arange(len(r)))[1])
+    r = autocorrelations(panel, points, lags)[:, 1:]
+    partials, ar = np.empty((2, *r.shape))  # `ar` has the coefficients of the order so far
+    for k in range(lags):
+        unexplained = r[:, k] - np.sum(ar[:, :k] * r[:, :k][:, ::-1], axis=1)
+        partials[:, k] = ar[:, k] = unexplained / (1 - np.sum(ar[:, :k] * r[:, :k], axis=1))
+        ar[:, :k] -= ar[:, k, None] * ar[:, :k][:, ::-1]
+    return partials
 
 
 def portmanteau(

@@ -2,17 +2,10 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from etsjax._batch.blocks import ByRow, rounded_up
-from etsjax._batch.panel import Panel
-from etsjax._batch.programs import Common
-from etsjax._statistics.series import for_each_series
-from etsjax.core._model.arrays import Index, OneSeries
+from etsjax._batch.panel import Panel, ranges
 
 MAX_WINDOW = 1_000_000
 
@@ -43,29 +36,9 @@ def moving_average(panel: Panel, weights: np.ndarray, lead: int = 0) -> np.ndarr
 
     NaN where the window holds a gap or runs past an end of the series.
     """
-    return for_each_series(_average, panel, [panel.values], *window_of(weights), lead)
-
-
-def _average(data: Float[Array, "1 time"], weights: Common, k: Index, lead: Index) -> ByRow:
-    return ByRow(window_sums(data[0], weights.value, k, lead))
-
-
-def window_of(weights: np.ndarray) -> tuple[Common, int]:
-    """The weights, padded so that windows of similar length share a program, and their number."""
     k = len(weights)
-    return Common(np.pad(weights, (0, rounded_up(k, 64, 8) - k))), k
-
-
-def window_sums(
-    y: OneSeries, weights: Float[Array, "room"], k: Index, lead: Index | int
-) -> OneSeries:
-    """`moving_average` of one series, with the first `k` of the padded weights."""
-    length = len(y)
-    padded = jnp.pad(y, length, constant_values=jnp.nan)
-
-    def add(j: int, total: OneSeries) -> OneSeries:
-        start = length + lead - (k - 1) + j
-        return total + weights[j] * jax.lax.dynamic_slice_in_dim(padded, start, length)
-
-    fits = k <= length
-    return jax.lax.fori_loop(0, k * fits, add, jnp.full_like(y, jnp.where(fits, 0.0, jnp.nan)))
+    if k > panel.lengths.max(initial=0):
+        return np.full(len(panel.values), np.nan)
+    averages = np.convolve(panel.values, weights[::-1])[: len(panel.values)]
+    averages[ranges(panel.offsets, panel.lengths.clip(max=k - 1))] = np.nan
+    return np.roll(averages, -lead)  # which brings the next series' NaN to the end of each

@@ -7,7 +7,7 @@ import scipy
 from jaxtyping import Array, Float
 
 from etsjax._batch.panel import Panel, ranges
-from etsjax._statistics.series import for_each_series, magnitudes
+from etsjax._statistics.series import for_each_series
 from etsjax.core._model.arrays import Scalar
 
 _LOWEST, _HIGHEST = -1.0, 2.0
@@ -36,7 +36,7 @@ def guerrero(panel: Panel) -> np.ndarray:
     counts = panel.lengths // size
     rows = np.repeat(np.arange(len(panel)), counts)
     starts = panel.lengths[rows] % size + size * ranges(np.zeros_like(counts), counts)
-    scaled = panel.values / magnitudes(panel, panel.values)[panel.rows]
+    scaled = panel.values / panel.units[panel.rows]
     groups = Panel(scaled, panel.lengths, 1).windows(rows, starts, starts + size)
 
     means = groups.mean(groups.values)

@@ -1,16 +1,10 @@
 """Classical decomposition: a centred moving average, and each season's mean departure from it."""
 
-from functools import partial
-
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
-from etsjax._batch.blocks import ByRow
-from etsjax._batch.panel import Panel
+from etsjax._batch.panel import Panel, ranges
 from etsjax._statistics.averages import centred, moving_average
-from etsjax._statistics.series import by_cycle, check_seasons, for_each_series
+from etsjax._statistics.series import by_season, check_seasons
 
 
 def is_multiplicative(kind: object) -> bool:
@@ -38,13 +32,13 @@ def decompose(panel: Panel, multiplicative: bool) -> tuple[np.ndarray, np.ndarra
     short, refused = panel.lengths < 2 * period, multiplicative & (smallest <= 0)
     values = np.where((short | refused)[panel.rows], np.nan, panel.values)
 
-    by_season = partial(for_each_series, static=(period,), shortest=period)
-    gaps = (panel.counts < panel.lengths).any()
-    bridged = by_season(_bridge, panel, [values]) if gaps else values
+    seasons, places = by_season(panel.with_values(values), period)
+    bridged = values.copy()
+    bridged[places] = _bridged(seasons)
     weights = centred(np.full(period, 1 / period))
     trend = moving_average(panel.with_values(bridged), weights, lead=period // 2)
 
-    means = by_season(_season_means, panel, [remove(values, trend, multiplicative)])
+    means = seasons.mean(remove(values, trend, multiplicative)[places]).reshape(-1, period)
     figure = remove(means, means.mean(axis=1, keepdims=True), multiplicative)
 
     def cause(row: int) -> str:
@@ -60,20 +54,14 @@ def decompose(panel: Panel, multiplicative: bool) -> tuple[np.ndarray, np.ndarra
     return trend, figure, {row: cause(row) for row in np.flatnonzero(failed).tolist()}
 
 
-def _season_means(period: int, data: Float[Array, "1 time"]) -> Float[Array, "period"]:
-    return jnp.nanmean(by_cycle(data[0], period, jnp.nan), axis=0)
-
-
-def _bridge(period: int, data: Float[Array, "1 time"]) -> ByRow:
-    """Fill each gap on the line between the nearest values of the same season.
+def _bridged(seasons: Panel) -> np.ndarray:
+    """With each gap filled on the line between the nearest values of the same season.
 
     Otherwise one gap would blank a whole cycle of the trend, and a few would blank all of it.
     """
-    y = by_cycle(data[0], period, jnp.nan)
-    known, cycle = ~jnp.isnan(y), jnp.arange(len(y))[:, None]
-    # With no value on one side these point at a gap, so the result stays NaN.
-    before = jax.lax.cummax(jnp.where(known, cycle, 0), axis=0)
-    after = jax.lax.cummin(jnp.where(known, cycle, len(y) - 1), axis=0, reverse=True)
-    start, end = jnp.take_along_axis(y, before, axis=0), jnp.take_along_axis(y, after, axis=0)
-    line = start + (end - start) * (cycle - before) / jnp.maximum(after - before, 1)
-    return ByRow(line.ravel()[: data.shape[-1]])
+    values, known = seasons.values.copy(), np.flatnonzero(~np.isnan(seasons.values))
+    spans = (seasons.last_observed - seasons.first_observed) * (seasons.counts > 0)
+    if spans.sum() > len(known):
+        inside = ranges(seasons.offsets + seasons.first_observed, spans)
+        values[inside] = np.interp(inside, known, values[known])
+    return values

@@ -7,16 +7,14 @@ which of them are collinear, and needs no LAPACK call (batched ones can hang bet
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from etsjax._batch.panel import Panel
-from etsjax._statistics.series import by_cycle, check_seasons, for_each_series, magnitudes
-from etsjax.core._model.arrays import OneSeries
+from etsjax._statistics.series import check_seasons, for_each_series
 from etsjax.core._model.errors import criteria
 
 _COLLINEAR = 1e-7  # a column with less than this share of its variation left depends on others
@@ -24,61 +22,6 @@ _ROUNDING = 1e-13  # variation this small beside a column's size is rounding
 
 
 _Sweep = tuple[Float[Array, "width time"], Float[Array, "width width"]]
-
-
-class Solution(NamedTuple):
-    """One series' solution, or, with a leading axis, many."""
-
-    counts: Float[Array, "*series period"]  # total weight in each season
-    centres: Float[Array, "*series period columns+1"]  # each season's means, y last
-    slopes: Float[Array, "*series columns"]
-    root: Float[Array, "*series columns columns"]  # root.T @ root is the inverse of centred X'WX
-    residual: Float[Array, "*series"]  # the norm of the residuals
-    variation: Float[Array, "*series"]  # the norm of y about its overall mean
-    collinear: Bool[Array, "*series columns"]  # the members of the first dependency found
-
-
-def solve(data: Float[Array, "columns+1 time"], weights: OneSeries, period: int) -> Solution:
-    """Regress the last row of `data`, `(columns + 1, length)`, on the others, which are near 1
-    in size. Points of weight zero may hold anything."""
-    width, length = data.shape
-    data = by_cycle(jnp.where(weights > 0, data, 0.0), period, 0.0)
-    weights = by_cycle(weights, period, 0.0)
-    counts = weights.sum(axis=0)
-    totals = (data * weights).sum(axis=1)
-    centres = totals / jnp.where(counts > 0, counts, 1.0)
-    centred = ((data - centres[:, None]) * jnp.sqrt(weights)).reshape(width, -1)[:, :length]
-    norms = jnp.linalg.norm(centred, axis=1)
-    sizes = jnp.sqrt((centres**2 * counts).sum(axis=1))
-    tolerance = jnp.maximum(_COLLINEAR * norms, _ROUNDING * sizes)
-
-    def sweep(j: int, state: _Sweep) -> _Sweep:
-        rest, recipe = state  # rest = recipe @ centred
-        products = rest @ rest[j]
-        used = (jnp.arange(width) > j) & (products[j] > tolerance[j] ** 2)
-        shares = jnp.where(used, products / products[j], 0.0)[:, None]
-        return rest - shares * rest[j], recipe - shares * recipe[j]
-
-    rest, recipe = jax.lax.fori_loop(0, width - 1, sweep, (centred, jnp.eye(width)))
-    left = jnp.linalg.norm(rest, axis=1)
-    dependent = (left <= tolerance).at[-1].set(False)
-    first = jnp.argmax(dependent)
-    members = (jnp.abs(recipe[first]) * norms > 10 * tolerance[first]).at[first].set(True)
-    between = (counts * (centres[-1] - totals[-1].sum() / counts.sum()) ** 2).sum()
-    variation = jnp.sqrt(norms[-1] ** 2 + between)
-    return Solution(
-        counts=counts,
-        centres=centres.T,
-        slopes=-recipe[-1, :-1],
-        root=(recipe / jnp.where(dependent, jnp.inf, left)[:, None])[:-1, :-1],
-        residual=left[-1],
-        variation=jnp.where(variation > _ROUNDING * sizes[-1], variation, jnp.nan),
-        collinear=(members & dependent.any())[:-1],
-    )
-
-
-def _solve_complete(period: int, data: Float[Array, "columns+1 time"]) -> Solution:
-    return solve(data, (~jnp.isnan(data).any(axis=0)).astype(data.dtype), period)
 
 
 @dataclass(frozen=True)
@@ -93,7 +36,7 @@ class LeastSquares:
     root: np.ndarray  # (series, columns, columns): the slopes' covariance is sigma² root.T @ root
     residual: np.ndarray  # (series,) the norm of the residuals
     r2: np.ndarray  # (series,) NaN where y is constant
-    collinear: np.ndarray  # (series, columns) booleans
+    collinear: np.ndarray  # (series, columns) whether each is in the first dependency found
 
     @property
     def terms(self) -> int:
@@ -142,30 +85,62 @@ class LeastSquares:
             return {"loglik": loglik, **criteria(-2 * loglik, n, np.array(k))}
 
 
-def least_squares(panel: Panel, columns: Sequence[np.ndarray], period: int) -> LeastSquares:
+def least_squares(
+    panel: Panel, columns: Sequence[np.ndarray], period: int, weights: np.ndarray | None = None
+) -> LeastSquares:
     """Regress `panel.values` on `columns`, leaving out rows where any of them is missing."""
     check_seasons(panel, period)
-    data = [*columns, panel.values]
-    units = np.stack([magnitudes(panel, column) for column in data], axis=1)
-    scaled = [column / np.repeat(units[:, j], panel.lengths) for j, column in enumerate(data)]
-    found = for_each_series(_solve_complete, panel, scaled, static=(period,), shortest=period)
-    return in_units(found, units)
+    data = [*columns, panel.values] + ([] if weights is None else [weights])
+    static = period, len(columns) + 1
+    return LeastSquares(**for_each_series(_solve, panel, data, static=static, shortest=period))
 
 
-def in_units(solutions: Sequence[np.ndarray], units: np.ndarray) -> LeastSquares:
-    """Estimates from a batch of `Solution`s whose data were divided by `units`, y last."""
-    counts, centres, slopes, root, residual, variation, collinear = solutions
-    x_units, y_units = units[:, :-1], units[:, -1:]
-    return LeastSquares(
-        counts=counts,
-        means=centres[..., -1] * y_units,
-        centres=centres[..., :-1] * x_units[:, None],
-        slopes=slopes * y_units / x_units,
-        root=root / x_units[:, None],
-        residual=residual * y_units[:, 0],
-        r2=1 - (residual / variation) ** 2,
-        collinear=collinear.astype(bool),
-    )
+def _solve(period: int, width: int, given: Float[Array, "rows time"]) -> dict[str, Array]:
+    """One series' `LeastSquares`, from its columns, then y, and then any weights."""
+    weights = jnp.where(jnp.isnan(given).any(axis=0), 0.0, given[width:].prod(axis=0))
+    data = jnp.where(weights > 0, given[:width], 0.0)
+    # To divide by a power of two is exact, and saves the squares from overflow and underflow.
+    units = jnp.ldexp(0.5, jnp.frexp(jnp.abs(data).max(axis=1))[1])
+    data = _by_cycle(data / units[:, None], period)
+    weights = _by_cycle(weights, period)
+    counts = weights.sum(axis=0)
+    totals = (data * weights).sum(axis=1)
+    centres = totals / jnp.where(counts > 0, counts, 1.0)
+    centred = ((data - centres[:, None]) * jnp.sqrt(weights)).reshape(width, -1)
+    norms = jnp.linalg.norm(centred, axis=1)
+    sizes = jnp.sqrt((centres**2 * counts).sum(axis=1))
+    tolerance = jnp.maximum(_COLLINEAR * norms, _ROUNDING * sizes)
+
+    def sweep(j: int, state: _Sweep) -> _Sweep:
+        rest, recipe = state  # rest = recipe @ centred
+        products = rest @ rest[j]
+        used = (jnp.arange(width) > j) & (products[j] > tolerance[j] ** 2)
+        shares = jnp.where(used, products / products[j], 0.0)[:, None]
+        return rest - shares * rest[j], recipe - shares * recipe[j]
+
+    rest, recipe = jax.lax.fori_loop(0, width - 1, sweep, (centred, jnp.eye(width)))
+    left = jnp.linalg.norm(rest, axis=1)
+    dependent = (left <= tolerance).at[-1].set(False)
+    first = jnp.argmax(dependent * (1 + (norms > tolerance)))  # a constant column comes last
+    members = (jnp.abs(recipe[first]) * norms > 10 * tolerance[first]).at[first].set(True)
+    between = (counts * (centres[-1] - totals[-1].sum() / counts.sum()) ** 2).sum()
+    variation = jnp.sqrt(norms[-1] ** 2 + between)
+    return {
+        "counts": counts,
+        "means": centres[-1] * units[-1],
+        "centres": centres[:-1].T * units[:-1],
+        "slopes": -recipe[-1, :-1] * units[-1] / units[:-1],
+        "root": (recipe / jnp.where(dependent, jnp.inf, left)[:, None] / units)[:-1, :-1],
+        "residual": left[-1] * units[-1],
+        "r2": jnp.where(variation > _ROUNDING * sizes[-1], 1 - (left[-1] / variation) ** 2, np.nan),
+        "collinear": (members & dependent.any())[:-1],
+    }
+
+
+def _by_cycle(points: Float[Array, "*rows time"], period: int) -> Float[Array, "*rows _ period"]:
+    """With the last cycle filled out by zeros."""
+    padding = [(0, 0)] * (points.ndim - 1) + [(0, -points.shape[-1] % period)]
+    return jnp.pad(points, padding).reshape(*points.shape[:-1], -1, period)
 
 
 def collinearity(names: Sequence[str], collinear: np.ndarray, period: int) -> str:

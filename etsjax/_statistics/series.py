@@ -1,4 +1,4 @@
-"""What the statistics of a panel share: a way to run them, seasons, and scaling."""
+"""What the statistics of a panel share: a way to run them, and seasons."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,11 +8,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
 from etsjax._batch.blocks import Points, map_blocks, rounded_up, width_for
 from etsjax._batch.panel import Panel
-from etsjax._batch.programs import Target, is_common
+from etsjax._batch.programs import Target
 from etsjax._batch.runtime import QUIET
 from etsjax.core._model.arrays import Block
 
@@ -32,7 +31,7 @@ def for_each_series(
 
     `data` is one series' `(columns, length)`, padded with NaN. Each column lines up with
     `panel.values`, as does a result that is marked `ByRow`. An array in `common` has a value for
-    each series, unless it is marked `Common`.
+    each series.
     """
     sizes = rounded_up(np.maximum(panel.lengths, shortest), _SHORTEST_BLOCK, 2)
     args = tuple(Points(panel, column) for column in columns), *common
@@ -55,7 +54,7 @@ def _each_series(
     *common: Any,
 ) -> Any:
     data = jnp.stack(columns, axis=0)
-    own = [-1 if not is_common(each) and each.ndim else None for each in common]
+    own = [-1 if each.ndim else None for each in common]
     run = jax.vmap(partial(function, *static), in_axes=(0, *own), out_axes=-1)
     return run(jnp.moveaxis(data, -1, 0), *common)
 
@@ -69,15 +68,13 @@ def check_seasons(panel: Panel, period: int) -> None:
         )
 
 
-def by_cycle(
-    points: Float[Array, "*rows time"], period: int, fill: float
-) -> Float[Array, "*rows cycles period"]:
-    """`(..., length)` as `(..., cycles, period)`, with the last cycle filled out."""
-    padding = [(0, 0)] * (points.ndim - 1) + [(0, -points.shape[-1] % period)]
-    return jnp.pad(points, padding, constant_values=fill).reshape(*points.shape[:-1], -1, period)
-
-
-def magnitudes(panel: Panel, points: np.ndarray) -> np.ndarray:
-    """A power of two near each series' largest value: dividing by it is exact and saves squares
-    from overflow and underflow."""
-    return np.ldexp(0.5, np.frexp(panel.reduce(np.fmax, np.abs(points), 0.0))[1])
+def by_season(panel: Panel, period: int) -> tuple[Panel, np.ndarray | slice]:
+    """Each season of each series as a series of its own, and its points' places in `panel`."""
+    if period == 1:
+        return panel, slice(None)
+    seasons = np.arange(period)
+    lengths = ((panel.lengths[:, None] - seasons + period - 1) // period).ravel()
+    starts = (panel.offsets[:, None] + seasons).ravel()
+    places = np.arange(0, period * len(panel.values), period)
+    places += np.repeat(starts - period * (np.cumsum(lengths) - lengths), lengths)
+    return Panel(panel.values[places], lengths, 1), places

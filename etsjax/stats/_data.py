@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from etsjax._batch.panel import Panel, reworded
+from etsjax._batch.panel import reworded
 from etsjax._tables import frames
 
 
@@ -22,10 +22,6 @@ class Sample:
     @property
     def complete(self) -> np.ndarray:
         return ~np.isnan(self.x).any(axis=1) & ~np.isnan(self.y)
-
-    @property
-    def panel(self) -> Panel:
-        return Panel(self.y, np.array([len(self.y)]), 1)
 
     def new_rows(self, x: Any) -> np.ndarray:
         """New predictors in this sample's order: by name where they have names."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from etsjax._batch.panel import Panel
 from etsjax._statistics.least_squares import LeastSquares, collinearity, least_squares
 from etsjax.stats._data import Sample
 
@@ -12,7 +13,7 @@ FIRST = np.array(0)  # a sample is the one series of its panel, with one season
 
 
 def checked_least_squares(sample: Sample) -> LeastSquares:
-    estimates = least_squares(sample.panel, list(sample.x.T), period=1)
+    estimates = least_squares(Panel(sample.y, np.array([len(sample.y)]), 1), [*sample.x.T], 1)
     if estimates.dof[0] < 1:
         raise ValueError(
             f"{estimates.terms} coefficients need at least {estimates.terms + 1} complete rows, "

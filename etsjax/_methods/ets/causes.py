@@ -6,7 +6,6 @@ import numpy as np
 
 from etsjax._batch.panel import Panel
 from etsjax._methods.base import statuses
-from etsjax._methods.protocol import OK
 from etsjax._statistics.least_squares import collinearity, least_squares
 from etsjax.core._estimate.candidates import Status
 from etsjax.core._estimate.choice import Chosen
@@ -19,7 +18,6 @@ NO_VALUES = "has no observed values"
 def statuses_of(model: Model, codes: tuple[str, ...], panel: Panel, chosen: Chosen) -> np.ndarray:
     name = label(codes[0])
     found = np.asarray(chosen.status)
-    collinear = _collinear(panel)
     with_period = f" with period {model.period}" * is_seasonal(codes[0])
 
     def too_short(row: int) -> str:
@@ -36,30 +34,19 @@ def statuses_of(model: Model, codes: tuple[str, ...], panel: Panel, chosen: Chos
         not_counts(model, panel),
         (found == Status.NOT_POSITIVE, lambda row: not_for(codes[0], panel.extremes[0][row])),
         (found == Status.TOO_SHORT, too_short),
-        (collinear != OK, lambda row: collinear[row]),
+        _collinear(panel),
         (found == Status.NO_OPTIMUM, no_optimum),
         (found == Status.RUNS_AWAY, runs_away),
     )
 
 
-def _collinear(panel: Panel) -> np.ndarray:
+def _collinear(panel: Panel) -> tuple[np.ndarray, Callable[[int], str]]:
     """Name the columns whose effects cannot be told apart. A constant one just has no effect."""
-    names, status = list(panel.regressors), statuses((np.zeros(len(panel), bool), ""))
-    if len(names) < 2:
-        return status
-    missing = np.isnan(panel.values)
-    masked = (np.where(missing, np.nan, column) for column in panel.regressors.values())
-    ranges = [panel.with_values(column).extremes for column in masked]
-    varying = np.stack([high - low > 1e-13 * np.abs(low) for low, high in ranges], axis=1)
-    patterns, pattern_of = np.unique(varying, axis=0, return_inverse=True)
-    for index in np.flatnonzero(patterns.sum(axis=1) > 1):
-        rows = np.flatnonzero(pattern_of == index)
-        used = np.compress(patterns[index], names).tolist()
-        part = panel.take(rows)
-        members = least_squares(part, [part.regressors[name] for name in used], 1).collinear
-        for i in np.flatnonzero(members.any(axis=1)):
-            status[rows[i]] = f"has {collinearity(used, members[i], 1)}"
-    return status
+    if len(panel.regressors) < 2:
+        return np.zeros(len(panel), bool), str
+    members = least_squares(panel, [*panel.regressors.values()], 1).collinear
+    names = list(panel.regressors)
+    return members.sum(axis=1) > 1, lambda row: f"has {collinearity(names, members[row], 1)}"
 
 
 def not_counts(model: Model, panel: Panel) -> tuple[np.ndarray, Callable[[int], str]]:

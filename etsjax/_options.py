@@ -13,6 +13,7 @@ import numpy as np
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import is_method, takes_regressors
 from etsjax._methods.best import Best
+from etsjax._methods.default import Combined
 from etsjax._methods.ets import ETS
 from etsjax._methods.protocol import Method
 from etsjax._methods.transformed import Transformed
@@ -217,4 +218,4 @@ def _is_default(method: Method) -> bool:
     if isinstance(method, Best):
         return any(map(_is_default, method.choices))
     method = method.method if isinstance(method, Transformed) else method
-    return isinstance(method, ETS) and method.model == "combined"
+    return isinstance(method, Combined) or (isinstance(method, ETS) and method.is_default)

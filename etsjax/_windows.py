@@ -1,12 +1,12 @@
 """Rolling-origin evaluation: forecast the past from earlier cutoffs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from etsjax._batch.panel import Panel, SeriesError
+from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.protocol import OK, Columns, Method
 from etsjax._results.forecast import forecast_columns
@@ -21,17 +21,32 @@ class TooShort(ValueError):
     """No series has room for the windows."""
 
 
+class Schedule(NamedTuple):
+    """The arguments of `backtest` that lay its windows out."""
+
+    windows: int
+    step: object
+    train_size: object
+    refit: bool
+
+
+class _Batch(NamedTuple):
+    """A model that stands at the cutoffs of some windows."""
+
+    model: FittedMethod
+    seen: Panel  # its rows, which only a hierarchy needs
+    stops: np.ndarray  # (series, some windows)
+
+
 @dataclass(frozen=True)
 class _Windows:
     """Window `w` of series `s` trains on steps `starts[s, w]:stops[s, w]`, which may be none."""
 
     history: Panel
+    tree: Hierarchy | None
     starts: np.ndarray  # (series, windows)
     stops: np.ndarray  # (series, windows)
     steps: int
-    tree: Hierarchy | None
-    levels: list[float]
-    runtime: Runtime
 
     def cut(self, starts: np.ndarray, stops: np.ndarray) -> Panel:
         """A panel with a row for each series and each column of the arguments."""
@@ -41,29 +56,19 @@ class _Windows:
     def tests(self, stops: np.ndarray) -> Panel:
         return self.cut(stops, np.where(stops > 0, stops + self.steps, 0))
 
-    def forecast(
-        self, name: str, model: FittedMethod, seen: Panel | None, stops: np.ndarray
-    ) -> Columns:
-        """Columns of shape `(*stops.shape, steps)`, from a model that has `seen` these rows."""
-        tests = model.view(self.tests(stops))
-        found = model.forecast(self.steps, tests.regressors_over(self.steps), tests.dates)
-        if seen is not None and self.tree is not None:
-            found = reconciled(self.tree, model, seen, found, begun=stops > 0)
-        columns = forecast_columns(name, found, self.levels)
-        for regressor in tests.regressors.values():  # a step that lacks one has no forecast
-            lacking = np.isnan(tests.padded(np.arange(len(tests)), self.steps, regressor)).ravel()
-            for column in columns.values():
-                column[lacking] = np.nan
-        return {header: column.reshape(*stops.shape, -1) for header, column in columns.items()}
-
-
-class Schedule(NamedTuple):
-    """The arguments of `backtest` that lay its windows out."""
-
-    windows: int
-    step: object
-    train_size: object
-    refit: bool
+    def forecast(self, name: str, levels: list[float], batch: _Batch) -> Columns:
+        """Columns of shape `(*stops.shape, steps)`."""
+        model, seen, stops = batch
+        tests = self.tests(stops)
+        horizon = model.horizon(self.steps, tests.regressors_over(self.steps), tests.dates)
+        found = reconciled(self.tree, model.fitted, seen, horizon, begun=stops.ravel() > 0)
+        lacking = np.repeat((model.fitted.status != OK) & (self.tree is None), self.steps)
+        for regressor in tests.regressors.values() if model.takes_regressors else ():
+            lacking |= np.isnan(tests.padded(slice(None), self.steps, regressor)).ravel()
+        return {
+            header: np.where(lacking, np.nan, column).reshape(*stops.shape, -1)
+            for header, column in forecast_columns(name, found, levels, copy=None).items()
+        }
 
 
 def backtest_table(
@@ -75,22 +80,22 @@ def backtest_table(
     levels: list[float],
 ) -> tuple[Frame, str]:
     """Also gives a warning of the windows that failed or are left out, or nothing."""
-    layout = _layout(dataset, h, *schedule)
-    plan = _Windows(dataset.history, *layout, dataset.hierarchy, levels, runtime)
-    run = _refitting if schedule.refit else _advancing
+    plan = _layout(dataset, h, schedule)
+    batches = _refitting if schedule.refit else _advancing
     columns, statuses = [], {}
     for name, method in methods.items():
-        forecasts, status = run(plan, name, method)
-        columns.append(forecasts)
-        statuses[name] = _first_failures(dataset, plan, status)
+        parts, status = [], []
+        for batch in batches(plan, method, runtime):
+            parts.append(plan.forecast(name, levels, batch))
+            status.append(batch.model.fitted.status.reshape(batch.stops.shape))
+        columns.append({header: np.hstack([part[header] for part in parts]) for header in parts[0]})
+        statuses[name] = _first_failures(dataset, plan, np.hstack(status))
     message = _report(dataset, plan, statuses)
     return _table(dataset, plan, columns), message
 
 
-def _layout(
-    dataset: Dataset, h: object, count: int, step: object, train_size: object, refit: bool
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """The windows' starts and stops, and the steps in each forecast."""
+def _layout(dataset: Dataset, h: object, schedule: Schedule) -> _Windows:
+    count, step, train_size, refit = schedule
     steps = dataset.last_steps(h)
     stride = steps if step is None else dataset.steps(step, "step")
     held_out = steps + (count - 1) * stride
@@ -108,56 +113,34 @@ def _layout(
         starts = np.maximum(stops - dataset.steps(train_size, "train_size"), 0)
     if refit:
         limits.check_cells(int((stops - starts).sum()), "the training windows")
-    return starts, stops, steps
+    return _Windows(dataset.history, dataset.hierarchy, starts, stops, steps)
 
 
-def _refitting(plan: _Windows, name: str, method: Method) -> tuple[Columns, np.ndarray]:
-    def together(starts: np.ndarray, stops: np.ndarray) -> tuple[Columns, np.ndarray]:
+def _refitting(plan: _Windows, method: Method, runtime: Runtime) -> Iterator[_Batch]:
+    """All the windows at once, but those of a hierarchy one by one."""
+    count = 1 if plan.tree is None else plan.stops.shape[1]
+    for starts, stops in np.split(np.stack([plan.starts, plan.stops]), count, axis=-1):
         seen = plan.cut(starts, stops)
-        model = FittedMethod.fit(method, seen, plan.runtime)
-        return plan.forecast(name, model, seen, stops), model.fitted.status.reshape(stops.shape)
-
-    if plan.tree is None:
-        return together(plan.starts, plan.stops)
-    parts, statuses = zip(*map(together, plan.starts.T, plan.stops.T), strict=True)
-    return _stacked(parts), np.stack(statuses, axis=1)
+        yield _Batch(FittedMethod.fit(method, seen, runtime), seen, stops)
 
 
-def _stacked(windows: Sequence[Columns]) -> Columns:
-    return {header: np.stack([part[header] for part in windows], axis=1) for header in windows[0]}
-
-
-def _advancing(plan: _Windows, name: str, method: Method) -> tuple[Columns, np.ndarray]:
+def _advancing(plan: _Windows, method: Method, runtime: Runtime) -> Iterator[_Batch]:
     # A series that starts late is fitted at its own first cutoff, and waits there for the rest.
     first = np.arange(len(plan.stops)), (plan.stops > 0).argmax(axis=1)
     reached = np.maximum(plan.stops, plan.stops[first][:, None])
-    model = FittedMethod.fit(method, plan.cut(plan.starts[first], plan.stops[first]), plan.runtime)
+    seen = plan.cut(plan.starts[first], plan.stops[first])
+    model = FittedMethod.fit(method, seen, runtime)
     # The default keeps no estimates, and a series that waits must not teach its group meanwhile.
     if model.is_default and plan.history.dates and plan.history.dates.pool:
         starts = np.minimum(plan.starts[first][:, None], plan.stops)
-        return _refitting(replace(plan, starts=starts), name, method)
-    status = np.repeat(model.fitted.status[:, None], plan.stops.shape[1], axis=1)
-    parts = []
+        yield from _refitting(replace(plan, starts=starts), method, runtime)
+        return
     for window, stops in enumerate(plan.stops.T):
         if window > 0:
             new = plan.cut(reached[:, window - 1], reached[:, window])
-            model = _advance(model, new, status[:, window:])
-        seen = None if plan.tree is None else plan.cut(plan.starts[first], reached[:, window])
-        parts.append(plan.forecast(name, model, seen, stops))
-    failed = (status != OK)[..., None] & (plan.tree is None)
-    return {header: np.where(failed, np.nan, c) for header, c in _stacked(parts).items()}, status
-
-
-def _advance(model: FittedMethod, new: Panel, status: np.ndarray) -> FittedMethod:
-    """A series with a value that its model cannot take fails from here on, and the rest go on."""
-    while True:  # once more for each check that refuses any, since an error has all its series
-        failed = status[:, 0] != OK
-        try:
-            return model.advance(new.with_values(np.where(failed[new.rows], np.nan, new.values)))
-        except SeriesError as error:
-            if failed[error.row]:
-                raise
-            status[list(error.causes)] = np.array([*error.causes.values()], dtype=object)[:, None]
+            model = replace(model, fitted=model.fitted.advance(new))
+            seen = seen if plan.tree is None else plan.cut(plan.starts[first], reached[:, window])
+        yield _Batch(model, seen, stops[:, None])
 
 
 def _first_failures(dataset: Dataset, plan: _Windows, status: np.ndarray) -> np.ndarray:

@@ -7,7 +7,6 @@ import pandas as pd
 import polars as pl
 
 import etsjax
-from etsjax._batch.panel import SeriesError
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Trace
 from etsjax._storage.records import SCHEMAS, plain
@@ -25,7 +24,8 @@ class Walk:
         self.calls.append((panel, runtime))
         status = np.where(panel.counts == 0, "has no observations", OK).astype(object)
         status[panel.reduce(np.fmin, panel.values, np.nan) < 0] = "has a negative value"
-        return WalkFit(status, np.full(len(panel), np.nan), panel.counts).advance(panel)
+        start = WalkFit(status, np.full(len(panel), np.nan), panel.counts, (*panel.regressors,))
+        return start.advance(panel)
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class WalkFit:
     status: np.ndarray
     level: np.ndarray
     fitted_to: np.ndarray
+    columns: tuple
 
     def summary(self):
         model = np.full(len(self.status), "Walk", dtype=object)
@@ -48,38 +49,38 @@ class WalkFit:
     def details(self, row):
         return {"State": {"level": self.level[row], "drift": (0.0, 0.25)}}
 
-    def smoothing_parameters(self):
-        return np.ones(len(self.status), dtype=int)
-
     def components(self, history):
-        return {"level": pd.Series(_net(history)).groupby(history.rows).ffill().to_numpy()}
+        return {
+            "level": pd.Series(history.values - self._effect(history))
+            .groupby(history.rows)
+            .ffill()
+            .to_numpy()
+        }
 
     def trace(self, history):
         fitted = history.lagged(self.components(history)["level"], 1)
-        fitted = fitted + sum(history.regressors.values())
-        return Trace(fitted, history.values - fitted, {})
+        fitted = fitted + self._effect(history)
+        return Trace(fitted, history.values - fitted, dof=1)
 
     def advance(self, new):
-        ok = self.status == OK
-        if rows := new.rows[(new.values < 0) & ok[new.rows]].tolist():
-            raise SeriesError.of(dict.fromkeys(rows, "has a negative value"))
+        ok, status = self.status == OK, self.status.copy()
+        status[new.rows[(new.values < 0) & ok[new.rows]]] = "has a negative value"
         level, known = self.level.copy(), ~np.isnan(new.values) & ok[new.rows]
-        level[new.rows[known]] = _net(new)[known]
-        return replace(self, level=level)
+        level[new.rows[known]] = (new.values - self._effect(new))[known]
+        return replace(self, status=status, level=level)
 
     def forecast(self, horizon):
         scale = np.sqrt(np.arange(1, horizon.steps + 1)) + 0 * self.level[:, None]
-        return Student(self.level[:, None] + 0 * scale + sum(horizon.regressors.values()), scale)
+        return Student(self.level[:, None] + 0 * scale + self._effect(horizon), scale)
 
     def simulate(self, horizon, shocks, rng):
         return self.forecast(horizon).mean + shocks.cumsum(axis=-1)
 
+    def _effect(self, times):
+        return sum(times.regressors[name] for name in self.columns)
 
-SCHEMAS["test.WalkFit"] = plain(WalkFit, "status level fitted_to")
 
-
-def _net(panel):
-    return panel.values - sum(panel.regressors.values())
+SCHEMAS["test.WalkFit"] = plain(WalkFit, "status level fitted_to columns")
 
 
 def long(**times):

@@ -6,7 +6,6 @@ from utilsforecast import losses
 from utilsforecast.evaluation import evaluate
 
 import etsjax
-from etsjax._results.models import FittedMethod
 
 TABLE = long(a=months(12), b=months(10))
 
@@ -129,14 +128,11 @@ def test_utilsforecast_evaluates_the_table_as_it_is(library):
     ],
     ids=["log", "MNN", "HoltWinters"],
 )
-def test_series_that_cannot_move_on_are_dropped_together(options, monkeypatch):
+def test_series_that_cannot_move_on_are_dropped_together(options):
     data = np.random.default_rng(0).uniform(9, 11, (40, 20))
     data[1::2, 17] = -np.arange(1, 21)
-    attempts, advance = [], FittedMethod.advance
-    monkeypatch.setattr(FittedMethod, "advance", lambda *args: attempts.append(1) or advance(*args))
     with pytest.warns(etsjax.FitWarning, match=r"20 of 40.*series 1: .* -1\b.*series 3: .* -2\b"):
         out = etsjax.backtest(data, 2, windows=2, refit=False, **options)
-    assert len(attempts) == 2
     assert out.iloc[:, -1].isna().tolist() == ([False] * 6 + [True] * 2) * 20
 
 

@@ -23,14 +23,6 @@ class SeriesError(ValueError):
         super().__init__(row, cause)
         self.row = row
         self.cause = cause
-        self.causes = {row: cause}  # by row, with every other series found at fault beside it
-
-    @classmethod
-    def of(cls, causes: dict[int, str]) -> "SeriesError":
-        """An error that names the first of these series and carries them all."""
-        error = cls(*next(iter(causes.items())))
-        error.causes = causes
-        return error
 
 
 def refuse_rows(faulty: Any, cause: str | Callable[[int], str]) -> None:

@@ -12,6 +12,7 @@ class Runtime:
     dtype: str | None = None  # "float32" or "float64"; None is float64 except on a TPU
     progress: bool = True  # a bar on long work, where standard error is a terminal or notebook
     hasty: bool = False  # whether the work is so small that programs should not be optimised
+    brief: bool = False  # whether a fit will only forecast, and so need not keep all that it tried
 
 
 QUIET = Runtime(progress=False)

@@ -3,20 +3,26 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from etsjax._batch.panel import Panel
-from etsjax._methods.protocol import OK, Columns, Fitted, Method
+from etsjax._methods.distributions import Distribution, Mapped
+from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method, Trace
+from etsjax._methods.streams import Streams
+
+NO_VALUES = "has no observed values"
 
 Details = dict[str, dict[str, float | tuple[float, float]]]
+Fault = tuple[np.ndarray, str | Callable[[int], str]]  # the series, and a cause, perhaps by row
 
 
-def statuses(*faults: tuple[np.ndarray, str | Callable[[int], str]]) -> np.ndarray:
-    """Each series' first fault, from pairs of a mask and a cause (or a function of the row)."""
-    status = np.empty(len(faults[0][0]), dtype=object)
-    status[:], sound = OK, np.ones(len(status), bool)
+def statuses(*faults: Fault, earlier: np.ndarray | None = None) -> np.ndarray:
+    """Each series' first fault, unless it has an `earlier` one."""
+    status = np.array([OK], object).repeat(len(faults[0][0])) if earlier is None else earlier.copy()
+    sound = status == OK
     for mask, cause in faults:
         rows = np.flatnonzero(mask & sound)
         sound[rows] = False
@@ -24,8 +30,8 @@ def statuses(*faults: tuple[np.ndarray, str | Callable[[int], str]]) -> np.ndarr
     return status
 
 
-def empty_season(counts: np.ndarray, remedy: str) -> tuple[np.ndarray, Callable[[int], str]]:
-    """The fault, for `statuses`, of series whose (series, seasons) counts have a zero."""
+def empty_season(counts: np.ndarray, remedy: str) -> Fault:
+    """The fault of series whose (series, seasons) counts have a zero."""
     rest = f"of {counts.shape[1]}, counted from its first row; use {remedy}"
     first = counts.argmin(axis=1) + 1
     return counts.min(axis=1) == 0, lambda row: f"has no observation in season {first[row]} {rest}"
@@ -110,9 +116,6 @@ class SingleModel(ABC):
     def best(self) -> Self:
         return self
 
-    def smoothing_parameters(self) -> np.ndarray:
-        return np.zeros(len(self.status), dtype=np.int64)
-
 
 @dataclass(frozen=True)
 class Wrapper:
@@ -124,6 +127,10 @@ class Wrapper:
     def altered(self, history: Panel) -> Panel:
         """The data as `inner` sees it."""
         return history
+
+    def restored(self, times: Panel | Horizon, values: np.ndarray) -> np.ndarray:
+        """The reverse, for points of the history, or `(..., series, steps)` of a horizon."""
+        return values
 
     def summary(self) -> Columns:
         return self.inner.summary()
@@ -140,8 +147,24 @@ class Wrapper:
     def best(self) -> Self:
         return replace(self, inner=self.inner.best())
 
-    def smoothing_parameters(self) -> np.ndarray:
-        return self.inner.smoothing_parameters()
+    def trace(self, history: Panel) -> Trace:
+        trace = self.inner.trace(self.altered(history))
+        return replace(trace, fitted=self.restored(history, trace.fitted))
+
+    def components(self, history: Panel) -> Columns:
+        return self.inner.components(self.altered(history))
+
+    def advance(self, new: Panel) -> Self:
+        """A subclass alters the rows first."""
+        inner = self.inner.advance(new)
+        status = np.where(self.status == OK, inner.status, self.status)
+        return replace(self, status=status, inner=inner)
+
+    def forecast(self, horizon: Horizon) -> Distribution:
+        return Mapped(self.inner.forecast(horizon), partial(self.restored, horizon))
+
+    def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
+        return self.restored(horizon, self.inner.simulate(horizon, shocks, streams))
 
 
 def with_own_baselines(panel: Panel) -> Panel:

@@ -1,7 +1,7 @@
 """For each series, the method with the best backtest."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.assorted import Assorted
-from etsjax._methods.base import check_method, takes_regressors
+from etsjax._methods.base import check_method
 from etsjax._methods.ets import ETS
 from etsjax._methods.gathering import gathered
 from etsjax._methods.protocol import OK, Fitted, Horizon, Method
@@ -54,11 +54,8 @@ class Best:
         return [each for each in self.methods.values() if not isinstance(each, str)]
 
     def fit(self, panel: Panel, runtime: Runtime) -> Fitted:
-        regressed = tuple(map(takes_regressors, self.choices))
-        views = [panel if takes else replace(panel, regressors={}) for takes in regressed]
-        trials = list(zip(self.choices, views, strict=True))
-        fits = [method.fit(view, runtime) for method, view in trials]
-        errors = np.array([self._errors(method, view, runtime) for method, view in trials])
+        fits = [method.fit(panel, runtime) for method in self.choices]
+        errors = np.array([self._errors(method, panel, runtime) for method in self.choices])
         able = np.array([fit.status == OK for fit in fits])
         # Methods meet in the windows that all could forecast, of those that could forecast any.
         rivals = able & np.isfinite(errors).any(axis=-1)
@@ -66,7 +63,7 @@ class Best:
         scores = np.where(rivals, np.where(common, errors, 0).sum(axis=-1), np.inf)
         chosen = np.lexsort((scores, ~able), axis=0)[0]
         owners = np.repeat(np.arange(len(fits)), len(panel))
-        every = Assorted(tuple(fits), tuple(self.methods), regressed, owners)
+        every = Assorted(tuple(fits), tuple(self.methods), owners)
         return gathered([every], chosen * len(panel) + np.arange(len(panel)))
 
     def _errors(self, method: Method, panel: Panel, runtime: Runtime) -> np.ndarray:

@@ -10,7 +10,7 @@ import scipy
 from jaxtyping import Array, Float
 
 from etsjax._batch.blocks import ByRow
-from etsjax._batch.panel import Panel, SeriesError
+from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, SingleModel, statuses
 from etsjax._methods.protocol import Columns, Horizon, Trace
@@ -56,10 +56,7 @@ class Croston:
         return self.alpha if self.beta is None else self.beta
 
     def fit(self, panel: Panel, runtime: Runtime) -> "CrostonFit":
-        status = statuses(
-            (panel.counts == 0, "has no observations"),
-            (panel.extremes[0] < 0, lambda row: _negative(panel.extremes[0][row])),
-        )
+        status = statuses((panel.counts == 0, "has no observations"))
         smoothing = float(self.alpha), float(self._beta)
         start = CrostonFit(status, self.variant, *smoothing, **_before_sales(len(panel)))
         return start.advance(panel)
@@ -94,7 +91,7 @@ class CrostonFit(SingleModel):
 
     def trace(self, history: Panel) -> Trace:
         parts = self.components(history)
-        return Trace(history.lagged(parts["level"], 1), parts["remainder"], {})
+        return Trace(history.lagged(parts["level"], 1), parts["remainder"])
 
     def components(self, history: Panel) -> Columns:
         size, pace, _ = replace(self, **_before_sales(len(history)))._smoothed(history)
@@ -105,15 +102,17 @@ class CrostonFit(SingleModel):
         return parts | {"remainder": history.values - history.lagged(level, 1)}
 
     def advance(self, new: Panel) -> Self:
-        if rows := np.flatnonzero(self.ok & (new.extremes[0] < 0)).tolist():
-            raise SeriesError.of({row: _negative(new.extremes[0][row]) for row in rows})
+        lowest = new.extremes[0]
+        cause = "has the value {:g}, but Croston's methods need sales of zero or more"
+        status = statuses((lowest < 0, lambda row: cause.format(lowest[row])), earlier=self.status)
         size, pace, waited = self.size.copy(), self.pace.copy(), self.waited.copy()
         for state, by_row in zip((size, pace, waited), self._smoothed(new), strict=True):
             state[new.lengths > 0] = by_row[(new.offsets + new.lengths - 1)[new.lengths > 0]]
         sold = np.nan_to_num(new.values)
         with np.errstate(over="ignore"):
             more = [new.reduce(np.add, part, 0.0) for part in (1.0 * (sold > 0), sold, sold**2)]
-        return replace(self, size=size, pace=pace, waited=waited, moments=self.moments + more)
+        moments = self.moments + more
+        return replace(self, status=status, size=size, pace=pace, waited=waited, moments=moments)
 
     def forecast(self, horizon: Horizon) -> "Intermittent":
         count, total, squares = self.moments
@@ -161,10 +160,6 @@ class Intermittent:
     def quantile(self, probability: Any) -> np.ndarray:
         above = np.minimum((1 - probability) / np.maximum(self.chance, 1e-300), 1)
         return scipy.special.gammainccinv(self.shape, above) / self.shape * self.size
-
-
-def _negative(value: float) -> str:
-    return f"has the value {value:g}, but Croston's methods need sales of zero or more"
 
 
 def _levels(data: Float[Array, "1 time"], level: Scalar, alpha: Scalar) -> ByRow:

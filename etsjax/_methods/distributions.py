@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import numpy as np
 import scipy
-
-from etsjax._methods.streams import Streams
 
 
 class Distribution(Protocol):
@@ -18,16 +16,6 @@ class Distribution(Protocol):
 
     def quantile(self, probability: float) -> np.ndarray:
         """(series, steps)"""
-
-
-@runtime_checkable
-class Summable(Protocol):
-    """A distribution that can add its paths up without keeping them."""
-
-    def sums(
-        self, rows: np.ndarray, steps: np.ndarray, shocks: np.ndarray, streams: Streams
-    ) -> np.ndarray:
-        """(paths, rows) over each one's first `steps`, from (paths, steps) shocks for them all."""
 
 
 @dataclass(frozen=True)

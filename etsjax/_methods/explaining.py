@@ -41,12 +41,12 @@ def _parts(fitted: Fitted, horizon: Horizon) -> Columns:
             return {name: rearranged(places, part) for name, part in parts.items()}
         case BoxCoxFit():
             parts = _parts(fitted.inner, horizon)
-            stages = [fitted.restore(total) for total in accumulate(parts.values())]
+            stages = [fitted.restored(horizon, total) for total in accumulate(parts.values())]
             return dict(zip(parts, np.diff(stages, axis=0, prepend=0), strict=True))
         case Assorted():
             found: Columns = defaultdict(lambda: np.zeros((len(fitted.owner), horizon.steps)))
-            for own, ahead, rows in fitted.horizons(horizon):
-                for name, part in _parts(own, ahead).items():
+            for own, rows in fitted.shares:
+                for name, part in _parts(own, horizon.take(rows)).items():
                     found[name][rows] = part
             return dict(found)
     raise ValueError("only the forecasts of ETS, the default or a named model, have components")

@@ -32,7 +32,6 @@ class _Kind(NamedTuple):
     """Parts that can be joined."""
 
     name: str
-    regressed: bool
     fits: list[Fitted]
 
 
@@ -46,11 +45,10 @@ def gathered(fits: Sequence[Fitted], rows: np.ndarray) -> Fitted:
     owners, places = [], []
     for whole in map(_assorted, fits):
         owner, place = np.empty((2, len(whole.owner)), int)
-        for i, (part, own) in enumerate(zip(whole.parts, whole.rows, strict=True)):
-            new = _Kind(whole.names[i], whole.regressed[i], [])
-            alike = (n for n, k in enumerate(kinds) if k[:2] == new[:2] and _alike(k.fits[0], part))
+        for name, (part, own) in zip(whole.names, whole.shares, strict=True):
+            alike = (n for n, k in enumerate(kinds) if k.name == name and _alike(k.fits[0], part))
             if (number := next(alike, len(kinds))) == len(kinds):
-                kinds.append(new)
+                kinds.append(_Kind(name, []))
             owner[own] = number
             place[own] = sum(len(fit.status) for fit in kinds[number].fits) + np.arange(len(own))
             kinds[number].fits.append(part)
@@ -58,15 +56,15 @@ def gathered(fits: Sequence[Fitted], rows: np.ndarray) -> Fitted:
         places.append(place)
     used, owner = np.unique(np.concatenate(owners)[rows], return_inverse=True)
     place = np.concatenate(places)[rows]
-    names, regressed, members = zip(*(kinds[i] for i in used), strict=True)
+    names, members = zip(*(kinds[i] for i in used), strict=True)
     parts = tuple(_joined(each, place[owner == i]) for i, each in enumerate(members))
-    return parts[0] if names == ("",) else Assorted(parts, names, regressed, owner)
+    return parts[0] if names == ("",) else Assorted(parts, names, owner)
 
 
 def _assorted(fit: Fitted) -> Assorted:
     if isinstance(fit, Assorted):
         return fit
-    return Assorted((fit,), ("",), (True,), np.zeros(len(fit.status), int))
+    return Assorted((fit,), ("",), np.zeros(len(fit.status), int))
 
 
 def _alike(first: Fitted, second: Fitted) -> bool:

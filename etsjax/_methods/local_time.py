@@ -19,14 +19,9 @@ from etsjax._methods.protocol import Columns, Fitted, Horizon, Method, Trace
 from etsjax._methods.streams import Streams
 
 
-def needs_local_time(method: Method, panel: Panel) -> bool:
-    dates = panel.dates
-    shifts = dates is not None and dates.almanac is not None and dates.almanac.changes_clock
-    return shifts and panel.period > 1 and is_seasonal_method(method)
-
-
 def fit_locally(method: Method, panel: Panel, runtime: Runtime) -> Fitted:
-    if not needs_local_time(method, panel):
+    almanac = panel.dates and panel.dates.almanac
+    if not (almanac and almanac.changes_clock and panel.period > 1 and is_seasonal_method(method)):
         return method.fit(panel, runtime)
     local = _on_clock(panel, _first_steps(panel))[0]
     inner = method.fit(local, runtime)
@@ -70,7 +65,8 @@ class LocalTimeFit(Wrapper):
         local, places = _on_clock(history, _first_steps(history))
         trace = self.inner.trace(local)
         extra = {name: column[places] for name, column in trace.extra.items()}
-        return Trace(trace.fitted[places], trace.innovations[places], extra, trace.ranked)
+        fitted = trace.fitted[places]
+        return replace(trace, fitted=fitted, innovations=trace.innovations[places], extra=extra)
 
     def components(self, history: Panel) -> Columns:
         local, places = _on_clock(history, _first_steps(history))
@@ -78,7 +74,7 @@ class LocalTimeFit(Wrapper):
 
     def advance(self, new: Panel) -> Self:
         local = _on_clock(new, self.reached)[0]
-        return replace(self, inner=self.inner.advance(local), reached=self.reached + local.lengths)
+        return replace(super().advance(local), reached=self.reached + local.lengths)
 
     def forecast(self, horizon: Horizon) -> Distribution:
         local, places = self.local_horizon(horizon)

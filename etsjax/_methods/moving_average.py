@@ -171,7 +171,7 @@ class MovingAverageFit(SingleModel):
 
     def trace(self, history: Panel) -> Trace:
         fitted = history.lagged(self._levels(history), 1)
-        return Trace(fitted, history.values - fitted, {})
+        return Trace(fitted, history.values - fitted)
 
     def components(self, history: Panel) -> Columns:
         levels = self._levels(history)

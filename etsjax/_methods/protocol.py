@@ -3,7 +3,7 @@
 The verbs that users call are written once, in `_results`, against these interfaces.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -22,7 +22,7 @@ Columns = dict[str, np.ndarray]
 @dataclass(frozen=True)
 class Horizon:
     steps: int
-    regressors: Columns  # each (series, steps) and complete; empty if the fit has none
+    regressors: Columns  # each (series, steps) and complete
     workers: int | None = 1  # as in `Runtime`
     dates: Dates | None = None  # from the first step
 
@@ -37,15 +37,17 @@ class Trace:
 
     fitted: np.ndarray  # NaN where the method has no forecast yet
     innovations: np.ndarray  # the errors that the method takes to be independent and alike
-    extra: Columns  # further columns for `fitted()`, such as which points were discounted
+    extra: Columns = field(default_factory=dict)  # further columns for `fitted()`
     # (series,) whether shocks are normal scores, so that a bootstrap takes only the errors' ranks
     ranked: np.ndarray | bool = False
+    dof: np.ndarray | int = 0  # (series,) the smoothing parameters that were estimated
 
 
 class Fitted(Protocol):
     """A method's estimates for every series of a panel, and its state after the last row.
 
     A series that could not be fitted has its cause in `status` and NaN in every result.
+    It reads only the regressors that it was fitted to, whichever others it is given.
     To be saved, a `Fitted` needs a record in `_storage/records.py`.
     """
 
@@ -68,9 +70,6 @@ class Fitted(Protocol):
     def details(self, row: int) -> dict[str, dict[str, float | tuple[float, float]]]:
         """Titled groups of figures for a report. A pair is an estimate and its standard error."""
 
-    def smoothing_parameters(self) -> np.ndarray:
-        """(series,) the degrees of freedom that a Ljung-Box test may subtract."""
-
     def trace(self, history: Panel) -> Trace:
         """Run over all the data seen, from its first row, with the estimates as they are."""
 
@@ -80,7 +79,8 @@ class Fitted(Protocol):
     def advance(self, new: Panel) -> Self:
         """Move the state over the rows that follow, in time proportional to them.
 
-        Raises `SeriesError` for a value that the model cannot take.
+        A series with a value that its model cannot take gets the cause in `status`, and its
+        results then mean nothing.
         """
 
     def forecast(self, horizon: Horizon) -> Distribution:

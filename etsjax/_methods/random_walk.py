@@ -8,19 +8,17 @@ unseen because its latest values are missing.
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-import jax
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import Details, SingleModel, empty_season, gap_after, statuses
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
-from etsjax._methods.state_space import StateSpace, alone, forms_for, host_state
+from etsjax._methods.state_space import StateSpace, alone, host_state
 from etsjax._methods.streams import Streams
 from etsjax._statistics.series import by_season, check_seasons
-from etsjax.core._model.types import Group, Smoothing, present
+from etsjax.core._model.types import UNSET, Group, Smoothing, present
 
 
 @dataclass(frozen=True)
@@ -73,14 +71,13 @@ def _fit(panel: Panel, model: str, lag: int, drifts: bool) -> "RandomWalkFit":
         code, fixed, zero = "ANA", Smoothing(0.0, 0.0, 1.0, 1.0), np.zeros(len(panel))
         initial = host_state(zero, zero, _from_step(oldest, panel.first_observed).T)
         final = host_state(zero, zero, _from_step(newest, panel.last_observed).T)
-    form = jax.tree.map(lambda flag: flag[0], forms_for([code], len(panel)))
     smoothing: Smoothing[Any] = Smoothing(*(np.full(len(panel), value) for value in fixed))
-    group = Group(form, smoothing, initial, final, np.nan_to_num(sigma2))
+    group = Group(UNSET, smoothing, initial, final, np.nan_to_num(sigma2))
     group = group._replace(weight=1.0 * (status == OK), dof=1.0 * dof)
     return RandomWalkFit(
         status=status,
         model=model,
-        space=StateSpace(alone(group), unit, panel.first_observed, gap_after(panel)),
+        space=StateSpace(alone(group, code), unit, panel.first_observed, gap_after(panel)),
         sigma=np.sqrt(sigma2) * unit,
         span=span if drifts else None,
         missed=_from_step(gap_after(walks), panel.lengths),
@@ -101,8 +98,7 @@ def _from_step(by_walk: np.ndarray, step: np.ndarray) -> np.ndarray:
     """`(series, lag)`: a figure for each walk, in the order that they are due from `step` on."""
     by_walk = by_walk.reshape(len(step), -1)
     lag = by_walk.shape[1]
-    twice = sliding_window_view(np.hstack([by_walk, by_walk]), lag, axis=1)
-    return twice[np.arange(len(step)), step % lag]
+    return np.take_along_axis(by_walk, (step[:, None] + np.arange(lag)) % lag, axis=1)
 
 
 def _ends(walks: Panel) -> np.ndarray:
@@ -171,7 +167,7 @@ class RandomWalkFit(SingleModel):
     def trace(self, history: Panel) -> Trace:
         fitted, errors = self.space.one_step(history)
         ages = _ages(history, self._lag)
-        return Trace(np.where(ages > 0, fitted, np.nan), errors / np.sqrt(ages), {})
+        return Trace(np.where(ages > 0, fitted, np.nan), errors / np.sqrt(ages))
 
     def components(self, history: Panel) -> Columns:
         columns, ages = self.space.components(history), _ages(history, self._lag)

@@ -73,7 +73,7 @@ class Regression:
             own = panel.take(np.flatnonzero(owner == number))
             kept = {name: own.regressors[name] for name in compress(names, pattern)}
             parts.append(self._fit(replace(own, regressors=kept)))
-        return Assorted(tuple(parts), ("",) * len(parts), (True,) * len(parts), owner.ravel())
+        return Assorted(tuple(parts), ("",) * len(parts), owner.ravel())
 
     def _fit(self, panel: Panel) -> "RegressionFit":
         period, regressors = panel.period if self.season else 1, tuple(panel.regressors)
@@ -167,7 +167,7 @@ class RegressionFit(SingleModel):
     def trace(self, history: Panel) -> Trace:
         seasons, x = self._design(history.positions, history.regressors)
         fitted = self.estimates.predict(history.rows, seasons, x)
-        return Trace(fitted, history.values - fitted, {})
+        return Trace(fitted, history.values - fitted)
 
     def components(self, history: Panel) -> Columns:
         rows, trace = history.rows, self.trace(history)

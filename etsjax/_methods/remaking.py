@@ -39,7 +39,7 @@ def has_default(fitted: Any, series: int) -> np.ndarray:
     if not isinstance(fitted, Assorted):
         return np.full(series, default_in(fitted) is not None)
     found = np.zeros(series, bool)
-    for part, rows in zip(fitted.parts, fitted.rows, strict=True):
+    for part, rows in fitted.shares:
         found[rows] = has_default(part, len(rows))
     return found
 
@@ -78,11 +78,9 @@ def remade(
         return replace(fitted, inner=inner)
     choices = getattr(method, "methods", {})  # those of a `Best`
     parts = []
-    for name, rows, (part, own) in zip(
-        fitted.names, fitted.rows, fitted.split(history), strict=True
-    ):
+    for name, (part, rows) in zip(fitted.names, fitted.shares, strict=True):
         choice = choices.get(name)
         if relearn and default_in(part) is not None:
             part = taught(part, lesson_for(choice and choice.fit(history, runtime), rows))
-        parts.append(remade(part, choice, own, runtime, relearn))
+        parts.append(remade(part, choice, history.take(rows), runtime, relearn))
     return replace(fitted, parts=tuple(parts))

@@ -89,7 +89,7 @@ class StateSpace:
         return self.with_weights(np.where(fitted, self.weights, 0))
 
     def distribution(self, horizon: Horizon) -> "Predicted":
-        steps = horizon_size(horizon.steps, len(self.unit))
+        steps = _horizon_size(horizon.steps, len(self.unit))
         simulated = self.ensemble.groups[0].form.simulated
         if simulated and (reach := self.gap.max() + horizon.steps) > _MOST_SIMULATED:
             raise ValueError(
@@ -100,10 +100,10 @@ class StateSpace:
             steps = rounded_up(horizon.steps, 6, 2)
         lanes = _SIMULATED_LANES[len(self.unit) > MANY]
         found = map_blocks(
-            forecast_block,
+            _forecast,
             (steps,),
             (self._origin(horizon, steps),),
-            sizes=gap_sizes(self.gap),
+            sizes=_gap_sizes(self.gap),
             width=lambda _: max(1, lanes // steps) if simulated else self._width(steps, 1),
             runtime=replace(QUIET, workers=horizon.workers),
         )
@@ -112,7 +112,7 @@ class StateSpace:
     def paths(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         """A series' paths go in batches, each of which is a series of its own to `core`."""
         n, series, steps = shocks.shape
-        size, each = horizon_size(steps), _PATH_BATCHES[n > 8 * _PATH_BATCHES[0]]
+        size, each = _horizon_size(steps), _PATH_BATCHES[n > 8 * _PATH_BATCHES[0]]
         if streams.shared:
             size, each, shocks = rounded_up(steps, 12, 2), n, shocks[:, :1]
         batches = -(-n // each)
@@ -125,7 +125,7 @@ class StateSpace:
             draws = Common((draws[0], seeds[:1]))
             runtime = replace(runtime, dtype="float32")
         args = take_lanes(self._origin(horizon, size), rows), draws
-        sizes = gap_sizes(self.gap)[rows]
+        sizes = _gap_sizes(self.gap)[rows]
         width = max(self._width(size, each), FEW * streams.shared)
         values = map_blocks(_paths, (), args, sizes=sizes, width=lambda _: width, runtime=runtime)
         values = values[:steps].reshape(steps, -1, series)[:, :n]
@@ -137,7 +137,7 @@ class StateSpace:
         reached, rows = new.last_observed, np.arange(len(new))
         waited = np.where(reached > 0, self.gap, 0)
         missing = np.full(waited.sum(), np.nan)
-        before = Panel(missing, waited, new.period, dict.fromkeys(new.regressors, missing))
+        before = Panel(missing, waited, new.period, dict.fromkeys(self.columns, missing))
         panel = join([before, new.windows(rows, np.zeros_like(rows), reached)])
         start = self.ensemble.each(lambda group: group._replace(initial=group.final))
         found = self._over(_advance, start, panel)
@@ -163,7 +163,7 @@ class StateSpace:
         return map_blocks(
             function,
             (),
-            (ensemble, data_of(panel, self.unit), self.unit),
+            (ensemble, data_of(panel, self.unit, self.columns), self.unit),
             sizes=rounded_up(panel.lengths, 8, 4),
             width=lambda size: width_for(size * len(self.weights) // 4 + self._period, 256),
         )
@@ -192,7 +192,12 @@ class StateSpace:
         return width_for((steps + self._period + 4 * paths * steps) // 16, most)
 
     def _origin(self, horizon: Horizon, steps: int) -> "Origin":
-        return Origin.of(self.ensemble, self.gap, future_of(horizon, self.columns, steps))
+        future: Any = None
+        if self.columns:
+            future = np.stack([horizon.regressors[name].T for name in self.columns], axis=1)
+            future = np.pad(future, ((0, steps - horizon.steps), (0, 0), (0, 0)))
+        without_start = self.ensemble.each(lambda group: group._replace(initial=UNSET))
+        return Origin(without_start, cast(Any, self.gap.astype(np.int32)), future)
 
 
 @dataclass(frozen=True)
@@ -212,28 +217,22 @@ class Predicted:
         return self._in_units(np.sqrt(self.forecast.variance))
 
     def quantile(self, probability: float) -> np.ndarray:
+        score = NormalDist().inv_cdf(probability)
+        if self.forecast.distribution is None:  # a normal
+            with np.errstate(invalid="ignore"):  # far ahead, the variance may be infinite
+                return self._in_units(self.forecast.mean + score * np.sqrt(self.forecast.variance))
+        # A call costs by its number of arrays, and a simulated forecast has dozens.
+        leaves, structure = jax.tree.flatten(self.forecast)
         cost = 32 if isinstance(self.forecast.distribution, Sampled) else 4
         width = width_for(cost * len(self.forecast.mean), FEW if len(self.unit) <= FEW else 256)
-        args = self.forecast, NormalDist().inv_cdf(probability)
+        args = np.stack(leaves), score
         sizes = np.zeros(len(self.unit), np.int8)
-        return self._in_units(map_blocks(at_score, (), args, sizes=sizes, width=lambda _: width))
+        found = map_blocks(_at_score, (structure,), args, sizes=sizes, width=lambda _: width)
+        return self._in_units(found)
 
     def _in_units(self, values: np.ndarray) -> np.ndarray:
-        return in_units(values[: self.steps], self.unit)
-
-
-def in_units(values: np.ndarray, unit: np.ndarray) -> np.ndarray:
-    """From (steps, series) at the states' size to (series, steps)."""
-    with np.errstate(over="ignore"):
-        return np.multiply(values.T, unit[:, None], order="C")
-
-
-def future_of(horizon: Horizon, columns: Sequence[str], steps: int) -> np.ndarray | None:
-    """(steps, columns, series)"""
-    if not columns:
-        return None
-    future = np.stack([horizon.regressors[name].T for name in columns], axis=1)
-    return np.pad(future, ((0, steps - horizon.steps), (0, 0), (0, 0)))
+        with np.errstate(over="ignore"):
+            return np.multiply(values[: self.steps].T, self.unit[:, None], order="C")
 
 
 class Origin(NamedTuple):
@@ -243,16 +242,11 @@ class Origin(NamedTuple):
     gap: SeriesInts
     future: ColumnsAhead | None
 
-    @classmethod
-    def of(cls, ensemble: Ensemble, gap: Any, future: Any) -> "Origin":
-        without_start = ensemble.each(lambda group: group._replace(initial=UNSET))
-        return cls(without_start, gap.astype(np.int32), future)
 
-
-def data_of(panel: Panel, unit: np.ndarray) -> Data:
+def data_of(panel: Panel, unit: np.ndarray, columns: Sequence[str]) -> Data:
     """For `map_blocks`. Near unit size, squares stay within even float32's range."""
     y: Any = panel.values / np.repeat(unit, panel.lengths)
-    regressors: Any = np.stack([*panel.regressors.values()]) if panel.regressors else None
+    regressors: Any = np.stack([panel.regressors[name] for name in columns]) if columns else None
     return jax.tree.map(partial(Points, panel), Data(y, regressors))
 
 
@@ -288,28 +282,31 @@ def unfitted(model: Model, codes: Sequence[str], series: int, columns: int = 0) 
     return Ensemble(tuple(map(group, by_group(codes))), zeros, zeros)
 
 
-def alone(group: Group) -> Ensemble:
+def alone(group: Group, code: str) -> Ensemble:
     """An ensemble of one model, whose arrays have no axis of candidates yet."""
-    return Ensemble((jax.tree.map(lambda part: part[..., None, :], group),))
+    group = jax.tree.map(lambda part: part[..., None, :], group)
+    if code.endswith("M"):  # Holt-Winters' own form. The others share the programs of ETS
+        return Ensemble((group,))
+    return Ensemble((group._replace(form=forms_for([code], group.weight.size)),))
 
 
-def horizon_size(steps: int, series: int = 1) -> int:
+def _horizon_size(steps: int, series: int = 1) -> int:
     if series > MANY and steps <= 24:
         return -(-steps // 6) * 6
     return rounded_up(steps, 24, 2 if steps > 96 else 4)
 
 
-def gap_sizes(gaps: np.ndarray) -> np.ndarray:
+def _gap_sizes(gaps: np.ndarray) -> np.ndarray:
     return np.where(gaps > 0, rounded_up(gaps, 8, 8), 0)
 
 
-def forecast_block(target: Target, steps: int, origin: Origin) -> Forecast:
+def _forecast(target: Target, steps: int, origin: Origin) -> Forecast:
     ahead = Ahead(steps, origin.gap, target.size, fused=target.fused)
     return predict.forecast(origin.ensemble, ahead, origin.future)
 
 
-def at_score(target: Target, forecast: Forecast, score: Scalar) -> SeriesAhead:
-    return forecast.at_score(score)
+def _at_score(target: Target, structure: Any, leaves: Array, score: Scalar) -> SeriesAhead:
+    return jax.tree.unflatten(structure, leaves).at_score(score)
 
 
 def _paths(target: Target, origin: Origin, given: Any) -> Paths:

@@ -9,12 +9,11 @@ from typing import Self
 import numpy as np
 import scipy
 
-from etsjax._batch.panel import Panel, SeriesError
+from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
-from etsjax._methods.base import Details, Wrapper, check_method, statuses
+from etsjax._methods.base import Details, Fault, Wrapper, check_method, statuses
 from etsjax._methods.distributions import Distribution, Mapped
-from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method, Trace
-from etsjax._methods.streams import Streams
+from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method
 from etsjax._statistics.boxcox import guerrero, inverse_boxcox
 
 _MAX_POWER = 5
@@ -71,7 +70,8 @@ class Transformed:
             power = _clear_of_pole(panel, guerrero(panel))
         else:
             power = np.full(len(panel), 0.0 if transform == "log" else transform)
-        refused, smallest = _outside_domain(panel, power)
+        refused, cause = _outside_domain(panel, power)
+        smallest = panel.extremes[0]
         logs = np.log(np.where(panel.values > 0, panel.values, np.nan))
         unit = np.where(refused, np.nan, np.exp(np.nan_to_num(panel.mean(logs))))
         constant = (smallest > 0) & (smallest == panel.extremes[1])
@@ -80,7 +80,7 @@ class Transformed:
         origin = np.where((smallest == 0) & ~refused, scipy.special.boxcox(0.0, power), 0.0)
         inner = self.method.fit(_transform(panel, power, unit, origin), runtime)
         status = statuses(
-            (refused, lambda row: _cause(smallest[row], power[row])),
+            (refused, cause),
             (inner.status != OK, lambda row: f"{inner.status[row]} (on the transformed scale)"),
         )
         power, unit = np.where(status == OK, [power, unit], np.nan)
@@ -100,15 +100,15 @@ def _clear_of_pole(panel: Panel, power: np.ndarray) -> np.ndarray:
     return np.where((power < 0) & ~(_POLE_CLEARANCE * change < -1 / negative), 0.0, power)
 
 
-def _outside_domain(panel: Panel, power: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _outside_domain(panel: Panel, power: np.ndarray) -> Fault:
     smallest = panel.extremes[0]
-    return (smallest < 0) | ((smallest == 0) & (power <= 0)), smallest
 
+    def cause(row: int) -> str:
+        kind = "a log" if power[row] == 0 else "a Box-Cox"
+        needs = "above zero" if power[row] <= 0 else "of zero or more"
+        return f"has the value {smallest[row]:g}, but {kind} transformation needs values {needs}"
 
-def _cause(value: float, power: float) -> str:
-    transformation = "a log" if power == 0 else "a Box-Cox"
-    needs = "above zero" if power <= 0 else "of zero or more"
-    return f"has the value {value:g}, but {transformation} transformation needs values {needs}"
+    return (smallest < 0) | ((smallest == 0) & (power <= 0)), cause
 
 
 @dataclass(frozen=True)
@@ -120,11 +120,14 @@ class BoxCoxFit(Wrapper):
     origin: np.ndarray  # (series,) taken off after transforming: −1/λ if it has a zero, else 0
     largest: np.ndarray  # (series,) the largest observation
 
-    def restore(self, z: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-        """Transform back `(..., series, steps)`, or points that belong to `rows`."""
-        index = np.s_[:, None] if rows is None else rows
-        restored = inverse_boxcox(z + self.origin[index], self.power[index], self.unit[index])
-        return np.minimum(restored, self._ceiling[index])
+    def restored(self, times: Panel | Horizon, values: np.ndarray) -> np.ndarray:
+        index = times.rows if isinstance(times, Panel) else np.s_[:, None]
+        found = inverse_boxcox(values + self.origin[index], self.power[index], self.unit[index])
+        found = np.minimum(found, self._ceiling[index])
+        # A method that heeds closed times gives 0 there, which is not to be transformed back.
+        if isinstance(times, Horizon) and times.dates is not None:
+            found[times.dates.closed(times.steps, on_clock=True) & (values == 0)] = 0
+        return found
 
     @cached_property
     def _ceiling(self) -> np.ndarray:
@@ -149,44 +152,22 @@ class BoxCoxFit(Wrapper):
         figures = {"lambda": float(self.power[row]), "unit": float(self.unit[row])}
         return {"Box-Cox transformation of y / unit": {**figures}, **self.inner.details(row)}
 
-    def trace(self, history: Panel) -> Trace:
-        trace = self.inner.trace(self.altered(history))
-        return replace(trace, fitted=self.restore(trace.fitted, history.rows))
-
     def components(self, history: Panel) -> Columns:
-        transformed = self.altered(history)
-        return {"transformed": transformed.values, **self.inner.components(transformed)}
+        return {"transformed": self.altered(history).values} | super().components(history)
 
     def advance(self, new: Panel) -> Self:
-        refused, smallest = _outside_domain(new, self.power)
-        if rows := np.flatnonzero(refused & (self.status == OK)).tolist():
-            raise SeriesError.of({row: _cause(smallest[row], self.power[row]) for row in rows})
-        inner = self.inner.advance(self.altered(new))
-        largest = np.fmax(self.largest, new.extremes[1])
-        return replace(self, inner=inner, largest=largest)
+        status = statuses(_outside_domain(new, self.power), earlier=self.status)
+        able = replace(self, status=status, power=np.where(status == OK, self.power, np.nan))
+        moved = Wrapper.advance(able, able.altered(new))
+        return replace(moved, largest=np.fmax(self.largest, new.extremes[1]))
 
     def forecast(self, horizon: Horizon) -> Distribution:
-        inner = self.inner.forecast(horizon)
-        return Mapped(BackTransformed(inner, self), partial(_closed_as_zero, horizon, inner.mean))
-
-    def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
-        paths = self.inner.simulate(horizon, shocks, streams)
-        return _closed_as_zero(horizon, paths, self.restore(paths))
-
-
-def _closed_as_zero(horizon: Horizon, transformed: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """A method that heeds closed times gives 0 there, which is not to be transformed back."""
-    closed = horizon.dates is not None and horizon.dates.closed(horizon.steps, on_clock=True)
-    return np.where(closed & (transformed == 0), 0, values)
+        return BackTransformed(self.inner.forecast(horizon), partial(self.restored, horizon), self)
 
 
 @dataclass(frozen=True)
-class BackTransformed:
-    inner: Distribution
+class BackTransformed(Mapped):
     fit: BoxCoxFit
-
-    def quantile(self, probability: float) -> np.ndarray:
-        return self.fit.restore(self.inner.quantile(probability))
 
     @cached_property
     def mean(self) -> np.ndarray:
@@ -200,10 +181,11 @@ class BackTransformed:
         spread = np.nan_to_num((high - low) / 2)
         pole = np.divide(-1.0, power, out=np.full_like(power, np.inf), where=power < 0)
         limit = (centre + pole) / 2  # the origin is 0 where there is a pole
-        median, total = self.fit.restore(centre), np.zeros_like(centre)
+        median = self.function(centre)
+        total = np.zeros_like(centre)
         most = _TAIL * np.fmax(median, self.fit.largest[:, None])
         for score, weight in zip(_SCORES, _WEIGHTS, strict=True):
-            outcome = self.fit.restore(np.minimum(centre + score * spread, limit))
+            outcome = self.function(np.minimum(centre + score * spread, limit))
             total += weight * np.minimum(outcome, most)
         return np.where(power == 1, median, total)  # a line has no bias to adjust for
 
@@ -219,22 +201,6 @@ class LimitedFit(Wrapper):
     floor: float | None
     ceiling: float | None
 
-    def clip(self, values: np.ndarray) -> np.ndarray:
-        return np.clip(values, self.floor, self.ceiling)
-
-    def trace(self, history: Panel) -> Trace:
-        trace = self.inner.trace(history)
-        return replace(trace, fitted=self.clip(trace.fitted))
-
-    def components(self, history: Panel) -> Columns:
-        return self.inner.components(history)
-
-    def advance(self, new: Panel) -> Self:
-        return replace(self, inner=self.inner.advance(new))
-
-    def forecast(self, horizon: Horizon) -> Distribution:
+    def restored(self, times: Panel | Horizon, values: np.ndarray) -> np.ndarray:
         """The mean is clipped too: that of the cut distribution would double a slow mover's."""
-        return Mapped(self.inner.forecast(horizon), self.clip)
-
-    def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
-        return self.clip(self.inner.simulate(horizon, shocks, streams))
+        return np.clip(values, self.floor, self.ceiling)

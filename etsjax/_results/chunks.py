@@ -8,10 +8,8 @@ import numpy as np
 
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.runtime import Runtime, progress_bar
-from etsjax._methods.base import takes_regressors
-from etsjax._methods.ets.method import ETS
-from etsjax._methods.local_time import needs_local_time
-from etsjax._methods.protocol import Columns, Horizon, Method
+from etsjax._methods.default import CombinedFit
+from etsjax._methods.protocol import Columns, Method
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import FittedMethod, with_plans
 from etsjax._results.reconciled import reconciled
@@ -34,24 +32,24 @@ def forecast_table(
     columns: dict[str, Columns] = {name: {} for name in methods}
     statuses = {name: np.empty(len(dataset), dtype=object) for name in methods}
     probabilities = [p for level in levels for p in limits.tails(level)]
-    # An accelerator needs several blocks at a time.
-    most = CHUNK_SERIES if Hardware.of(runtime).on_cpu else 20 * CHUNK_SERIES
+    most = CHUNK_SERIES
+    if not Hardware.of(runtime).on_cpu:  # it needs several blocks at a time, and copies are dear
+        most *= 20
+        runtime = replace(runtime, brief=dataset.hierarchy is None)
     if dataset.hierarchy or dataset.groups is not None:  # their series need each other
         most = len(dataset)
     for chunk, chunk_runtime in _chunks(len(dataset), most, runtime):
         panel = dataset.history.take(np.arange(chunk.start, chunk.stop))
         future = {name: column[chunk] for name, column in regressors.items()}
         for name, method in methods.items():
-            found = None
-            on_device = not (dataset.hierarchy or needs_local_time(method, panel))
-            if isinstance(method, ETS) and on_device:
-                found = method.forecast(panel, chunk_runtime, Horizon(steps, future), probabilities)
-            if found is None:
-                model = FittedMethod.fit(method, panel, chunk_runtime)
-                base = model.forecast(steps, future, panel.later)
-                found = model.fitted.status, reconciled(dataset.hierarchy, model, panel, base)
-            status, distribution = found
-            statuses[name][chunk] = with_plans(status, future if takes_regressors(method) else {})
+            model = FittedMethod.fit(method, panel, chunk_runtime)
+            horizon = model.horizon(steps, future, panel.later)
+            if isinstance(model.fitted, CombinedFit) and dataset.hierarchy is None:
+                distribution = model.fitted.tabulated(horizon, probabilities)
+            else:
+                distribution = reconciled(dataset.hierarchy, model.fitted, panel, horizon)
+            plans = future if model.takes_regressors else {}
+            statuses[name][chunk] = with_plans(model.fitted.status, plans)
             for header, values in forecast_columns(name, distribution, levels, copy=None).items():
                 if header not in columns[name]:
                     columns[name][header] = np.empty(len(dataset) * steps)

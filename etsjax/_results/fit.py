@@ -18,7 +18,7 @@ from etsjax._methods.distributions import Distribution
 from etsjax._methods.ets.exchange import to_params
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.local_time import LocalTimeFit
-from etsjax._methods.protocol import OK, Columns
+from etsjax._methods.protocol import OK, Columns, Fitted
 from etsjax._methods.remaking import default_in, has_default
 from etsjax._methods.transformed import LimitedFit
 from etsjax._results import metrics, text
@@ -113,13 +113,13 @@ class Fit:
 
     def components(self) -> Frame:
         """The parts of each series after every row, such as level, slope, season and remainder."""
-        return self._by_row(FittedMethod.components)
+        return self._by_row(lambda fitted, history: fitted.components(history))
 
     def fitted(self) -> Frame:
         """One-step forecasts over the data, with their residuals and innovations."""
 
-        def columns(model: FittedMethod, history: Panel) -> Columns:
-            trace = model.trace(history)
+        def columns(fitted: Fitted, history: Panel) -> Columns:
+            trace = fitted.trace(history)
             errors = {"residual": history.values - trace.fitted, "innovation": trace.innovations}
             return {"fitted": trace.fitted, **errors, **trace.extra}
 
@@ -134,7 +134,7 @@ class Fit:
         level, history = limits.percentage(level), self._dataset.history
         if test is None:
             score = partial(metrics.point_accuracy, history, history=history)
-            return self._by_series(lambda model: score(model.trace(history).fitted))
+            return self._by_series(lambda model: score(model.fitted.trace(history).fitted))
         actual = revision.held_out(self._dataset, test)
         steps = self._dataset.horizon(actual.lengths.max())
         regressors = actual.regressors_over(steps)
@@ -152,9 +152,9 @@ class Fit:
 
         def columns(model: FittedMethod) -> Columns:
             history = self._dataset.history
-            lost = model.fitted.smoothing_parameters() if dof is None else dof
-            degrees = np.full(len(history), lost, np.int64)
-            return metrics.residual_test(history, model.trace(history).innovations, lag, degrees)
+            trace = model.fitted.trace(history)
+            degrees = np.full(len(history), trace.dof if dof is None else dof, np.int64)
+            return metrics.residual_test(history, trace.innovations, lag, degrees)
 
         return self._by_series(columns)
 
@@ -246,7 +246,7 @@ class Fit:
         from etsjax._plots.diagnostics import components_figure
 
         model, row, title = self._one_series(series)
-        components = model.components(self._dataset.history)
+        components = model.fitted.components(self._dataset.history)
         return components_figure(self._dataset, row, components, title, figure)
 
     def plot_residuals(self, series: Any = None, *, figure: "Figure | None" = None) -> "Figure":
@@ -254,7 +254,7 @@ class Fit:
         from etsjax._plots.diagnostics import residuals_figure
 
         model, row, title = self._one_series(series)
-        innovations = model.trace(self._dataset.history).innovations
+        innovations = model.fitted.trace(self._dataset.history).innovations
         return residuals_figure(self._dataset, row, innovations, title, figure)
 
     def __repr__(self) -> str:
@@ -269,9 +269,10 @@ class Fit:
 
     def _ahead(self, model: FittedMethod, steps: int, regressors: Columns) -> Distribution:
         dataset = self._dataset
-        base = model.forecast(steps, regressors, dataset.later)
-        tree = dataset.hierarchy
-        return base if tree is None else reconciled(tree, model, dataset.history, base)
+        horizon = model.horizon(steps, regressors, dataset.later)
+        if dataset.hierarchy is None:  # which needs no history, whose stretches are dear to join
+            return model.fitted.forecast(horizon)
+        return reconciled(dataset.hierarchy, model.fitted, dataset.history, horizon)
 
     def _with_holidays(self, table: Any) -> "Fit":
         if not any(has_default(m.fitted, len(self._dataset)).any() for m in self._models.values()):
@@ -294,9 +295,9 @@ class Fit:
     def _by_series(self, columns: Callable[[FittedMethod], Columns]) -> Frame:
         return self._listed(lambda model: {"row": np.arange(len(self._dataset)), **columns(model)})
 
-    def _by_row(self, columns: Callable[[FittedMethod, Panel], Columns]) -> Frame:
+    def _by_row(self, columns: Callable[[Fitted, Panel], Columns]) -> Frame:
         history, tables = self._dataset.history, []
-        parts = {name: columns(model, history) for name, model in self._models.items()}
+        parts = {name: columns(model.fitted, history) for name, model in self._models.items()}
         target = self._dataset.names.target
         if any(target in part for part in parts.values()):  # such as a river's "level"
             target = "observed"

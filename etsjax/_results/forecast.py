@@ -143,7 +143,7 @@ class Forecast:
         row = dataset.find_one(series)
         past = {"mean": dataset.history.values}
         if default_in(model.fitted) is not None:  # whose history is in the units of y
-            found = model.components(dataset.history)
+            found = model.fitted.components(dataset.history)
             if "transformed" not in found:
                 seasons = [name for name in self._parts if name.startswith("season_")]
                 past |= dict.fromkeys(seasons, found["season"]) | found | {"trend": found["level"]}
@@ -209,7 +209,7 @@ class Forecast:
     def _sampler(self, bootstrap: bool, seed: object) -> Sampler:
         model, errors = only(self._models), None
         if limits.flag(bootstrap, "bootstrap"):
-            errors = standardised(self._dataset.history, model.trace(self._dataset.history))
+            errors = standardised(self._dataset.history, model.fitted.trace(self._dataset.history))
         seed = limits.whole_number(seed, "seed", least=0, most=2**128)
         horizon = model.horizon(self._steps, self._regressors, self._dataset.later)
         distribution = only(self._distributions)

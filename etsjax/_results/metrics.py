@@ -3,6 +3,7 @@
 import numpy as np
 
 from etsjax._batch.panel import Panel
+from etsjax._methods.default.paths import Predicted
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import Columns
 from etsjax._statistics.autocorrelation import autocorrelations, portmanteau
@@ -41,18 +42,24 @@ def point_accuracy(actual: Panel, predicted: np.ndarray, history: Panel) -> Colu
 
 def forecast_accuracy(test: Panel, forecast: Distribution, history: Panel, level: float) -> Columns:
     """Each series of `test` starts at the forecast's first step."""
-    y, cells = test.values, (test.rows, test.positions)
+    cells = test.rows, test.positions
     lower, upper = (forecast.quantile(probability)[cells] for probability in limits.tails(level))
-    # CRPS is twice the pinball loss, integrated over the probability.
-    pinball = np.zeros_like(y)
-    for probability in _CRPS_PROBABILITIES:
-        miss = y - forecast.quantile(probability)[cells]
-        pinball += miss * (probability - (miss < 0))
     return {
         **point_accuracy(test, forecast.mean[cells], history),
         **interval_accuracy(test, lower, upper, history, level),
-        "CRPS": test.mean(2 * pinball / len(_CRPS_PROBABILITIES)),
+        "CRPS": test.mean(_crps(test, forecast)),
     }
+
+
+def _crps(test: Panel, forecast: Distribution) -> np.ndarray:
+    """Twice the pinball loss, integrated over the probability."""
+    if isinstance(forecast, Predicted):
+        return forecast.crps(test)
+    pinball = np.zeros_like(test.values)
+    for probability in _CRPS_PROBABILITIES:
+        miss = test.values - forecast.quantile(probability)[test.rows, test.positions]
+        pinball += miss * (probability - (miss < 0))
+    return 2 * pinball / len(_CRPS_PROBABILITIES)
 
 
 def interval_accuracy(

@@ -8,14 +8,13 @@ from typing import TypeVar
 import numpy as np
 
 from etsjax._batch.dates import Dates
-from etsjax._batch.panel import Panel
+from etsjax._batch.panel import Panel, refuse_rows
 from etsjax._batch.runtime import QUIET, Runtime
 from etsjax._methods.base import takes_regressors
-from etsjax._methods.distributions import Distribution
-from etsjax._methods.ets import ETS
+from etsjax._methods.default import Combined
 from etsjax._methods.gathering import gathered
 from etsjax._methods.local_time import fit_locally
-from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method, Trace
+from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method
 from etsjax._methods.remaking import default_in, has_default, lesson_for, remade, taught
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.revision import Revision
@@ -47,25 +46,8 @@ class FittedMethod:
         panel = panel if takes else replace(panel, regressors={})
         return cls(fit_locally(method, panel, runtime), takes, method, runtime)
 
-    def view(self, panel: Panel) -> Panel:
-        """The panel as this method sees it."""
-        return panel if self.takes_regressors else replace(panel, regressors={})
-
-    def trace(self, history: Panel) -> Trace:
-        return self.fitted.trace(self.view(history))
-
-    def components(self, history: Panel) -> Columns:
-        return self.fitted.components(self.view(history))
-
     def horizon(self, steps: int, regressors: Columns, dates: Dates | None) -> Horizon:
-        own = regressors if self.takes_regressors else {}
-        return Horizon(steps, own, self.runtime.workers, dates)
-
-    def forecast(self, steps: int, regressors: Columns, dates: Dates | None) -> Distribution:
-        return self.fitted.forecast(self.horizon(steps, regressors, dates))
-
-    def advance(self, new: Panel) -> "FittedMethod":
-        return replace(self, fitted=self.fitted.advance(self.view(new)))
+        return Horizon(steps, regressors, self.runtime.workers, dates)
 
     @property
     def is_default(self) -> bool:
@@ -84,10 +66,8 @@ class FittedMethod:
             return replace(self, fitted=fitted.best() if default.alone else fitted)
         if not has_default(self.fitted, len(dataset)).any():
             return self
-        history = self.view(dataset.history)
-        return replace(
-            self, fitted=remade(self.fitted, self.method, history, self.runtime, relearn)
-        )
+        fitted = remade(self.fitted, self.method, dataset.history, self.runtime, relearn)
+        return replace(self, fitted=fitted)
 
     def revised(self, revision: Revision, refit: bool, relearn: bool) -> "FittedMethod":
         """With the default fitted again, and the states of any other method moved on."""
@@ -107,9 +87,9 @@ class FittedMethod:
 
     def _needed(self, dataset: Dataset) -> Panel:
         """The default's window, unless a transformation depends on every row."""
-        if not isinstance(self.method, ETS) or not self.method.is_default:
+        if not isinstance(self.method, Combined):
             return dataset.history
-        window = self.method.default().window_rows(dataset.recent(0))
+        window = self.method.window_rows(dataset.recent(0))
         # It ends at the last observed value, and a change of the clocks may drop a few rows.
         spare = window // 4
         panel = dataset.recent(window + 2 * spare)
@@ -121,7 +101,8 @@ class FittedMethod:
     def _moved_on(self, revision: Revision, refit: bool) -> "FittedMethod":
         """With the states moved on, and those series fitted afresh that need it."""
         dataset, new, source, changed, restated = revision
-        fitted = self.advance(new).fitted if len(new.values) else self.fitted
+        fitted = self.fitted.advance(new) if len(new.values) else self.fitted
+        refuse_rows((self.fitted.status == OK) & (fitted.status != OK), fitted.status.item)
         afresh = source < 0
         if afresh.any() and self.method is None:
             raise ValueError(f"{dataset.ids.label(int(afresh.argmax()))} is new, but {_NO_METHOD}")

@@ -16,9 +16,8 @@ from etsjax._batch.panel import Panel
 from etsjax._batch.programs import Target, run_whole
 from etsjax._batch.runtime import QUIET
 from etsjax._methods.distributions import Distribution
-from etsjax._methods.protocol import OK
+from etsjax._methods.protocol import OK, Fitted, Horizon
 from etsjax._methods.streams import Streams
-from etsjax._results.models import FittedMethod
 from etsjax._tables.dataset import Hierarchy
 from etsjax.core._reconcile import distributions
 from etsjax.core._reconcile.base import REACH, Base, Groups, Steps
@@ -31,17 +30,14 @@ _SCORES = np.linspace(-REACH, REACH, 9)  # of the quantiles that give a standard
 
 
 def reconciled(
-    tree: Hierarchy | None,
-    model: FittedMethod,
-    history: Panel,
-    base: Distribution,
-    begun: Any = True,
+    tree: Hierarchy | None, fit: Fitted, history: Panel, horizon: Horizon, begun: Any = True
 ) -> Distribution:
-    """A series that has no forecast of its own takes part as a random walk."""
+    """The fit's forecast. In a hierarchy, a series that has none takes part as a random walk."""
+    base = fit.forecast(horizon)
     if tree is None:
         return base
-    failed = (model.fitted.status != OK) | np.isnan(base.mean).any(axis=1)
-    fitted = model.trace(history).fitted
+    failed = (fit.status != OK) | np.isnan(base.mean).any(axis=1)
+    fitted = fit.trace(history).fitted
     if failed.any():
         fitted = np.where(failed[history.rows], history.lagged(history.values, 1), fitted)
     errors = _recent(history, history.values - fitted)

@@ -8,7 +8,8 @@ import pandas as pd
 import scipy
 
 from etsjax._batch.panel import Panel
-from etsjax._methods.distributions import Distribution, Summable
+from etsjax._methods.default.paths import Predicted
+from etsjax._methods.distributions import Distribution
 from etsjax._methods.gathering import gathered
 from etsjax._methods.protocol import Fitted, Horizon, Trace
 from etsjax._methods.streams import Streams
@@ -76,7 +77,7 @@ class Sampler:
 
     @property
     def _shared_paths(self) -> int:
-        return _SUMMED_PATHS if isinstance(self.distribution, Summable) else _SHARED_PATHS
+        return _SUMMED_PATHS if isinstance(self.distribution, Predicted) else _SHARED_PATHS
 
     @cached_property
     def _keys(self) -> np.ndarray:
@@ -105,7 +106,7 @@ class Sampler:
     def _shared_sums(self, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
         keys = keys_of(np.zeros(1), self.seed).repeat(len(rows))
         streams = Streams(keys, range(self._shared_paths), True)
-        if isinstance(self.distribution, Summable):
+        if isinstance(self.distribution, Predicted):
             return self.distribution.sums(rows, steps, self._balanced, streams)
         fitted = self.fitted if len(rows) == len(self.ids) else gathered([self.fitted], rows)
         shape = self._shared_paths, len(rows), self.horizon.steps

@@ -1,5 +1,7 @@
 """Classical decomposition: a centred moving average, and each season's mean departure from it."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from etsjax._batch.panel import Panel, ranges
@@ -21,9 +23,9 @@ def remove(values: np.ndarray, part: np.ndarray, multiplicative: bool) -> np.nda
     return values / part if multiplicative else values - part
 
 
-def decompose(panel: Panel, multiplicative: bool) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
+def decompose(panel: Panel, multiplicative: bool) -> tuple[np.ndarray, np.ndarray, Callable]:
     """The trend, lined up with `values`; the seasonal figure `(series, period)`, from the first
-    row's season; and the cause for each row that cannot be decomposed, whose results are NaN."""
+    row's season; and a function of the row that says why a series' results are NaN."""
     period = panel.period
     if period < 2:
         raise ValueError("a seasonal decomposition needs a period of 2 or more; pass period=")
@@ -49,9 +51,8 @@ def decompose(panel: Panel, multiplicative: bool) -> tuple[np.ndarray, np.ndarra
             return not_positive(smallest[row])
         return f"has too many gaps to estimate each of its {period} seasons"
 
-    failed = np.isnan(figure[:, 0])
-    trend[failed[panel.rows]] = np.nan
-    return trend, figure, {row: cause(row) for row in np.flatnonzero(failed).tolist()}
+    trend[np.isnan(figure[:, 0])[panel.rows]] = np.nan
+    return trend, figure, cause
 
 
 def _bridged(seasons: Panel) -> np.ndarray:

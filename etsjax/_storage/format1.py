@@ -52,7 +52,7 @@ def _method_of(fitted: Any) -> Method | None:
         inner = _method_of(fitted.inner)
         return inner and Transformed(inner, nonnegative=True)
     if isinstance(fitted, Pending):
-        return ETS()
+        return Combined()
     if isinstance(fitted, ETSFit):
         return ETS(fitted.model.code) if _all_free(fitted.codes, fitted.estimated) else None
     simple = {each.name: each for each in (Naive(), SeasonalNaive(), Drift(), Mean())}

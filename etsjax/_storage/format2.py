@@ -45,7 +45,8 @@ def _upgraded(node: Any) -> Any:
         return map_nodes(_upgraded, node)
     if node.tag in _REBUILT:
         return _REBUILT[node.tag](**node.fields)
-    return Record(node.tag, _upgraded(node.fields))
+    kept = {name: part for name, part in node.fields.items() if name != "regressed"}
+    return Record(node.tag, _upgraded(kept))
 
 
 def _ets(model: Record, space: Record, watch: Any, holidays: Any = (), **old: Any) -> Record:

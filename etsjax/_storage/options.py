@@ -48,7 +48,7 @@ def method_of(node: Any) -> Any:
         return options
     if node["kind"] not in _KINDS:
         raise NewerFormat(f"it has the method {node['kind']!r}, which this one does not know")
-    if node["kind"] != "ETS":
+    if node["kind"] != "ETS" or "ceiling" not in options:  # in format 2 it held a call's limits
         return _KINDS[node["kind"]](**options)
     limits = options.pop("nonnegative"), options.pop("ceiling"), options.pop("signs", ())
     return ETS(**options).within(*limits)

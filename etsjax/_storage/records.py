@@ -117,7 +117,7 @@ SCHEMAS = {
     "key": plain(Ids, "values library dtype categories ordered"),
     "keys": plain(Keys, "parts codes"),
     "hierarchy": plain(Hierarchy, "formula method nonnegative bottom groups"),
-    "assorted": plain(Assorted, "parts names regressed owner"),
+    "assorted": plain(Assorted, "parts names owner"),
     "calendar": plain(
         TimeGrid,
         "clock.dtype clock.zone clock.periods clock.arrow frequency.unit frequency.count origins "

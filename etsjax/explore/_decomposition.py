@@ -64,8 +64,8 @@ def decompose(data: Any, *, kind: str = "additive", **layout: Unpack[Layout]) ->
     """
     multiplicative = decomposition.is_multiplicative(kind)
     dataset = read_data(data, **layout).detached()
-    trend, figure, faults = decomposition.decompose(dataset.history, multiplicative)
-    report(dataset, np.isnan(figure[:, 0]), faults.__getitem__)
+    trend, figure, cause = decomposition.decompose(dataset.history, multiplicative)
+    report(dataset, np.isnan(figure[:, 0]), cause)
     return Decomposition(kind, trend, figure, dataset)
 
 

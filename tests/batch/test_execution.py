@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 import pytest
+from classical_support import forecast, panel_of
 from support import seasonal_series
 
 import etsjax
@@ -230,3 +231,12 @@ def test_the_cpu_kernels_compile(monkeypatch):
     monkeypatch.setattr(Program, "__call__", spy)
     means(PANEL[:1], model="ANN")
     assert sum('inlineable="false"' in text for text in texts) == 2  # the search, the moments
+
+
+def test_a_brief_fit_keeps_only_the_chosen_models_and_forecasts_the_same():
+    series = [seasonal_series(0, n=40, period=4), np.arange(1.0, 30) ** 0.5, [np.nan]]
+    panel = panel_of(*series, period=4)
+    whole, brief = (etsjax.ETS("auto").fit(panel, Runtime(brief=flag)) for flag in (False, True))
+    assert len(brief.space.weights) == 1 < len(whole.space.weights)
+    assert brief.status.tolist() == whole.status.tolist()
+    np.testing.assert_allclose(*(forecast(fit, 4).quantile(0.9) for fit in (brief, whole)))

@@ -89,7 +89,7 @@ def test_a_series_that_fails_has_a_cause_and_nan_everywhere(method, request):
     assert fitted.candidates()["row"].tolist() == [0]
     assert fitted.candidates()["weight"].tolist() == [1]
     estimated = ESTIMATED.get(request.node.callspec.id, 0)
-    assert fitted.smoothing_parameters().tolist() == [estimated, 0, 0]
+    assert np.broadcast_to(fitted.trace(panel).dof, 3).tolist() == [estimated, 0, 0]
     assert all(fitted.details(0).values())
     assert_array_equal(bands(fitted.best()), bands(fitted))
 

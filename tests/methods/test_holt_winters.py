@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose
 from support import seasonal_series
 
 from etsjax import HoltWinters
-from etsjax._batch.panel import SeriesError
 from etsjax.core.losses import MultiStep
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -233,8 +232,7 @@ def test_a_multiplicative_season_refuses_a_zero_and_an_additive_one_takes_it():
     y = np.where(np.arange(40) == 20, 0, QUARTERS)
     fitted = fit(HoltWinters(season="multiplicative"), QUARTERS, y, period=4)
     assert fitted.status[1] == "has the value 0, but a multiplicative season needs values > 0"
-    with pytest.raises(SeriesError, match="has the value -1"):
-        fitted.advance(panel_of([-1], [], period=4))
+    assert "has the value -1" in fitted.advance(panel_of([-1], [], period=4)).status[0]
     distribution = forecast(fit(HoltWinters(), y, [0] * 12, period=4), 2)
     assert np.isfinite(distribution.quantile(0.9)).all()
     assert distribution.quantile(0.9)[1].tolist() == [0, 0]

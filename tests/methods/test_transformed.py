@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 from etsjax import Mean, MovingAverage, Regression
-from etsjax._batch.panel import SeriesError
 from etsjax._methods.base import takes_regressors
 from etsjax._methods.transformed import Transformed
 
@@ -89,10 +88,9 @@ def test_values_outside_the_domain_fail_their_series_alone():
         status = fit(Transformed(Mean(), transform), *series).status
         assert status[:2].tolist() == ["ok", "ok"]
         assert "has the value -2" in status[2]
-    log.advance(panel_of([4], [-1], []))  # a series that has already failed is left alone
-    with pytest.raises(SeriesError) as error:
-        log.advance(panel_of([4, 0], [1], []))
-    assert (error.value.row, error.value.cause) == (0, log.status[1])
+    # A series that has already failed keeps its cause.
+    assert log.advance(panel_of([4], [-1], [])).status.tolist() == log.status.tolist()
+    assert log.advance(panel_of([4, 0], [1], [])).status[0] == log.status[1]
 
 
 def test_nonnegative_cuts_means_quantiles_and_paths_off_at_zero():

@@ -184,3 +184,16 @@ def test_the_default_lag_is_the_same_for_every_model(rows, lag):
     models = {"mean": etsjax.Mean(), "naive": etsjax.Naive(), "seasonal": etsjax.SeasonalNaive()}
     fit = etsjax.fit(np.random.default_rng(0).normal(size=rows), models, period=12)
     assert fit.diagnostics()["lag"].tolist() == [lag] * 3
+
+
+def test_the_defaults_crps_is_twice_its_mean_pinball_loss():
+    rng = np.random.default_rng(0)
+    data = np.array([rng.normal(100, 5, 66), rng.poisson(2, 66)])
+    data[0, 62] = np.nan
+    table = long(a=months(66), b=months(66)).assign(y=data.ravel())
+    fit = etsjax.fit(table[table["ds"] < "2025"])
+    probabilities = (np.arange(200) + 0.5) / 200
+    misses = data[:, 60:] - fit.forecast(6).quantile(probabilities)
+    pinball = misses * (probabilities[:, None, None] - (misses < 0))
+    expected = 2 * np.nanmean(pinball, axis=(0, 2))
+    np.testing.assert_allclose(fit.accuracy(table)["CRPS"], expected, rtol=0.005)

@@ -16,7 +16,7 @@ from etsjax._batch.blocks import MANY
 from etsjax._batch.panel import Panel, join
 from etsjax._batch.programs import Common
 from etsjax._batch.runtime import Runtime
-from etsjax._methods.base import Details, coefficient_table, named_effects, statuses
+from etsjax._methods.base import NO_VALUES, Details, coefficient_table, named_effects, statuses
 from etsjax._methods.default import programs
 from etsjax._methods.default.blocks import (
     Blocks,
@@ -57,7 +57,7 @@ class Combined:
     takes_regressors: ClassVar[bool] = True
 
     def fit(self, panel: Panel, runtime: Runtime) -> "CombinedFit":
-        status = statuses((panel.counts == 0, "has no observed values"))
+        status = statuses((panel.counts == 0, NO_VALUES))
         return CombinedFit(status, self, panel, replace(runtime, hasty=is_small(panel)))
 
     def window_rows(self, panel: Panel) -> int:
@@ -143,9 +143,6 @@ class CombinedFit:
                 name: pair for name, pair in effects.items() if abs(pair[0]) > 2 * pair[1]
             },
         }
-
-    def smoothing_parameters(self) -> np.ndarray:
-        return np.zeros(len(self.status), np.int64)  # none is estimated from the series
 
     def trace(self, history: Panel) -> Trace:
         fitted, discounted = self._over(programs.fitted, history, self._weights)

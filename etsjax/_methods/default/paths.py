@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from etsjax._batch.blocks import MANY, map_blocks, width_for
+from etsjax._batch.panel import Panel
 from etsjax._batch.programs import Common, Target
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.default import programs
@@ -35,6 +36,11 @@ class Predicted:
     def quantile(self, probability: float) -> np.ndarray:
         score = np.float64(NormalDist().inv_cdf(probability))
         return self.map(programs.quantiles, score)[: self.steps].T
+
+    def crps(self, actual: Panel) -> np.ndarray:
+        """Of each point of series that start at the first step."""
+        y = actual.padded(slice(None), len(self.found.mean)).T
+        return self.map(programs.crps, y)[actual.positions, actual.rows]
 
     def map(self, function: Any, *args: Any) -> Any:
         """`function(target, distribution, *args)` for every series."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 
 from etsjax._batch.blocks import ByRow
@@ -71,6 +72,11 @@ def forecasts(job: Job) -> Found:
 
 def quantiles(target: Target, distribution: Piecewise, score: Scalar) -> SeriesAhead:
     return distribution.at_score(score)
+
+
+def crps(target: Target, distribution: Piecewise, y: SeriesAhead) -> SeriesAhead:
+    amounts = distribution._replace(counts=jnp.array(False))  # which are far quicker
+    return lax.cond(distribution.counts.any(), distribution.crps, amounts.crps, y)
 
 
 @_program

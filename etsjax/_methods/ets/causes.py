@@ -1,18 +1,14 @@
 """Why a series could not be fitted, in words."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from etsjax._batch.panel import Panel
-from etsjax._methods.base import statuses
+from etsjax._methods.base import NO_VALUES, Fault, statuses
 from etsjax._statistics.least_squares import collinearity, least_squares
 from etsjax.core._estimate.candidates import Status
 from etsjax.core._estimate.choice import Chosen
 from etsjax.core._model.names import Model, is_seasonal, label
 from etsjax.core._model.types import COUNTS
-
-NO_VALUES = "has no observed values"
 
 
 def statuses_of(model: Model, codes: tuple[str, ...], panel: Panel, chosen: Chosen) -> np.ndarray:
@@ -40,19 +36,19 @@ def statuses_of(model: Model, codes: tuple[str, ...], panel: Panel, chosen: Chos
     )
 
 
-def _collinear(panel: Panel) -> tuple[np.ndarray, Callable[[int], str]]:
+def _collinear(panel: Panel) -> Fault:
     """Name the columns whose effects cannot be told apart. A constant one just has no effect."""
     if len(panel.regressors) < 2:
-        return np.zeros(len(panel), bool), str
+        return np.zeros(len(panel), bool), ""
     members = least_squares(panel, [*panel.regressors.values()], 1).collinear
     names = list(panel.regressors)
     return members.sum(axis=1) > 1, lambda row: f"has {collinearity(names, members[row], 1)}"
 
 
-def not_counts(model: Model, panel: Panel) -> tuple[np.ndarray, Callable[[int], str]]:
+def not_counts(model: Model, panel: Panel) -> Fault:
     """The series that negative binomial errors cannot take, and the cause."""
     if model.family != COUNTS:
-        return np.zeros(len(panel), bool), str
+        return np.zeros(len(panel), bool), ""
     wrong = np.where((panel.values < 0) | (panel.values % 1 > 0), panel.values, np.nan)
     value = panel.reduce(np.fmin, wrong, np.nan)
     cause = "has the value {:g}, but negative binomial errors need whole numbers from 0 up"

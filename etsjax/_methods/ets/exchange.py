@@ -8,8 +8,8 @@ import numpy as np
 
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
-from etsjax._methods.base import statuses
-from etsjax._methods.ets.causes import NO_VALUES, not_counts, not_for
+from etsjax._methods.base import NO_VALUES, statuses
+from etsjax._methods.ets.causes import not_counts, not_for
 from etsjax._methods.ets.fitted import ETSFit
 from etsjax._methods.ets.method import ETS
 from etsjax._methods.protocol import OK, Method

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from etsjax._batch.panel import Panel, SeriesError
+from etsjax._batch.panel import Panel
 from etsjax._methods.base import Details, coefficient_table, statuses
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.ets.causes import not_counts, not_for
-from etsjax._methods.protocol import OK, Columns, Horizon, Trace
+from etsjax._methods.protocol import Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace, unfitted
 from etsjax._methods.streams import Streams
 from etsjax.core._model.errors import criteria
@@ -117,12 +117,10 @@ class ETSFit:
         pairs = zip(estimates, errors[:, row] * space.unit[row], strict=True)
         return dict(zip(space.columns, pairs, strict=True))
 
-    def smoothing_parameters(self) -> np.ndarray:
-        return self.space.of_leaders(self.estimated[:, None], 0)
-
     def trace(self, history: Panel) -> Trace:
-        none = np.zeros(len(history.values), bool)
-        return Trace(*self.space.one_step(history), {"discounted": none})
+        extra = {"discounted": np.zeros(len(history.values), bool)}
+        dof = self.space.of_leaders(self.estimated[:, None], 0)
+        return Trace(*self.space.one_step(history), extra, dof=dof)
 
     def components(self, history: Panel) -> Columns:
         columns = self.space.components(history)
@@ -136,10 +134,8 @@ class ETSFit:
         def not_positive(row: int) -> str:
             return not_for(self.codes[self._best[row]], new.extremes[0][row], update=True)
 
-        causes = statuses(not_counts(self.model, new), (~np.asarray(found.able), not_positive))
-        if refused := np.flatnonzero((causes != OK) & (self.status == OK)).tolist():
-            raise SeriesError.of({row: causes[row] for row in refused})
-        return replace(self, space=space)
+        faults = not_counts(self.model, new), (~np.asarray(found.able), not_positive)
+        return replace(self, status=statuses(*faults, earlier=self.status), space=space)
 
     def forecast(self, horizon: Horizon) -> Distribution:
         return self.space.distribution(horizon)

@@ -6,8 +6,8 @@ from typing import Self
 import jax
 import numpy as np
 
-from etsjax._batch.panel import Panel, SeriesError
-from etsjax._methods.base import Details, SingleModel
+from etsjax._batch.panel import Panel
+from etsjax._methods.base import Details, SingleModel, statuses
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import Columns, Horizon, Trace
 from etsjax._methods.state_space import StateSpace
@@ -35,7 +35,8 @@ class HoltWintersFit(SingleModel):
         values = [*map(lanes.of_leaders, self._group.smoothing), self.beta_star, self.gamma_star]
         parameters = zip([*Smoothing._fields, *NAMES[1:3]], [*has, *has[1:3]], values, strict=True)
         sigma2 = np.where(self._has_variance, self._group.sigma2[0], np.nan)
-        columns = self.named(self._label) | {name: v for name, used, v in parameters if used}
+        columns = self.named(f"HoltWinters({self.code[1:-1]},{self.code[-1]})")
+        columns |= {name: value for name, used, value in parameters if used}
         with np.errstate(over="ignore", invalid="ignore"):
             columns["sigma2"] = sigma2 * (1 if self._multiplicative else lanes.unit**2)
             columns["sse"] = self.squares * lanes.unit**2
@@ -53,12 +54,9 @@ class HoltWintersFit(SingleModel):
             "Fit": {name: summary[name][row] for name in ("sigma2", "sse")},
         }
 
-    def smoothing_parameters(self) -> np.ndarray:
-        return self.estimated * self.ok
-
     def trace(self, history: Panel) -> Trace:
         extra = {"weight": self._weights(history)} if self.code == "ANN" else {}
-        return Trace(*self.space.one_step(history), extra)
+        return Trace(*self.space.one_step(history), extra, dof=self.estimated * self.ok)
 
     def components(self, history: Panel) -> Columns:
         columns, has = self.space.components(history), parameters_of(self.code)
@@ -67,9 +65,9 @@ class HoltWintersFit(SingleModel):
 
     def advance(self, new: Panel) -> Self:
         lowest = new.extremes[0]
-        if self._multiplicative and (rows := np.flatnonzero(self.ok & (lowest <= 0)).tolist()):
-            raise SeriesError.of({row: not_positive(lowest[row]) for row in rows})
-        return replace(self, space=self.space.advance(new)[0])
+        fault = self._multiplicative & (lowest <= 0), lambda row: not_positive(lowest[row])
+        status = statuses(fault, earlier=self.status)
+        return replace(self, status=status, space=self.space.advance(new)[0])
 
     def forecast(self, horizon: Horizon) -> Distribution:
         found = self.space.distribution(horizon)
@@ -93,10 +91,6 @@ class HoltWintersFit(SingleModel):
     @property
     def _multiplicative(self) -> bool:
         return self.code[-1] == "M"
-
-    @property
-    def _label(self) -> str:
-        return f"HoltWinters({self.code[1:-1]},{self.code[-1]})"
 
     def _weights(self, history: Panel) -> np.ndarray:
         """Each row's share of simple smoothing's forecast, including its share of the start."""

@@ -5,7 +5,6 @@ from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -18,7 +17,7 @@ from etsjax._methods.holt_winters.fitted import NAMES, HoltWintersFit
 from etsjax._methods.holt_winters.start import Rule, Start, checked_rule, starting_state, window
 from etsjax._methods.protocol import OK
 from etsjax._methods.searching import laid_out, plan_for, search_blocks
-from etsjax._methods.state_space import StateSpace, alone, forms_for
+from etsjax._methods.state_space import StateSpace, alone
 from etsjax._statistics.decomposition import not_positive
 from etsjax._statistics.series import check_seasons
 from etsjax.core._estimate import holt_winters
@@ -103,10 +102,7 @@ class HoltWinters:
         args = task, data, 1.0 * start.unknowns, (*scaled.extremes, 1.0 * scaled.counts)
         static = model, plan, way
         group, squares, converged = map_blocks(_fit_block, static, args, runtime=runtime, **blocks)
-        if not model.form.relative_season:  # then it shares the programs of ETS
-            form = jax.tree.map(lambda flag: flag[0], forms_for([model.code], len(ok)))
-            group = group._replace(form=form)
-        space = StateSpace(alone(group), unit, first, gap_after(panel))
+        space = StateSpace(alone(group, model.code), unit, first, gap_after(panel))
         remedy = "an additive season" if model.form.relative_season else "smaller parameters"
         status[ok & (group.weight == 0)] = f"has forecasts that run away; use {remedy}"
         beta_star, gamma_star = _starred(space, bounds)

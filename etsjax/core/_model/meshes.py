@@ -43,16 +43,15 @@ def on_any_mesh(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _on_each_device(function: Callable[[Any], Any], axes: frozenset[Any], arrays: Any) -> Any:
-    """An inner `shard_map` turns the checks off. Its own gradient would add up the devices'."""
+    """With the checks off, under which JAX's own gradient would add up the devices'."""
+    from jax._src.config import _check_vma  # only `shard_map` sets it, and two cannot nest
 
     def untyped(arrays: Any) -> Any:  # any operation's result lacks the types
         return function(jax.tree.map(lambda array: array[None][0], arrays))
 
-    whole = PartitionSpec()
-    local = jax.shard_map(
-        untyped, in_specs=whole, out_specs=whole, axis_names=axes, check_vma=False
-    )
-    return _varying(local(arrays), axes)
+    with _check_vma(False):
+        results = jax.jit(untyped)(arrays)
+    return _varying(results, axes)
 
 
 def _forward(function: Callable[[Any], Any], axes: frozenset[Any], arrays: Any) -> tuple[Any, Any]:

@@ -28,11 +28,11 @@ _SHORT = 160  # rows, up to which all series share one program
 def timescale_of(panel: Panel) -> Timescale:
     given = panel.period if panel.dates is None else panel.dates.period
     almanac = None if panel.dates is None else panel.dates.almanac
-    periods = given if isinstance(given, tuple) else (given or panel.period,)
-    periods = tuple(period for period in periods if period > 1)
-    if almanac is None:
-        return Timescale(periods)
-    return Timescale.of(None if given is None else periods, almanac.periods, almanac.days_per_step)
+    every = given if isinstance(given, tuple) else (given or panel.period,)
+    periods: Any = tuple(period for period in every if period > 1)
+    if given is None and almanac is not None:
+        periods = None
+    return Timescale.of(periods, almanac, bool(panel.regressors))
 
 
 def is_small(panel: Panel) -> bool:
@@ -83,7 +83,7 @@ class Blocks:
         """A few series take the program that others are likely to have compiled. Many series
         repay one that fits them closely."""
         lengths, timescale = self.panel.lengths.clip(2), self.timescale
-        sizes = rounded_up(lengths, _SHORT if timescale.window <= _SHORT else 512, 4)
+        sizes = rounded_up(lengths, _SHORT if timescale.smoothed <= _SHORT else 512, 4)
         for size in np.unique(sizes) if len(sizes) > MANY else ():
             if (own := sizes == size).sum() > MANY:
                 sizes[own] = _close_above(int(lengths[own].max()))

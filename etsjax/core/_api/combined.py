@@ -115,12 +115,9 @@ def _timescale(model: Model, series: Series, params: Any = None) -> Timescale:
             f"params of {model} must be a core.Combination, such as fit(...).params, "
             f"not a {type(params).__name__}"
         )
-    calendar = series.calendar
-    if calendar is not None:
-        return Timescale.of(model.periods or None, calendar.periods, calendar.days_per_step)
-    if params is not None and params.dated:
+    if series.calendar is None and params is not None and params.dated:
         raise ValueError(f"this {model} was fitted to dates, so it needs calendar=")
-    return Timescale(model.periods)
+    return Timescale.of(model.periods or None, series.calendar, series.regressors is not None)
 
 
 def _options(model: Model) -> default.Options:

@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 import numpy as np
 
 from etsjax.core._effects.profiles import Cycle
+from etsjax.core._settings import EFFECT_MEMORY
 
 PLAIN, MONTHS, DAYS, FINER = BANKS = range(4)  # each has its own learned parameters
 
@@ -20,16 +22,15 @@ class Timescale:
     periods: tuple[float, ...] = ()  # shortest first
     days_per_step: float | None = None  # if the rows have dates
     dated: bool = False  # whether the fortnight, the month and the year are sought too
+    regressed: bool = False  # whether there are regressors, whose effects need a longer window
     unlimited: bool = False  # whether the bank runs over every row, as it does for fitted values
 
     @classmethod
-    def of(
-        cls, given: tuple[float, ...] | None, of_dates: tuple[int, ...], days_per_step: float
-    ) -> "Timescale":
-        """For dated rows. Periods that the user has given are the only cycles."""
-        if given is not None:
-            return cls(given, days_per_step)
-        return cls(of_dates, days_per_step, dated=days_per_step < 28)
+    def of(cls, given: tuple[float, ...] | None, dates: Any, regressed: bool) -> "Timescale":
+        """Periods that the user has given are the only cycles. `dates` is a calendar, or None."""
+        if dates is None or given is not None:
+            return cls(given or (), dates and dates.days_per_step, False, regressed)
+        return cls(dates.periods, dates.days_per_step, dates.days_per_step < 28, regressed)
 
     @property
     def shortest(self) -> int:
@@ -70,7 +71,8 @@ class Timescale:
         years = 3 if self.bank == FINER else 8
         rows = years * 365.25 / (self.days_per_step or 1) if self.dated else 0
         longest = max(self.periods, default=1)
-        return math.ceil(max(self.smoothed, min(max(rows, 10 * longest), _MOST_ROWS), 4 * longest))
+        rows = max(rows, 10 * longest, 2 * EFFECT_MEMORY[1] * self.regressed)
+        return math.ceil(max(self.smoothed, min(rows, _MOST_ROWS), 4 * longest))
 
     @property
     def seasons(self) -> tuple[int, ...]:

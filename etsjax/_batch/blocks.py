@@ -7,14 +7,14 @@ its series, and from whether they are only a few. It changes a result by roundin
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from etsjax._batch.hardware import Hardware
+from etsjax._batch.hardware import Hardware, cores
 from etsjax._batch.panel import Panel
 from etsjax._batch.programs import is_common, run_programs
 from etsjax._batch.runtime import QUIET, Runtime, progress_bar
@@ -25,6 +25,7 @@ FEW = 8  # series, which may have a narrow block, since a wide one would mostly 
 MANY = 256  # series, past which a program that fits their sizes closely repays its compiling
 _ACCELERATOR_FACTOR = 1 << 9  # how many times wider a block may be there
 _BLOCK_BYTES = 48 << 20  # allowed there for a CPU's block: twice the most that has been measured
+_TILES = 8  # a CPU's blocks that go in one call, where there are many, to spare Python's share
 _IN_FLIGHT = 2  # blocks there: one is copied while the other runs
 
 
@@ -117,7 +118,7 @@ def map_blocks(
                 raise
         return sum(map(run, task.halves()))
 
-    tasks = list(_blocks(sizes, width, panel, runtime))
+    tasks = list(_blocks(sizes, width, panel, runtime, 1 if staged else _TILES))
     with progress_bar(runtime, len(sizes)) as advance:
         for done in Hardware.of(runtime).map(run, tasks):
             advance(done)
@@ -133,14 +134,18 @@ class _Block(NamedTuple):
 
     def halves(self) -> list["_Block"]:
         """For a block that the device has no memory for."""
-        devices = len(self.hardware.devices)
-        width = -(-self.width // (2 * devices)) * devices
+        shares = len(self.hardware.devices) * self.hardware.tiles
+        width = -(-self.width // (2 * shares)) * shares
         parts = np.array_split(np.r_[self.rows], 2)
         return [self._replace(width=width, rows=rows, series=len(rows)) for rows in parts]
 
 
 def _blocks(
-    sizes: np.ndarray, width: Callable[[int], int], panel: Panel | None, runtime: Runtime
+    sizes: np.ndarray,
+    width: Callable[[int], int],
+    panel: Panel | None,
+    runtime: Runtime,
+    tiles: int,
 ) -> Iterator[_Block]:
     """The largest first. Series of similar length go together, since a search may stop early."""
     one_class = not len(sizes) or sizes.min() == sizes.max()
@@ -153,6 +158,9 @@ def _blocks(
         each = width(size)
         if not hardware.on_cpu:
             each = min(each * _widening(hardware), rounded_up(-(-len(rows) // devices), each, 2))
+        elif len(rows) > max(MANY, 2 * tiles * each * cores()):
+            hardware = replace(hardware, tiles=tiles)
+            each *= tiles
         for part in np.array_split(rows, max(1, -(-len(rows) // (each * devices)))):
             in_order = len(part) and (np.diff(part) == 1).all()  # then no copy is needed
             places = slice(int(part[0]), int(part[-1]) + 1) if in_order else part

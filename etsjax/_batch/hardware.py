@@ -27,6 +27,7 @@ class Hardware:
     dtype: np.dtype
     workers: int
     hasty: bool = False  # as in `Runtime`
+    tiles: int = 1  # the parts of a block that a program works through in turn
 
     @classmethod
     def of(cls, runtime: Runtime, series: int = ACCELERATED) -> "Hardware":

@@ -20,7 +20,7 @@ from etsjax.core._model.dates import holiday_sides
 _ALONE = 4  # series, up to which each has a block to itself
 _VECTOR = 16  # series, which fill a CPU's vector
 _HASTY_ROWS = 2048  # up to which a few series take far longer to compile than to run
-_BLOCK_VALUES = 1 << 14  # rows × series, so that the bank's states stay in a CPU's cache
+_BLOCK_VALUES = 24_000  # rows × series, so that the bank's states stay in a CPU's cache
 _NAMES = 16  # holidays, up to which all tables share one program
 _SHORT = 160  # rows, up to which all series share one program
 
@@ -86,7 +86,7 @@ class Blocks:
         sizes = rounded_up(lengths, _SHORT if timescale.smoothed <= _SHORT else 512, 4)
         for size in np.unique(sizes) if len(sizes) > MANY else ():
             if (own := sizes == size).sum() > MANY:
-                sizes[own] = _close_above(int(lengths[own].max()))
+                sizes[own] = _fitting(int(lengths[own].max()), timescale)
         if timescale.unlimited:
             return np.maximum(sizes, lengths)
         return sizes.clip(max=timescale.window)
@@ -95,9 +95,9 @@ class Blocks:
         if len(self.panel) <= _ALONE:
             return 1
         rows = min(size, 4 * self.timescale.smoothed) + 2 * self.steps
-        most = 256 if len(self.panel) > MANY else _VECTOR
+        most = 5 * _VECTOR if len(self.panel) > MANY else _VECTOR
         fitting = min(most, _BLOCK_VALUES // rows)
-        return fitting // _VECTOR * _VECTOR or (_VECTOR if fitting >= 4 else 1)
+        return fitting // _VECTOR * _VECTOR or (_VECTOR if fitting >= 6 else 1)
 
     @cached_property
     def _alike(self) -> bool:
@@ -163,6 +163,12 @@ def _widened(columns: np.ndarray, count: int) -> np.ndarray:
     wider = np.zeros((len(columns), count, *columns.shape[2:]), columns.dtype)
     wider[:, : columns.shape[1]] = columns
     return wider
+
+
+def _fitting(rows: int, timescale: Timescale) -> int:
+    """Padding stops short of any cycle that the series are too short for, to save its work."""
+    limits = [int(cycle.too_few) for cycle in timescale.cycles if rows <= cycle.too_few]
+    return min([_close_above(rows), *limits])
 
 
 def _close_above(count: int) -> int:

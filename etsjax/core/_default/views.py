@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 
 from etsjax.core._default.timescale import Timescale
 from etsjax.core._effects.profiles import ByView, Pattern, Steps, patterns_of
-from etsjax.core._model.arrays import Block, PerSeries, Scalar, SeriesMask, Values, time_axis
+from etsjax.core._model.arrays import Block, PerSeries, Scalar, SeriesMask, Values
 from etsjax.core._settings import (
     FARTHEST,
     LOG_OFFSETS,
@@ -91,11 +91,12 @@ def bounded(y: Block) -> Block:
     it was trained on. A few values other than zero are needed to say what is far.
     """
     observed = ~jnp.isnan(y)
-    row = time_axis(len(y), 2)
 
     def second_highest(values: Block) -> PerSeries:
         values = jnp.where(observed, values, -jnp.inf)
-        return jnp.where(row == jnp.argmax(values, axis=0), -jnp.inf, values).max(axis=0)
+        highest = values.max(axis=0)
+        below = jnp.where(values < highest, values, -jnp.inf).max(axis=0)
+        return jnp.where(jnp.sum(values == highest, axis=0) > 1, highest, below)
 
     enough = jnp.sum(jnp.abs(y) > 0, axis=0) > 4
     high = jnp.where(enough, second_highest(y), 0)

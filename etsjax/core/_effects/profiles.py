@@ -51,6 +51,11 @@ class Cycle:
     bandwidths: tuple[float, ...]  # in places, narrowest first
     sought: bool  # whether it is only a possibility, and so needs clear evidence
 
+    @property
+    def too_few(self) -> float:
+        """So many rows cannot show that it recurs."""
+        return CYCLES_NEEDED * self.period
+
     @classmethod
     def of_steps(cls, period: float, name: str | None = None) -> "Cycle":
         # A step of a fractional period falls between the places of the cycle before.
@@ -86,17 +91,19 @@ class _Layout(NamedTuple):
     cell: Int[Array, "rows #series"] | None  # None where the rows fill the table in order
     place: Steps  # of each row and step ahead
 
-    def cells(self, rows: ByView) -> Cells:
+    def cells(self, *each: ByView) -> list[Cells]:
         size = self.cycles * self.places
         if self.cell is None:
-            flat = jnp.pad(rows, ((size - len(rows), 0), (0, 0), (0, 0)))
+            flats = [jnp.pad(rows, ((size - len(rows), 0), (0, 0), (0, 0))) for rows in each]
         else:
+            rows = jnp.concatenate(kept(each), axis=1)  # a scatter costs by its rows, not its width
             flat = jnp.zeros((size, *rows.shape[1:]), rows.dtype)
             if self.cell.shape[-1] == 1:
                 flat = flat.at[self.cell[:, 0]].add(rows)
             else:
                 flat = jax.vmap(lambda a, i, b: a.at[i].add(b), -1, -1)(flat, self.cell, rows)
-        return kept(flat).reshape(self.cycles, self.places, *rows.shape[1:])
+            flats = jnp.split(flat, len(each), axis=1)
+        return [kept(flat).reshape(self.cycles, self.places, *flat.shape[1:]) for flat in flats]
 
     def rows(self, cells: Cells, count: int) -> ByView:
         flat = kept(cells).reshape(-1, *cells.shape[2:])
@@ -127,7 +134,7 @@ def patterns_of(
     factor = jnp.ones((rows + len(ahead), *z.shape[1:]), z.dtype)
     patterns = []
     for cycle in cycles:
-        if rows <= CYCLES_NEEDED * cycle.period:
+        if rows <= cycle.too_few:
             patterns.append(Pattern(jnp.zeros_like(factor), jnp.ones_like(factor[:, 0])))
             continue
         trend = centred_trend(z, weights[:, None] * factor[:rows].clip(max=1), span, cycle.period)
@@ -141,7 +148,7 @@ def patterns_of(
         layout = _layout(cycle, rows, ahead, days)
         effect, scatter = _pattern(cycle, layout, departure, weight, robustness, busy)
 
-        recurs = span > CYCLES_NEEDED * cycle.period
+        recurs = span > cycle.too_few
         least = LEAST_FACTOR / factor - 1
         effect = recurs * jnp.where(ratio, jnp.maximum(effect, least), effect)
         patterns.append(kept(Pattern(effect, jnp.where(recurs, scatter, 1))))
@@ -182,7 +189,7 @@ def running_sums(values: ByView) -> ByView:
     size = min(len(values), 32)
     flat = jnp.pad(kept(values).reshape(len(values), -1), ((0, -len(values) % size), (0, 0)))
     parts = flat.reshape(-1, size, flat.shape[1])
-    sums = jnp.einsum("ij,pjs->pis", np.tri(size, dtype=values.dtype), parts, precision="highest")
+    sums = _each_times(jnp.tri(size, dtype=values.dtype), parts)
     if len(sums) > 1:
         sums += (running_sums(sums[:, -1]) - sums[:, -1])[:, None]
     return kept(kept(sums).reshape(-1, *values.shape[1:]))[: len(values)]
@@ -217,13 +224,14 @@ def _pattern(
     busy: Float[Array, "rows 1 series"] | None,
 ) -> tuple[ByView, SeriesAhead]:
     rows = len(departure)
-    sums = layout.cells(weight * departure)
-    weights = layout.cells(weight)
+    sums, weights, *busy_weights = layout.cells(
+        weight * departure, weight, *([] if busy is None else [weight * busy[:rows]])
+    )
     robust = _robust_weights(sums, weights, robustness)
     # A single date's effect is a holiday's, and a day that is quiet anyway has little of it.
     exposures: list[Values | float] = [1.0] * len(cycle.bandwidths)
     if busy is not None:
-        exposures[0] = layout.cells(weight * busy[:rows]) / (weights + 1e-9)
+        exposures[0] = busy_weights[0] / (weights + 1e-9)
 
     tables, held_out = [], []
     for bandwidth, exposure in zip(cycle.bandwidths, exposures, strict=True):
@@ -293,8 +301,15 @@ def _smoothed(cells: Values, bandwidth: float) -> Values:
     distance = jnp.minimum(apart, places - apart) / bandwidth
     basis = jnp.where(distance < 4, jnp.exp(-(distance**2)), 0)
     basis /= jnp.sqrt(jnp.sum(basis**2) / places)
-    coarse = jnp.einsum("pb,cp...->cb...", basis, cells, precision="highest")
-    return jnp.einsum("pb,cb...->cp...", basis, coarse, precision="highest")
+    return _each_times(basis, _each_times(basis.T, cells))
+
+
+def _each_times(matrix: Values, parts: Values) -> Values:
+    """The matrix times each part. With a copy of it for each, no part has to be transposed."""
+    copies = jnp.broadcast_to(matrix, (len(parts), *matrix.shape))
+    flat = kept(parts).reshape(*parts.shape[:2], -1)
+    product = jnp.matmul(kept(copies), flat, precision="highest")
+    return kept(product).reshape(len(parts), len(matrix), *parts.shape[2:])
 
 
 def _stack(

@@ -227,7 +227,9 @@ class _Output:
             return np.dtype(float) if array.dtype.kind == "f" else array.dtype
 
         if not isinstance(part, ByRow):
-            return np.empty((*part.shape[:-1], self._series), dtype(part))
+            # A table wants each series' steps together, and here the threads share that work.
+            order: Any = "F" if part.ndim == 2 else "C"
+            return np.empty((*part.shape[:-1], self._series), dtype(part), order)
         assert self._panel is not None
         full = partial(np.full, len(self._panel.values))
         return jax.tree.map(lambda a: full(np.nan if a.dtype.kind == "f" else 0, dtype(a)), part)

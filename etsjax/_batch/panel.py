@@ -10,7 +10,7 @@ import numpy as np
 
 from etsjax._batch.dates import Dates
 
-_TILE = 1 << 15  # values, which stay in cache
+_TILE = 1 << 17  # values, which stay in cache
 
 
 Places: TypeAlias = np.ndarray | slice  # of series or of points; a slice saves a copy

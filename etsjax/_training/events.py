@@ -47,8 +47,8 @@ def with_events(
     ramp = 1 - jnp.exp(-(time - 2 * start).clip(0) / (0.3 + 4 * share))
     events = {
         "a spike": (3, jnp.where(time == start, spike, 1)),
-        "a late spike": (8, jnp.where(time == -1 - jnp.floor(3 * span**3), spike, 1)),
-        "an unfinished last period": (4, jnp.where(time == -1, 0.05 + 0.7 * share, 1)),
+        "a late spike": (5, jnp.where(time == -1 - jnp.floor(3 * span**2), spike, 1)),
+        "an unfinished last period": (2, jnp.where(time == -1, 0.05 + 0.7 * share, 1)),
         "a burst": (0.7, jnp.where(burst, spike, 1)),
         "a stock-out": (7 if fine else 3, ~briefly),
         "a closure": (1.5, ~for_a_while),

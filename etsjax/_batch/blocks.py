@@ -145,7 +145,7 @@ def _blocks(
     width: Callable[[int], int],
     panel: Panel | None,
     runtime: Runtime,
-    tiles: int,
+    tiles: int = 1,
 ) -> Iterator[_Block]:
     """The largest first. Series of similar length go together, since a search may stop early."""
     one_class = not len(sizes) or sizes.min() == sizes.max()

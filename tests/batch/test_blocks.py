@@ -4,10 +4,11 @@ import jax
 import numpy as np
 import pytest
 
+from etsjax._batch import blocks
 from etsjax._batch import panel as panels
 from etsjax._batch.blocks import ByRow, PerBlock, map_blocks
 from etsjax._batch.panel import Panel
-from etsjax._batch.programs import Program
+from etsjax._batch.programs import Common, Program
 
 
 def panel_of(lengths):
@@ -43,6 +44,26 @@ def test_an_argument_is_made_for_each_block_and_results_line_up_at_the_end():
     last, points = map_blocks(shifted, (), args, sizes=np.full(5, 4), width=lambda _: 2)
     np.testing.assert_array_equal(last, [1, 7, np.nan, 11, 14])
     np.testing.assert_array_equal(points, [1, 2, np.nan, np.nan, *range(5, 16)])
+
+
+def test_many_series_go_in_tiles_and_each_gets_its_own_result(monkeypatch):
+    values, widths = np.arange(6000.0).reshape(2, -1), []
+
+    def scaled(_, values, shared, common):
+        widths.append(values.shape[-1])
+        return values * shared + common.value.sum(), values.sum(axis=0)
+
+    def counted(program, values, *rest, call=Program.__call__):
+        widths.append(values.shape[-1])
+        return call(program, values, *rest)
+
+    monkeypatch.setattr(Program, "__call__", counted)
+    monkeypatch.setattr(blocks, "cores", lambda: 2)
+    args = values, 3.0, Common(np.ones(5))
+    found = map_blocks(scaled, (), args, sizes=np.ones(3000, int), width=lambda _: 7)
+    np.testing.assert_array_equal(found[0], 3 * values + 5)
+    np.testing.assert_array_equal(found[1], values.sum(axis=0))
+    assert set(widths) == {7, 56}  # as the function sees them, and as the program does
 
 
 @pytest.mark.parametrize("most", [4, 0])

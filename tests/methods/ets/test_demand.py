@@ -213,6 +213,17 @@ def test_a_promotion_multiplies_a_count():
     np.testing.assert_allclose(mean, [2, 8], rtol=0.25)
 
 
+@pytest.mark.slow
+def test_an_effect_is_estimated_from_more_rows_than_the_bank_sees():
+    rng = np.random.default_rng(36)
+    promotion = rng.random((64, 300)) < 0.1
+    table = pd.DataFrame(np.indices(promotion.shape).reshape(2, -1).T, columns=["unique_id", "ds"])
+    table = table.assign(y=rng.poisson(2 + 6 * promotion).ravel(), x=promotion.ravel())
+    found = etsjax.fit(table, regressors="x").coefficients().query("scale == 'log y'")
+    assert len(found) > 56
+    assert np.sqrt(np.mean((found["estimate"] - np.log(4)) ** 2)) < 0.14  # the last 96 give 0.2
+
+
 @short_of("within", 0.25, goal=0.15)
 def test_what_was_chosen_is_said(within):
     rng = np.random.default_rng(35)

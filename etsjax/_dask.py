@@ -6,9 +6,10 @@ into one frequency, and each partition is then forecast as a pandas table is.
 
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from numbers import Real
 from typing import Any
 
 import dask.dataframe as dd
@@ -17,21 +18,24 @@ import pandas as pd
 
 from etsjax._methods.distributions import Student
 from etsjax._methods.protocol import Method
-from etsjax._options import DASK_HIERARCHY, Options
+from etsjax._options import Options
 from etsjax._results.chunks import forecast_table
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import FitWarning, failure_message
 from etsjax._tables import frames, limits, matching
-from etsjax._tables.calendar.clock import DAY, Clock
-from etsjax._tables.calendar.frequency import Frequency, parse_frequency, parse_span
-from etsjax._tables.calendar.steps import TimeGrid
+from etsjax._tables.calendar.frequency import parse_frequency, parse_span
 from etsjax._tables.calendar.survey import Survey, survey
-from etsjax._tables.dataset import Dataset
+from etsjax._tables.dataset import HORIZON, Dataset
 from etsjax._tables.rows import Names
-from etsjax._tables.shapes import index_levels, is_dask, is_time_index, read_rows, require_column
+from etsjax._tables.shapes import (
+    column_of,
+    is_dask,
+    is_time_index,
+    read_rows,
+    with_index_as_columns,
+)
 from etsjax._windows import Schedule, TooShort, backtest_table
 
-_HORIZON = "the horizon h"
 _GROUP = "etsjax group"
 
 
@@ -49,18 +53,16 @@ class Job:
 def forecast_lazily(data: Any, future: Any, job: Job) -> dd.DataFrame:
     names, partitions = job.options.names(), data.npartitions
     if job.options.hierarchy is not None:
-        raise ValueError(DASK_HIERARCHY)
+        raise ValueError("a hierarchy needs all its series together: .compute() the Dask frame")
     if job.schedule is None:
         matching.check_future(names.regressors, future)
     data = data.to_frame(names.target) if data.ndim == 1 else data
-    values = [name for name in names.pool or () if name not in names.keys]
-    values = [*dict.fromkeys([names.target, *names.regressors, *values])]
+    values = (names.target, *names.regressors, *(names.pool or ()))
     parts = _whole_series(data, names, values, partitions)
-    clock = _expected_clock(parts.dtypes[names.time], names.time)
-    _check_calendar(job, clock)
+    empty = _empty_result(parts._meta, job)
     plans = None
     if future is not None:  # equal ids hash alike, so its partitions line up with the data's
-        plans = _whole_series(_as_dask(future), names, list(names.regressors), partitions)
+        plans = _whole_series(_as_dask(future), names, names.regressors, partitions)
     if names.pool is not None and partitions > 1:
         plans = None if plans is None else _whole_groups(plans, parts, names)
         parts = _whole_groups(parts, parts, names)
@@ -70,7 +72,6 @@ def forecast_lazily(data: Any, future: Any, job: Job) -> dd.DataFrame:
     # Dask already runs a partition on each core.
     workers = job.options.workers or (1 if partitions > 1 else None)
     job = replace(job, options=replace(job.options, workers=workers, progress=False))
-    empty = _empty_result(parts._meta, clock, job)
     forecast = partial(_forecast_partition, job, empty)
     h = job.h
     if partitions > 1 and _may_vary(job):  # all series get the same number of steps
@@ -80,7 +81,7 @@ def forecast_lazily(data: Any, future: Any, job: Job) -> dd.DataFrame:
 
 def _may_vary(job: Job) -> bool:
     """In finer data, the steps in a month depend on where a series ends."""
-    if not isinstance(job.h, str) or parse_span(job.h, _HORIZON).unit != "month":
+    if not isinstance(job.h, str) or parse_span(job.h, HORIZON).unit != "month":
         return False
     return job.options.freq is None or parse_frequency(job.options.freq).unit != "month"
 
@@ -94,9 +95,9 @@ def _as_dask(future: Any) -> dd.DataFrame:
     return future
 
 
-def _whole_series(frame: Any, names: Names, values: list[str], partitions: int) -> dd.DataFrame:
+def _whole_series(frame: Any, names: Names, values: Sequence[str], partitions: int) -> Any:
     """The id, the time and these columns, with all the rows of a series in one partition."""
-    columns = [*names.keys, names.time, *values]
+    columns = list(dict.fromkeys([*names.keys, names.time, *values]))
     select = partial(_select, names, columns)
     meta = select(frame._meta)
     frame = frame[[name for name in frame.columns if name in columns]]  # so the rest is not read
@@ -124,56 +125,42 @@ def _numbered(names: Names, part: pd.DataFrame, data: pd.DataFrame) -> pd.DataFr
 
 def _select(names: Names, columns: list[str], part: pd.DataFrame) -> pd.DataFrame:
     if names.time not in part and is_time_index(part.index, names):
-        part = part.rename_axis(names.time)
-    if levels := index_levels(part, names):
-        part = part.reset_index(levels)
-    for name in columns:
-        require_column(name, list(part.columns))
-    return part[columns].reset_index(drop=True)
+        part = part.reset_index(names=names.time)
+    part = with_index_as_columns(part, names).reset_index(drop=True)
+    return pd.DataFrame({name: column_of(part, name) for name in columns})
 
 
-def _expected_clock(dtype: Any, name: str) -> Clock | None:
-    """The type of the result's times, which Dask needs before any is read. None for objects."""
-    if isinstance(dtype, pd.CategoricalDtype):
-        dtype = dtype.categories.dtype
-    if pd.api.types.is_object_dtype(dtype):
-        return None
-    if dtype.kind in "bcm":
-        raise ValueError(f"the times in {name!r} must be dates, periods or integers, not {dtype}")
-    sample = pd.Series([1 if dtype.kind in "iuf" else "2000-01-01"]).astype(dtype)
-    return read_rows(pd.DataFrame({"ds": sample, "y": 0.0}), Names()).clock
-
-
-def _check_calendar(job: Job, clock: Clock | None) -> None:
-    """Refuse now whatever is wrong with the period, frequency or horizon for any data."""
-    limits.period(job.options.period)
-    frequency = None if job.options.freq is None else parse_frequency(job.options.freq)
-    if clock is not None and frequency is not None:
-        TimeGrid.starting(np.zeros(0, dtype=np.int64), clock, frequency)
-    elif clock is not None and not clock.dated:
-        frequency = Frequency("index", 1)
-    steps = job.h
-    if isinstance(steps, str):
-        if frequency is None:
-            parse_span(steps, _HORIZON)
-            return
-        steps = frequency.steps_in(steps, _HORIZON)
-    limits.whole_number(steps, _HORIZON, most=limits.MAX_HORIZON)
-
-
-def _empty_result(meta: pd.DataFrame, clock: Clock | None, job: Job) -> pd.DataFrame:
+def _empty_result(meta: pd.DataFrame, job: Job) -> pd.DataFrame:
+    """The result's columns and their types, which Dask needs before any row is read."""
     names, nothing = job.options.names(), np.zeros((0, 1))
-    times = meta[names.time].astype(object)
-    if clock is not None:
-        times = clock.column(np.zeros(0, dtype=np.int64), "pandas")
-        if clock.dated and clock.tick == DAY:  # Dask cannot write date objects to Parquet
-            times = pd.array([], dtype="date32[pyarrow]")
+    times = _empty_times(meta[names.time], job)
     columns = [*((key, meta[key]) for key in names.keys), (names.time, times)]
     if job.schedule is not None:
         columns += [("cutoff", times), (names.target, np.zeros(0))]
     for name in job.methods:
         columns += forecast_columns(name, Student(nothing, nothing), job.levels).items()
     return frames.make_frame("pandas", columns)
+
+
+def _empty_times(times: pd.Series, job: Job) -> Any:
+    """Reads a made-up row, which also refuses a period, freq or horizon that suits no data."""
+    dtype = times.cat.categories.dtype if times.dtype == "category" else times.dtype
+    if dtype.kind in "bcm":
+        raise ValueError(
+            f"the times in {times.name!r} must be dates, periods or integers, not {dtype}"
+        )
+    objects, freq = pd.api.types.is_object_dtype(dtype), job.options.freq
+    counted = dtype.kind in "iuf" or (objects and isinstance(freq, Real))
+    row = pd.DataFrame({"ds": pd.Series([1 if counted else "2000-01-03"]).astype(dtype), "y": 0.0})
+    step = (1 if counted else "day") if freq is None else freq
+    dataset = Options(period=job.options.period, freq=step).read(row)
+    if isinstance(job.h, str) and freq is None and not counted:
+        parse_span(job.h, HORIZON)  # its steps wait for the survey
+    else:
+        dataset.steps(job.h, HORIZON, limits.MAX_HORIZON)
+    if objects:  # whatever they turn out to be
+        return times.astype(object)
+    return dataset.calendar.clock.column(np.zeros(0, np.int64), "pandas")
 
 
 def _boxed(found: Survey) -> pd.DataFrame:

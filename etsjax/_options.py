@@ -17,19 +17,20 @@ from etsjax._methods.default import Combined
 from etsjax._methods.ets import ETS
 from etsjax._methods.protocol import Method
 from etsjax._methods.transformed import Transformed
-from etsjax._tables import limits
-from etsjax._tables.calendar.frequency import Frequency
+from etsjax._tables import grid, limits
+from etsjax._tables.calendar.frequency import Frequency, parse_frequency
+from etsjax._tables.calendar.survey import survey
 from etsjax._tables.dataset import Dataset
-from etsjax._tables.grid import read
+from etsjax._tables.groups import groups_in
 from etsjax._tables.hierarchy import chains_of, summed
 from etsjax._tables.rows import Names
-from etsjax._tables.shapes import is_dask
-from etsjax.core._model.names import check_limits
+from etsjax._tables.shapes import read_rows
+from etsjax._tables.strays import last_date
+from etsjax._tables.zeros import refuse_till
+from etsjax.core._model.names import check_limits, checked_period
 from etsjax.core._reconcile.weights import check_method
 
 Models = str | Method | Mapping[str, str | Method]
-
-DASK_HIERARCHY = "a hierarchy needs all its series together, so call .compute() on the Dask frame"
 
 # What other libraries call our keywords.
 _OUR_NAMES = {
@@ -87,8 +88,7 @@ class Options:
         return cls(**{f.name: arguments[f.name] for f in fields(cls) if f.name in arguments})
 
     def names(self) -> Names:
-        given: Any = () if self.regressors is None else self.regressors
-        regressors = tuple(given) if np.iterable(given) and not isinstance(given, str) else (given,)
+        regressors = () if self.regressors is None else limits.one_or_several(self.regressors)
         keys: Any = self.id_col
         if self.hierarchy is None:
             if self.reconcile is not None:
@@ -113,24 +113,31 @@ class Options:
     def read(
         self, data: Any, methods: Iterable[Method] = (), dates: Counter[int] | None = None
     ) -> Dataset:
-        """For these methods, of which the default refuses gaps that are ambiguous."""
-        if self.hierarchy is not None and is_dask(data):
-            raise ValueError(DASK_HIERARCHY)
-        dataset = read(
-            data,
-            self.names(),
-            period=self.period,
-            freq=self.freq,
-            holidays=self.holidays,
-            absent=self.absent,
-            dates=dates,
-            strict=any(map(_is_default, methods)),
-        )
+        """For these methods, of which the default refuses gaps that are ambiguous.
+
+        `dates` are the whole table's, if this is a part of it.
+        """
+        names, absent = self.names(), self.absent
+        seasons = None if self.period is None else checked_period(self.period)
+        if absent not in (None, "zero", "missing"):
+            raise ValueError(f"absent must be 'zero' or 'missing', not {absent!r}")
+        rows = read_rows(data, names)
+        grid.check_regressors(rows)
+        until = last_date(rows, dates) if absent == "zero" and rows.timed else None
+        step = survey(rows).settle() if self.freq is None else parse_frequency(self.freq)
+        period = step.period if seasons is None else round(min(np.atleast_1d(seasons).tolist()))
+        names = replace(names, levels=rows.levels)
+        dataset, present = grid.on_grid(rows, names, step, period, absent, until)
+        groups = None if names.pool is None else groups_in(data, names, rows.ids)
+        dataset = replace(dataset, seasons=seasons, groups=groups)
+        if absent is None and present is not None and any(map(_is_default, methods)):
+            refuse_till(dataset, present)
+        if self.holidays is not None:
+            dataset = replace(dataset, holidays=grid.holidays_for(dataset, self.holidays))
         if self.hierarchy is None:
             return dataset
         if dataset.single or not dataset.timed:
-            keys = list(dataset.names.keys)
-            raise ValueError(f"a hierarchy needs a long table with the columns {keys}")
+            raise ValueError(f"a hierarchy needs a long table with the columns {[*names.keys]}")
         nonnegative = self.nonnegative is not False
         return summed(dataset, self.hierarchy, self.reconcile or "shrink", nonnegative)
 
@@ -145,13 +152,13 @@ class Options:
 
     def methods(self, model: Models) -> dict[str, Method]:
         """Each method under the name of its output column."""
-        if isinstance(model, Mapping):
-            if not model or not all(isinstance(name, str) and name for name in model):
-                raise ValueError("a dict of models needs at least one, each named by text")
-            methods = {name: self._method(each) for name, each in model.items()}
-        else:
+        if not isinstance(model, Mapping):
             method = self._method(model)
             methods = {method.name: method}
+        elif model and all(isinstance(name, str) and name for name in model):
+            methods = {name: self._method(each) for name, each in model.items()}
+        else:
+            raise ValueError("a dict of models needs at least one, each named by text")
         names = self.names()
         if taken := methods.keys() & {*names.keys, names.time}:
             raise ValueError(f"a model cannot have the name of the column {taken.pop()!r}")
@@ -169,7 +176,7 @@ class Options:
             return usual
         if isinstance(pool, bool | np.bool_):
             return () if pool else None
-        columns = tuple(pool) if np.iterable(pool) and not isinstance(pool, str) else (pool,)
+        columns = limits.one_or_several(pool)
         if not columns or not all(isinstance(name, str) for name in columns):
             raise ValueError(f"pool must be a column, a list of them, True or False, not {pool!r}")
         return tuple(dict.fromkeys(columns))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -129,7 +129,7 @@ class Panel:
     def with_values(self, values: np.ndarray) -> "Panel":
         return replace(self, values=values)
 
-    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Panel":
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> Self:
         """With `function` of the values, and of each regressor."""
         regressors = {name: function(column) for name, column in self.regressors.items()}
         return replace(self, values=function(self.values), regressors=regressors)

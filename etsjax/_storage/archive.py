@@ -16,6 +16,7 @@ import pandas as pd
 from etsjax._batch.atomic import replacing
 
 _INDEX = "etsjax.json"
+_PLAIN = str | int | float | None
 # The ids that JSON has no type for: their name in a file, and how their text is read.
 _TYPED: dict[str, tuple[type, Callable[[str], Any]]] = {
     "datetime": (datetime.datetime, pd.Timestamp),
@@ -69,9 +70,9 @@ def read(file: BinaryIO, newest: int) -> tuple[int, Any]:
 def _encode(value: Any, arrays: dict[int, tuple[str, np.ndarray]]) -> Any:
     if isinstance(value, np.ndarray) and value.dtype == object:
         items = value.ravel().tolist()
-        if any(map(_type_name, set(map(type, items)))):
-            return {"typed": [_as_text(item) for item in items]}
-        return {"objects": _plain(items), "shape": value.shape}
+        if all(issubclass(kind, _PLAIN) for kind in set(map(type, items))):
+            return {"objects": items, "shape": value.shape}
+        return {"typed": [_plain(item) for item in items]}
     if isinstance(value, np.ndarray):
         # One that occurs twice is written once.
         return {"array": arrays.setdefault(id(value), (f"{len(arrays)}.npy", value))[0]}
@@ -81,39 +82,27 @@ def _encode(value: Any, arrays: dict[int, tuple[str, np.ndarray]]) -> Any:
         return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
     if isinstance(value, Record):
         return {"record": value.tag, "fields": _encode(value.fields, arrays)["dict"]}
-    return _plain([value])[0]
+    return _plain(value)
 
 
-def _type_name(kind: type) -> str | None:
-    return next((name for name, (typed, _) in _TYPED.items() if issubclass(kind, typed)), None)
-
-
-def _as_text(value: Any) -> Any:
-    """An id that JSON has no type for, as that type's name and its text."""
-    name = _type_name(type(value))
-    if name is None:
-        return _plain([value])[0]
+def _plain(value: Any) -> Any:
+    """As JSON gives it back. An id that JSON has no type for is that type's name and its text."""
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
+    if isinstance(value, _PLAIN):
+        return value
     if isinstance(value, datetime.datetime):
         zone = getattr(value.tzinfo, "key", getattr(value.tzinfo, "zone", None))
-        return [name, value.isoformat(), zone]
-    return [name, value.hex() if isinstance(value, bytes) else str(value)]
+        return ["datetime", value.isoformat(), zone]
+    for name, (kind, _) in _TYPED.items():
+        if isinstance(value, kind):
+            return [name, value.hex() if isinstance(value, bytes) else str(value)]
+    name = type(value).__name__
+    raise ValueError(f"a {name} cannot be saved: only text, numbers, dates and UUIDs can")
 
 
 def _from_text(name: str, text: str, zone: str | None = None) -> Any:
     value = _TYPED[name][1](text)
     return value if zone is None else value.tz_convert(zone)
-
-
-def _plain(values: list[Any]) -> list[Any]:
-    """The values as JSON gives them back, or an error for one that it would not."""
-    kinds = set(map(type, values))
-    for kind in kinds:
-        if not issubclass(kind, str | int | float | np.number | np.bool_ | None):
-            name = kind.__name__
-            raise ValueError(f"a {name} cannot be saved: only text, numbers, dates and UUIDs can")
-    if any(issubclass(kind, np.generic) for kind in kinds):
-        return [value.item() if isinstance(value, np.generic) else value for value in values]
-    return values
 
 
 def _decode(node: Any, archive: zipfile.ZipFile) -> Any:

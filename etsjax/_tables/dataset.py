@@ -20,7 +20,7 @@ from etsjax._tables.frames import Column, Frame
 from etsjax._tables.ids import AnyIds
 from etsjax._tables.rows import BLOCK_ROWS, Names
 
-_HORIZON = "the horizon h"
+HORIZON = "the horizon h"
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +111,7 @@ class Dataset:
 
     def horizon(self, h: object) -> int:
         """The steps after the last row. Months go by the calendar."""
-        steps = self.steps(h, _HORIZON, limits.MAX_HORIZON)
+        steps = self.steps(h, HORIZON, limits.MAX_HORIZON)
         with naming(self.ids):
             self.calendar.check_reach(self.lengths - 1 + steps)
         steps = self._by_calendar(h, 1) or steps
@@ -120,14 +120,14 @@ class Dataset:
 
     def last_steps(self, h: object) -> int:
         """The steps in a horizon that ends at the last row."""
-        steps = self.steps(h, _HORIZON, limits.MAX_HORIZON)
+        steps = self.steps(h, HORIZON, limits.MAX_HORIZON)
         if steps >= self.lengths.max():  # the calendar may not reach so far back
             return steps
         return self._by_calendar(h, -1) or steps
 
     def _by_calendar(self, h: object, direction: int) -> int | None:
         """For months of finer data, the most steps that any series needs."""
-        span = parse_span(h, _HORIZON) if isinstance(h, str) else None
+        span = parse_span(h, HORIZON) if isinstance(h, str) else None
         if span is None or span.unit != "month" or self.calendar.frequency.unit == "month":
             return None
         last = self.lengths - 1
@@ -163,14 +163,13 @@ class Dataset:
         if given.index.nlevels > 1 and {*given.index.names} == {*self.names.keys}:
             given = given.reorder_levels(self.names.keys)
         rows = self.ids.find(self.ids.listed(given.index.tolist()))
-        codes, values = given.factorize()
-        known = (rows >= 0) & (codes >= 0)
-        if ((counts := np.bincount(rows[known], minlength=len(self))) != 1).any():
-            row = int((counts != 1).argmax())
+        own = given.set_axis(rows)[rows >= 0].dropna().sort_index()
+        counts = np.bincount(own.index, minlength=len(self))
+        for row in np.flatnonzero(counts != 1)[:1]:
             label = self.ids.label(row)
             raise ValueError(f"{label} has {counts[row]} values of {name}, and needs one")
-        used, codes = np.unique(codes[known], return_inverse=True)
-        return np.array([*map(read, values[used].tolist())])[codes][np.argsort(rows[known])]
+        codes, values = own.factorize()
+        return np.array([*map(read, values.tolist())])[codes]
 
     def future_table(self, steps: int, *columns: Mapping[str, Column]) -> Frame:
         """As `table`, for the steps after each series' last row."""
@@ -180,8 +179,7 @@ class Dataset:
             return self.table(rows.repeat(steps), ahead.ravel(), *columns)
         ticks = self.calendar.ticks(np.zeros(steps, np.int64), self.lengths[0] + np.arange(steps))
         times = self.calendar.clock.column(np.tile(ticks, len(self)), self.ids.library)
-        keys = [frames.repeat(column, steps) for column in self.ids.columns(rows)]
-        return self._frame(keys, {self.names.time: times}, *columns)
+        return self.table(rows.repeat(steps), None, {self.names.time: times}, *columns)
 
     def times(self, rows: np.ndarray, steps: np.ndarray) -> Column:
         ticks = np.empty(len(rows), dtype=np.int64)
@@ -195,11 +193,8 @@ class Dataset:
     ) -> Frame:
         """A table in the user's library: the ids, the times if `steps` are given, the columns."""
         times = {} if steps is None else {self.names.time: self.times(rows, steps)}
-        return self._frame(self.ids.columns(rows), times, *columns)
-
-    def _frame(self, keys: list[Column], *columns: Mapping[str, Column]) -> Frame:
-        ids = zip(self.names.keys, keys, strict=True)
-        rest = [item for group in columns for item in group.items()]
+        ids = zip(self.names.keys, self.ids.columns(rows), strict=True)
+        rest = [item for group in (times, *columns) for item in group.items()]
         return frames.make_frame(self.ids.library, [*ids, *rest])
 
     def detached(self) -> "Dataset":

@@ -26,12 +26,6 @@ def take(column: Column, rows: np.ndarray) -> Column:
     return column.gather(rows)
 
 
-def repeat(column: Column, times: int) -> Column:
-    if isinstance(column, pd.Series):
-        return pd.Series(column.array.repeat(times), dtype=column.dtype, copy=False)
-    return column.gather(np.arange(len(column)).repeat(times))
-
-
 def decoded(column: Column) -> Column:
     """Arrow's categories as their values, since pandas cannot compare or sort them."""
     arrow = getattr(column.dtype, "pyarrow_dtype", None)

@@ -4,11 +4,12 @@ from dataclasses import replace
 from itertools import pairwise, product
 
 import numpy as np
+import scipy
 
 from etsjax._batch.panel import Panel
 from etsjax._tables import limits
 from etsjax._tables.dataset import Dataset, Hierarchy
-from etsjax._tables.ids import Keys, distinct_rows
+from etsjax._tables.ids import Keys, as_keys, distinct_rows
 from etsjax.core._settings import MOST_FILLED, SHORTEST_STOP
 
 MAX_LEVELS = 256
@@ -31,8 +32,7 @@ def chains_of(formula: object) -> list[list[str]]:
 
 def summed(bottom: Dataset, formula: str, method: str, nonnegative: bool) -> Dataset:
     """The sums, from the total down, and then the bottom series. All run to the last date."""
-    ids = bottom.ids
-    keys = ids if isinstance(ids, Keys) else Keys((ids,), np.arange(len(ids))[None])
+    keys = as_keys(bottom.ids)
     codes, groups = _levels(keys, bottom.names.keys, chains_of(formula))
     sums, own = codes.shape[1] - len(bottom), bottom.history
     starts, reference = _starts(bottom)
@@ -45,12 +45,6 @@ def summed(bottom: Dataset, formula: str, method: str, nonnegative: bool) -> Dat
         table[own.rows, starts[own.rows] + own.positions] = points
         return table
 
-    def add_up(table: np.ndarray) -> np.ndarray:
-        from scipy import sparse
-
-        children = np.tile(np.arange(len(own)), len(groups))
-        return sparse.csr_array((np.ones(groups.size), (groups.ravel(), children))) @ table
-
     y = on_axis(own.values)
     if bottom.absent is None:
         y[_stopped(own, size - starts)[:, None] & (time >= (starts + own.lengths)[:, None])] = 0
@@ -58,6 +52,7 @@ def summed(bottom: Dataset, formula: str, method: str, nonnegative: bool) -> Dat
     filled = np.nan_to_num(_carried(y))
     if closed is not None:
         filled[closed & np.isnan(y)] = 0
+    add_up = _summing(groups).dot
     gaps, total = np.isnan(y), add_up(filled)
     guessed = add_up(np.abs(filled) * gaps) > MOST_FILLED * add_up(np.abs(filled))
     total[guessed | (add_up(~gaps) == 0)] = np.nan
@@ -92,11 +87,15 @@ def summed(bottom: Dataset, formula: str, method: str, nonnegative: bool) -> Dat
 
 def mean_over(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     """A regressor's mean over each sum's series: from (bottom series, steps) to (sums, steps)."""
-    totals, counts = np.zeros((2, groups.max() + 1, values.shape[1]))
-    for level in groups:
-        np.add.at(totals, level, np.nan_to_num(values))
-        np.add.at(counts, level, ~np.isnan(values))
-    return totals / np.where(counts > 0, counts, np.nan)
+    add_up = _summing(groups).dot
+    counts = add_up(~np.isnan(values))
+    return add_up(np.nan_to_num(values)) / np.where(counts > 0, counts, np.nan)
+
+
+def _summing(groups: np.ndarray) -> "scipy.sparse.csr_array":
+    """The matrix of (sums, bottom series)."""
+    children = np.tile(np.arange(groups.shape[1]), len(groups))
+    return scipy.sparse.csr_array((np.ones(groups.size), (groups.ravel(), children)))
 
 
 def _levels(

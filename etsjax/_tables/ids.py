@@ -13,7 +13,7 @@ import pandas as pd
 from etsjax._tables import frames
 from etsjax._tables.frames import Column
 
-JOINT = " / "  # between the keys in a title
+_PADDING = re.compile(r"(\.0| 00:00:00)$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +148,7 @@ class Keys:
 
     def title(self, row: int) -> str:
         keys = self.plain([row])[0]
-        return JOINT.join("all" if key is None else str(key) for key in keys)
+        return " / ".join("all" if key is None else str(key) for key in keys)
 
     def label(self, row: int) -> str:
         return f"series {self.plain([row])[0]!r}"
@@ -236,9 +236,20 @@ def distinct_rows(codes: Sequence[np.ndarray] | np.ndarray) -> tuple[np.ndarray,
     """
     places = np.zeros(len(codes[0]), np.int64)
     for column in codes:
-        joint = places * (column.max() + 2) + column + 1
-        _, first, places = np.unique(joint, return_index=True, return_inverse=True)
-    return places, np.array([column[first] for column in codes])
+        places = pd.factorize(places * (column.max() + 2) + column + 1, sort=True)[0]
+    examples = np.empty(places.max() + 1, np.int64)
+    examples[places] = np.arange(len(places))
+    return places, np.array([column[examples] for column in codes])
+
+
+def as_keys(ids: AnyIds) -> Keys:
+    return ids if isinstance(ids, Keys) else Keys((ids,), np.arange(len(ids))[None])
+
+
+def as_text(ids: Iterable[Any]) -> np.ndarray:
+    """So that 7, 7.0 and "7" are one id, as are a date and its midnight."""
+    keys = (each if isinstance(each, tuple) else (each,) for each in ids)
+    return objects("\t".join(_PADDING.sub("", str(k).strip()) for k in key) for key in keys)
 
 
 def objects(values: Iterable[Any]) -> np.ndarray:

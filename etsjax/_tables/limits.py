@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from etsjax.core._model.names import checked_period
-
 MAX_HORIZON = 100_000
 MAX_ABSENT_IN_SERIES = 1_000_000  # absent dates, each of which becomes a missing value
 MAX_ABSENT_IN_TABLE = 50_000_000  # or ABSENT_PER_ROW for each row, if that is more
@@ -28,10 +26,6 @@ def whole_number(value: Any, name: str, *, least: int = 1, most: int = MAX_CELLS
     return number
 
 
-def period(value: object) -> float | tuple[float, ...] | None:
-    return None if value is None else checked_period(value)
-
-
 def flag(value: object, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, not {value!r}")
@@ -44,7 +38,7 @@ def check_cells(cells: int, what: str) -> None:
 
 
 def probabilities(q: object) -> list[float]:
-    values = _one_or_several(q)
+    values = one_or_several(q)
     if not values or not all(isinstance(p, Real) and 0 < float(p) < 1 for p in values):
         raise ValueError(f"a quantile is a probability between 0 and 1, such as 0.9, not {q!r}")
     return [float(p) for p in values]
@@ -63,8 +57,8 @@ def tails(level: object) -> tuple[float, float]:
 
 
 def percentages(level: Levels) -> list[float]:
-    return [] if level is None else list(dict.fromkeys(map(percentage, _one_or_several(level))))
+    return [] if level is None else list(dict.fromkeys(map(percentage, one_or_several(level))))
 
 
-def _one_or_several(value: Any) -> list[Any]:
-    return list(value) if np.iterable(value) and not isinstance(value, str) else [value]
+def one_or_several(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if np.iterable(value) and not isinstance(value, str) else (value,)

@@ -21,9 +21,8 @@ _RECENT = 128  # rows that an update looks back over
 class Matched:
     """A table's rows, each with its place in the fit."""
 
-    table: Rows
+    table: Rows  # on the fit's clock
     series: np.ndarray  # -1 for an id that the fit does not have
-    ticks: np.ndarray
     ahead: np.ndarray  # 0 is the step after the series' last row
     anchors: np.ndarray  # 0 for a time that is off the calendar
 
@@ -58,7 +57,7 @@ def future_regressors(
     # In a finer table, several rows may suit one step. The one at the forecast's own time wins.
     exact, owners = used.copy(), matched.series[used]
     times = dataset.calendar.ticks(owners, dataset.lengths[owners] + matched.ahead[used])
-    exact[used] = matched.ticks[used] == times
+    exact[used] = matched.table.ticks[used] == times
     needed = np.isin(np.arange(len(dataset)), owners) | (whole and not used.any())
     columns = {}
     for name in names:
@@ -73,40 +72,40 @@ def future_regressors(
     return columns
 
 
-def refuse_unknown(matched: Matched) -> None:
-    if (unknown := matched.series < 0).any():
-        label = matched.table.label(int(unknown.argmax()))
-        raise ValueError(f"{label} is unknown: it is not in the fit")
-
-
-def check_observations(dataset: Dataset, matched: Matched) -> TimeGrid:
-    """The rows of the fit's own series must lie on its calendar, which they may narrow."""
-    check_regressors(matched.table)
+def observations(dataset: Dataset, data: Any, grows: bool) -> tuple[Matched, TimeGrid]:
+    """Rows must lie on the fit's calendar, which they may narrow, unless it `grows` by them."""
+    matched = match(dataset, data, target=True)
     known = matched.series >= 0
+    if not (grows or known.all()):
+        label = matched.table.label(int(known.argmin()))
+        raise ValueError(f"{label} is unknown: it is not in the fit")
+    check_regressors(matched.table)
     if not known.any():
-        return dataset.calendar
-    series, ticks = matched.series[known], matched.ticks[known]
+        return matched, dataset.calendar
+    series, ticks = matched.series[known], matched.table.ticks[known]
     with naming(dataset.ids):
         shared = dataset.calendar.check(series, ticks, matched.ahead[known], matched.anchors[known])
-    return dataset.calendar.narrowed(series[np.diff(series, prepend=-1) != 0], shared)
+    anchors = dataset.calendar.anchors.copy()
+    anchors[series[np.diff(series, prepend=-1) != 0]] = shared
+    return matched, replace(dataset.calendar, anchors=anchors)
 
 
 def match(dataset: Dataset, data: Any, target: bool) -> Matched:
     table = read_rows(data, dataset.names, target=target, panel=not dataset.single)
-    series = np.repeat(_series_in_fit(dataset, table), table.counts)
+    series = np.repeat(_series_in_fit(dataset, table), table.lengths)
     calendar = dataset.calendar
-    if table.ticks is None:
-        ahead = ranges(np.zeros_like(table.counts), table.counts)
-        ticks = calendar.ticks(series, dataset.lengths[series] + ahead)
-        return Matched(table, series, ticks, ahead, calendar.anchors[series])
-    with reworded(lambda row: f"{table.label(row)}:"):
-        ticks = calendar.clock.convert(table.ticks, table.clock)
+    if table.timed:
+        with reworded(lambda row: f"{table.label(row)}:"):
+            ticks = calendar.clock.convert(table.ticks, table.clock)
+    else:
+        ticks = calendar.ticks(series, ranges(dataset.lengths, table.lengths))
     steps, anchors = calendar.locate(series, ticks)
-    return Matched(table, series, ticks, steps - dataset.lengths[series], anchors)
+    table = replace(table, ticks=ticks, clock=calendar.clock)
+    return Matched(table, series, steps - dataset.lengths[series], anchors)
 
 
 def _series_in_fit(dataset: Dataset, table: Rows) -> np.ndarray:
-    if table.ticks is None and dataset.timed:
+    if dataset.timed and not table.timed:
         raise ValueError("the fit has dates, so this data needs them too: pass a table or Series")
     named = table.shape == "single" and table.ids.values[0] != dataset.names.target
     keyed = len(dataset.names.keys) > 1 or table.shape in ("long", "wide")
@@ -119,12 +118,14 @@ def _series_in_fit(dataset: Dataset, table: Rows) -> np.ndarray:
     return np.arange(len(dataset))
 
 
-def as_panel(dataset: Dataset, matched: Matched, kept: np.ndarray) -> Panel:
+def later_rows(dataset: Dataset, matched: Matched) -> tuple[Panel, np.ndarray]:
+    """Each series from the step after its last row, and which of those steps were given."""
+    kept = np.flatnonzero((matched.series >= 0) & (matched.ahead >= 0))
     series, ahead = matched.series[kept], matched.ahead[kept]
     lengths = np.zeros(len(dataset), dtype=np.int64)
     np.maximum.at(lengths, series, np.minimum(ahead, 2**62) + 1)
     if dataset.absent == "zero" and dataset.timed:  # every series runs to the last date
-        last = np.full(len(dataset), matched.ticks.max())
+        last = np.full(len(dataset), matched.table.ticks.max())
         reached = dataset.calendar.locate(np.arange(len(dataset)), last)[0] + 1 - dataset.lengths
         lengths = np.maximum(lengths, reached)
     with naming(dataset.ids):
@@ -132,20 +133,16 @@ def as_panel(dataset: Dataset, matched: Matched, kept: np.ndarray) -> Panel:
     points = (np.cumsum(lengths) - lengths)[series] + ahead
 
     table = matched.table
-    given = Panel(table.values, table.counts, dataset.period, table.regressors, dataset.later)
+    given = Panel(table.values, table.lengths, dataset.period, table.regressors, dataset.later)
     panel = given.scattered(kept, points, lengths)
-    if dataset.absent != "zero":
-        return panel
     present = np.zeros(len(panel.values), bool)
     present[points] = True
-    if not panel.regressors or present.all():
-        return with_zeros(panel, present)
+    if dataset.absent != "zero" or present.all():
+        return panel, present
     # The regressors of an absent row are judged from the earlier sales too.
-    rows = np.arange(len(dataset))
-    tails = [s.windows(rows, (s.lengths - _RECENT).clip(0), s.lengths) for s in dataset.stretches]
-    whole = join([*tails, panel])
-    earlier = whole.lengths - panel.lengths
+    earlier = dataset.recent(_RECENT if panel.regressors else 0)
+    whole = join([earlier, panel])
     known = (whole.values != 0) | (whole.positions == 0)
-    known[whole.positions >= earlier[whole.rows]] = present
-    new = with_zeros(whole, known).windows(rows, earlier, whole.lengths)
-    return replace(new, dates=panel.dates)
+    known[whole.positions >= earlier.lengths[whole.rows]] = present
+    new = with_zeros(whole, known).windows(np.arange(len(whole)), earlier.lengths, whole.lengths)
+    return new, present

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import narwhals as nw
 import numpy as np
 
 from etsjax._batch.panel import Panel
@@ -13,6 +12,7 @@ from etsjax._tables.dataset import Dataset
 from etsjax._tables.grid import holidays_for, on_grid
 from etsjax._tables.groups import groups_in
 from etsjax._tables.matching import Matched
+from etsjax._tables.rows import Rows
 from etsjax._tables.strays import NEARLY_A_MONTH, count_dates, refuse_far_dates, stray_dates
 
 _YEAR = 366 * DAY
@@ -42,21 +42,16 @@ def with_more_holidays(dataset: Dataset, given: Any) -> Dataset:
     if (tree := dataset.hierarchy) is not None:
         return _summed_again(dataset, with_more_holidays(tree.bottom, given)).dataset
     more = holidays_for(dataset, given)
-    return replace(dataset, holidays=dataset.holidays.extended(more) if dataset.holidays else more)
+    more = dataset.holidays.extended(more, dataset.ids) if dataset.holidays else more
+    return replace(dataset, holidays=more)
 
 
 def _with_rows(dataset: Dataset, data: Any, restate: bool) -> Revision:
-    matched = matching.match(dataset, data, target=True)
-    if dataset.single:
-        matching.refuse_unknown(matched)
-    calendar = matching.check_observations(dataset, matched)
-    _refuse_far_dates(dataset, matched)
+    matched, calendar = matching.observations(dataset, data, grows=not dataset.single)
+    _refuse_far_dates(dataset, matched.table)
     dataset, changed = _restated(dataset, matched, restate)
-    later = np.flatnonzero((matched.series >= 0) & (matched.ahead >= 0))
-    new = matching.as_panel(dataset, matched, later)
+    new, present = matching.later_rows(dataset, matched)
     after = replace(dataset.followed_by(new), calendar=calendar)
-    present = np.zeros(len(new.values), bool)
-    present[new.offsets[matched.series[later]] + matched.ahead[later]] = True
     after = replace(after, closures=_closures(after, new, present))
     after, source = _with_new_series(after, matched)
     if dataset.groups is not None:
@@ -70,11 +65,8 @@ def _with_new_levels(dataset: Dataset, data: Any) -> Dataset:
     known = dataset.names.levels
     if not known or not frames.is_frame(data):
         return dataset
-    table = nw.from_native(data, eager_only=True)
-    levels = known | {
-        name: categories.extended(name, table[name].to_native(), known[name])
-        for name in known.keys() & table.columns
-    }
+    given = known.keys() & data.columns
+    levels = known | {name: categories.extended(name, data[name], known[name]) for name in given}
     if levels == known:
         return dataset
     history, none = dataset.history, np.zeros(dataset.lengths.sum())
@@ -116,7 +108,7 @@ def selected(dataset: Dataset, rows: np.ndarray) -> Revision:
         none = np.zeros(len(rows), bool)
         return Revision(dataset.take(rows), dataset.recent(0), rows, none, none)
     sums = len(dataset) - len(dataset.hierarchy.bottom)
-    if (rows >= sums).sum() == 0:
+    if (rows < sums).all():
         raise ValueError(
             "a hierarchy keeps series of its lowest level, and builds their sums again"
         )
@@ -127,22 +119,19 @@ def held_out(dataset: Dataset, data: Any) -> Panel:
     """The rows of a table that come after the fit's, each series from its first future step."""
     if (tree := dataset.hierarchy) is not None:
         return _summed_again(dataset, tree.bottom.followed_by(held_out(tree.bottom, data))).new
-    matched = matching.match(dataset, data, target=True)
-    matching.refuse_unknown(matched)
-    matching.check_observations(dataset, matched)
-    later = np.flatnonzero(matched.ahead >= 0)
-    if len(later) == 0:
+    matched = matching.observations(dataset, data, grows=False)[0]
+    if (matched.ahead < 0).all():
         raise ValueError("the test data has no rows after those that were fitted")
-    return matching.as_panel(dataset, matched, later)
+    return matching.later_rows(dataset, matched)[0]
 
 
-def _refuse_far_dates(dataset: Dataset, matched: Matched) -> None:
+def _refuse_far_dates(dataset: Dataset, rows: Rows) -> None:
     """One mistyped year would otherwise put every real row in the past."""
     clock = dataset.calendar.clock
     if not clock.dated:
         return
     latest, step = dataset.last_ticks.max(), dataset.calendar.frequency.duration
-    later = matched.ticks[matched.ticks > latest]
+    later = rows.ticks[rows.ticks > latest]
     ticks = np.unique(np.append(later, latest))
     gaps = np.diff(ticks) * float(clock.tick)
     far = ticks[1:][gaps > max(_YEAR, int(dataset.lengths.max()) * step)]
@@ -153,7 +142,7 @@ def _refuse_far_dates(dataset: Dataset, matched: Matched) -> None:
         dates = count_dates(np.concatenate([sales, [latest], later]))
         strays = stray_dates(dates, clock, latest=latest, lone=len(dataset) == 1)
         far = np.append(far, strays[strays > latest])
-    refuse_far_dates(replace(matched.table, ticks=matched.ticks, clock=clock), ticks, far)
+    refuse_far_dates(rows, ticks, far)
 
 
 def _restated(dataset: Dataset, matched: Matched, restate: bool) -> tuple[Dataset, np.ndarray]:
@@ -164,8 +153,7 @@ def _restated(dataset: Dataset, matched: Matched, restate: bool) -> tuple[Datase
     steps = dataset.lengths[series] + matched.ahead[rows]
 
     def place(i: int) -> str:
-        time = dataset.calendar.clock.text(matched.ticks[rows[i]])
-        return f"{dataset.ids.label(series[i])}: the row at {time}"
+        return f"{table.label(rows[i])}: the row at {table.clock.text(table.ticks[rows[i]])}"
 
     for i in np.flatnonzero((steps < 0) & ~np.isnan(table.values[rows]))[:1]:
         raise ValueError(f"{place(i)} is before its first one, so fit the series again")
@@ -190,15 +178,11 @@ def _restated(dataset: Dataset, matched: Matched, restate: bool) -> tuple[Datase
         changed[series[differs]] = True
     if not changed.any():
         return dataset, changed
-    history = dataset.history
-
-    def patched(column: np.ndarray, given: np.ndarray) -> np.ndarray:
-        column = column.copy()
-        column[history.offsets[series] + steps] = given[rows]
-        return column
-
-    regressors = {n: patched(x, table.regressors[n]) for n, x in history.regressors.items()}
-    history = replace(history, values=patched(history.values, table.values), regressors=regressors)
+    history = dataset.history.map(np.copy)
+    points = history.offsets[series] + steps
+    history.values[points] = table.values[rows]
+    for name, column in history.regressors.items():
+        column[points] = table.regressors[name][rows]
     return replace(dataset, stretches=(history,)), changed
 
 
@@ -207,10 +191,9 @@ def _with_new_series(dataset: Dataset, matched: Matched) -> tuple[Dataset, np.nd
     table, count = matched.table, len(dataset)
     if (matched.series >= 0).all():
         return dataset, np.arange(count)
-    rows = replace(table, ticks=matched.ticks, clock=dataset.calendar.clock)
-    rows = rows.take(np.flatnonzero(matched.series[table.offsets] < 0))
+    rows = table.take(np.flatnonzero(matched.series[table.offsets] < 0))
     ids = dataset.ids.followed_by(rows.ids)  # type: ignore[arg-type]
-    until = max(matched.ticks.max(), dataset.last_ticks.max()) if dataset.absent == "zero" else None
+    until = max(table.ticks.max(), dataset.last_ticks.max()) if dataset.absent == "zero" else None
     frequency = dataset.calendar.frequency
     more = on_grid(rows, dataset.names, frequency, dataset.period, dataset.absent, until)[0]
     ranks = ids.ranks()

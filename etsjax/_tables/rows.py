@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
-from etsjax._batch.panel import ranges
+from etsjax._batch.panel import Panel, ranges
 from etsjax._tables.calendar.clock import Clock
 from etsjax._tables.calendar.frequency import Frequency
 from etsjax._tables.ids import AnyIds
@@ -42,61 +41,49 @@ class Names:
         return self.id if isinstance(self.id, tuple) else (self.id,)
 
 
-@dataclass(frozen=True, eq=False)
-class Rows:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rows(Panel):
+    """A panel that is not yet on a grid, so each row has its time. Then no series is empty."""
+
+    period: int = 1
     shape: str  # "single", "long", "wide" or "arrays"
     ids: AnyIds
-    counts: np.ndarray  # (series,) rows in each, at least one where there are ticks
-    values: np.ndarray  # (rows,)
-    ticks: np.ndarray | None = None  # (rows,) rising within a series; None for bare numbers
+    ticks: np.ndarray  # (rows,) rising within a series; empty for bare numbers
     clock: Clock = field(default_factory=lambda: Clock("int64"))
-    regressors: dict[str, np.ndarray] = field(default_factory=dict)
     declared: Frequency | None = None  # what a pandas index or Period type says of itself
     levels: dict[str, tuple[str, ...]] = field(default_factory=dict)  # as in `Names`
     aligned: bool = False  # whether all series are known to have the same times
 
-    @cached_property
-    def offsets(self) -> np.ndarray:
-        return np.cumsum(self.counts) - self.counts
+    @property
+    def timed(self) -> bool:
+        return len(self.ticks) > 0
 
     @property
     def distinct(self) -> "Rows":
         """The series whose times stand for them all."""
-        return self.at(slice(self.counts[0]), self.counts[:1]) if self.aligned else self
+        return self.at(slice(self.lengths[0]), self.lengths[:1]) if self.aligned else self
 
     def take(self, series: np.ndarray) -> "Rows":
-        counts, ids = self.counts[series], self.ids.take(series)
+        counts, ids = self.lengths[series], self.ids.take(series)
         if not self.aligned:
             return replace(self.at(ranges(self.offsets[series], counts), counts), ids=ids)
 
         # Whole series are quicker to move than rows, and their times need not move at all.
-        def moved(column: np.ndarray) -> np.ndarray:
-            return column.reshape(len(self.counts), -1)[series].ravel()
-
-        regressors = {name: moved(column) for name, column in self.regressors.items()}
-        rows = self.at(slice(counts.sum()), counts)
-        return replace(rows, ids=ids, values=moved(self.values), regressors=regressors)
+        moved = self.map(lambda column: column.reshape(len(self), -1)[series].ravel())
+        return replace(moved, ids=ids, lengths=counts, ticks=self.ticks[: counts.sum()])
 
     def at(self, points: np.ndarray | slice, counts: np.ndarray) -> "Rows":
         """These rows, of which each series has `counts`."""
-        return replace(
-            self,
-            counts=counts,
-            values=self.values[points],
-            ticks=None if self.ticks is None else self.ticks[points],
-            regressors={name: column[points] for name, column in self.regressors.items()},
-        )
-
-    def series_of(self, row: int) -> int:
-        return int(np.searchsorted(self.offsets, row, side="right")) - 1
+        moved = self.map(lambda column: column[points])
+        return replace(moved, lengths=counts, ticks=self.ticks[points])
 
     def label(self, row: int) -> str:
         """That of a row's series."""
-        return self.ids.label(self.series_of(row))
+        return self.ids.label(int(np.searchsorted(self.offsets, row, side="right")) - 1)
 
     def blocks(self) -> Iterator[tuple[slice, slice]]:
         """Whole series a few at a time, as a slice of the series and a slice of the rows."""
         firsts = np.flatnonzero(np.diff(self.offsets // BLOCK_ROWS, prepend=-1)).tolist()
-        for first, stop in zip(firsts, [*firsts[1:], len(self.counts)], strict=True):
-            end = self.offsets[stop - 1] + self.counts[stop - 1]
+        for first, stop in zip(firsts, [*firsts[1:], len(self)], strict=True):
+            end = self.offsets[stop - 1] + self.lengths[stop - 1]
             yield slice(first, stop), slice(self.offsets[first], end)

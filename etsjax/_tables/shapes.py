@@ -1,6 +1,6 @@
 """Reads every shape of data that users may pass into sorted `Rows`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -30,12 +30,25 @@ def is_dask(data: Any) -> bool:
     return hasattr(type(data), "map_partitions")
 
 
-def require_column(name: str, columns: Sequence[str]) -> None:
-    if name not in columns:
-        shown = ", ".join(map(repr, columns[:20]))
+def column_of(table: Frame, name: str) -> Column:
+    if name not in table.columns:
+        levels = table.index.names if isinstance(table, pd.DataFrame) else ()
+        shown = ", ".join(map(repr, [*filter(None, levels), *table.columns][:20]))
         typed = name not in (_DEFAULT.id, _DEFAULT.time, _DEFAULT.target)
         hint = "" if typed else f". {_LONG_HINT}"
         raise ValueError(f"the table has no column {name!r}; it has {shown}{hint}")
+    return table[name]
+
+
+def with_index_as_columns(data: Any, names: Names) -> Any:
+    """Of a pandas index, the levels that are named. Times that are the whole index stay there."""
+    if isinstance(data, pd.Series) and data.index.nlevels > 1:
+        data = data.to_frame(names.target)
+    if not isinstance(data, pd.DataFrame) or data.index.name == names.time:
+        return data
+    named = {*names.keys, names.time, *names.regressors, *(names.pool or ())}
+    levels = [name for name in data.index.names if name in named and name not in data]
+    return data.reset_index(levels) if levels else data
 
 
 def read_rows(data: Any, names: Names, *, target: bool = True, panel: bool = False) -> Rows:
@@ -48,11 +61,7 @@ def read_rows(data: Any, names: Names, *, target: bool = True, panel: bool = Fal
             "a Dask frame goes only to etsjax.forecast or backtest, as its data and then also as "
             "future=. Call .compute() on it first"
         )
-    if isinstance(data, pd.Series) and data.index.nlevels > 1:
-        if not {*names.keys, names.time} <= set(data.index.names):
-            levels = f"{names.id!r} and {names.time!r}"
-            raise ValueError(f"the index needs levels {levels}. {_LONG_HINT}")
-        data = data.to_frame(names.target)
+    data = with_index_as_columns(data, names)
     if frames.is_frame(data):
         return _read_frame(data, names, target)
     if len(names.keys) > 1:
@@ -62,7 +71,7 @@ def read_rows(data: Any, names: Names, *, target: bool = True, panel: bool = Fal
     if isinstance(data, pd.Series):
         name = data.name if isinstance(data.name, str) else names.target
         ids = Ids.of(pd.Series([name]))
-        rows = _read_long("single", ids, None, _index_column(data), data, {})
+        rows = _read_long(ids, _index_column(data), data)
         return replace(rows, declared=_declared(data.index) or rows.declared)
     return _read_arrays(data, names, panel)
 
@@ -85,12 +94,8 @@ def _read_arrays(data: Any, names: Names, panel: bool) -> Rows:
     else:
         shape, ids = "arrays", Ids(np.arange(len(data)), "pandas", "int64")
         values, counts = _end_to_end(data, ids)
-    rows = Rows(shape, ids, counts, values)
-
-    def place(row: int) -> str:
-        return f"{rows.label(row)} at position {row - rows.offsets[rows.series_of(row)]}:"
-
-    with reworded(place):
+    rows = Rows(values, counts, shape=shape, ids=ids, ticks=np.zeros(0, np.int64))
+    with reworded(lambda row: f"{rows.label(row)} at position {rows.positions[row]}:"):
         return replace(rows, values=frames.numbers(values))
 
 
@@ -118,40 +123,24 @@ def _lone_id(names: Names, library: str) -> Ids:
     return Ids(np.array([names.target], dtype=object), library, dtype)
 
 
-def _read_frame(native: Frame, names: Names, target: bool) -> Rows:
-    is_pandas = isinstance(native, pd.DataFrame)
-    if is_pandas:
-        levels = index_levels(native, names)
-        native = native.reset_index(levels) if native.index.nlevels > 1 and levels else native
-    frame = nw.from_native(native, eager_only=True)
-    columns = list(frame.columns)
-
-    def column(name: str) -> Column:
-        require_column(name, columns)
-        return frame.get_column(name).to_native()
-
+def _read_frame(table: Frame, names: Names, target: bool) -> Rows:
+    frame, is_pandas = nw.from_native(table, eager_only=True), isinstance(table, pd.DataFrame)
+    columns = frame.columns
     if len(frame) == 0 or not columns:
         raise ValueError(_EMPTY)
-    if is_pandas and names.id not in columns and native.index.name == names.id:
-        return _read_frame(native.reset_index(), names, target)
     long = names.id in columns or names.id != _DEFAULT.id
     lone = names.target != _DEFAULT.target or {names.time, names.target} <= set(columns)
     if not (long or lone or names.regressors):
         return _read_wide(frame, names)
-    indexed = is_pandas and names.time not in columns and is_time_index(native.index, names)
-    times = _index_column(native) if indexed else column(names.time)
-    values = column(names.target) if target else np.full(len(frame), np.nan)
-    regressors = {name: column(name) for name in names.regressors}
+    indexed = is_pandas and names.time not in columns and is_time_index(table.index, names)
+    times = _index_column(table) if indexed else column_of(table, names.time)
+    values = column_of(table, names.target) if target else np.full(len(frame), np.nan)
+    regressors = {name: column_of(table, name) for name in names.regressors}
     if not long:
         ids = _lone_id(names, "pandas" if is_pandas else "polars")
-        return _read_long("single", ids, None, times, values, regressors, names.levels)
-    keys, runs = grouped({name: column(name) for name in names.keys})
-    return _read_long("long", keys, runs, times, values, regressors, names.levels)
-
-
-def index_levels(table: pd.DataFrame, names: Names) -> list[str]:
-    """The keys and the time, where they are levels of the index and not columns."""
-    return [n for n in (*names.keys, names.time) if n in table.index.names and n not in table]
+        return _read_long(ids, times, values, regressors, names.levels)
+    keys, runs = grouped({name: column_of(table, name) for name in names.keys})
+    return _read_long(keys, times, values, regressors, names.levels, runs)
 
 
 def is_time_index(index: pd.Index, names: Names) -> bool:
@@ -177,14 +166,14 @@ def _declared(index: pd.Index) -> Frequency | None:
 
 
 def _read_long(
-    shape: str,
     ids: AnyIds,
-    runs: tuple[np.ndarray, np.ndarray] | None,
     times: Column,
     values: Column,
-    regressors: dict[str, Column],
+    regressors: Mapping[str, Column] = {},
     levels: dict[str, tuple[str, ...]] | None = None,
+    runs: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Rows:
+    """Without `runs`, as `grouped` gives them, the rows are of a single series."""
     if len(times) == 0:
         raise ValueError(_EMPTY)
     starts, codes = runs or (np.zeros(1, dtype=np.int64), np.zeros(1, dtype=np.int64))
@@ -208,7 +197,9 @@ def _read_long(
             columns |= {name: frames.numbers(x)} if own is None else indicators(name, x, own)
     declared = from_pandas(pd.PeriodDtype(clock.periods).freq) if clock.periods else None
     sizes = np.diff(starts, append=len(ticks))
-    return _sorted(Rows(shape, ids, sizes, values, ticks, clock, columns, declared, levels), codes)
+    shape = "long" if runs else "single"
+    rows = Rows(values, sizes, shape=shape, ids=ids, ticks=ticks, clock=clock)
+    return _sorted(replace(rows, regressors=columns, declared=declared, levels=levels), codes)
 
 
 def _sorted(runs: Rows, codes: np.ndarray) -> Rows:
@@ -217,31 +208,28 @@ def _sorted(runs: Rows, codes: np.ndarray) -> Rows:
         in_order = (codes[1:] > codes[:-1]).all()
         return rows if in_order else replace(rows.take(np.argsort(codes)), ids=runs.ids)
     keys, distinct = pd.factorize(runs.ticks, sort=True)
-    keys += np.repeat(codes * len(distinct), runs.counts)
-    rows = _aligned(runs.at(np.argsort(keys), np.bincount(codes, runs.counts).astype(np.int64)))
-    for row in np.flatnonzero(_stalls(rows))[:1]:
-        raise _repeated(rows, row)
+    keys += np.repeat(codes * len(distinct), runs.lengths)
+    rows = _aligned(runs.at(np.argsort(keys), np.bincount(codes, runs.lengths).astype(np.int64)))
+    if (stalls := _stalls(rows)).any():
+        raise _repeated(rows, int(stalls.argmax()))
     return rows
 
 
 def _aligned(rows: Rows) -> Rows:
-    assert rows.ticks is not None
-    count = rows.counts[0]
-    same = (rows.counts == count).all() and np.array_equal(rows.ticks[count:], rows.ticks[:-count])
+    count = rows.lengths[0]
+    same = (rows.lengths == count).all() and np.array_equal(rows.ticks[count:], rows.ticks[:-count])
     return replace(rows, aligned=bool(same))
 
 
 def _stalls(rows: Rows) -> np.ndarray:
     """Where the next row of the same series is no later."""
     rows = rows.distinct
-    assert rows.ticks is not None
     stalls = rows.ticks[1:] <= rows.ticks[:-1]
     stalls[rows.offsets[1:] - 1] = False
     return stalls
 
 
 def _repeated(rows: Rows, row: int) -> ValueError:
-    assert rows.ticks is not None
     hint = "" if rows.shape == "long" else ". If a column names the series, pass id_col="
     clock = rows.clock
     if clock.dated and clock.zone is None and rows.ticks[row] % (DAY // clock.tick):
@@ -268,9 +256,7 @@ def _read_wide(frame: nw.DataFrame[Any], names: Names) -> Rows:
     else:
         ids = Ids(np.array(native.columns, dtype=object), "polars", "String")
     # Read the times once, as a series whose values are the numbers of the rows.
-    first = replace(ids, values=ids.values[:1])
-    index = _read_long("wide", first, None, times, np.arange(len(times)), {})
-    assert index.ticks is not None
+    index = _read_long(ids.take(np.arange(1)), times, np.arange(len(times)))
     order = index.values.astype(np.int64)
     values = _wide_values(native)[order].T.ravel()
     try:
@@ -283,7 +269,8 @@ def _read_wide(frame: nw.DataFrame[Any], names: Names) -> Rows:
         ) from None
     declared = (_declared(native.index) if time is None else None) or index.declared
     counts, ticks = np.full(len(ids), len(order)), np.tile(index.ticks, len(ids))
-    return Rows("wide", ids, counts, values, ticks, index.clock, declared=declared, aligned=True)
+    rows = replace(index, values=values, lengths=counts, ids=ids, ticks=ticks)
+    return replace(rows, shape="wide", declared=declared, aligned=True)
 
 
 def _wide_values(native: Frame) -> np.ndarray:

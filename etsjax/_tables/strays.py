@@ -38,9 +38,17 @@ def stray_dates(
     return ticks[2:][unusual & far[1:]]
 
 
+def last_date(rows: Rows, dates: Counter[int] | None) -> int:
+    """Up to which absent rows are zeros. `dates` are the whole table's, if this is a part of it."""
+    several = dates is not None or len(rows) > 1
+    dates = dates or count_dates(rows.ticks)
+    if several and rows.clock.dated:
+        refuse_far_dates(rows, dates, stray_dates(dates, rows.clock))
+    return max(dates)
+
+
 def refuse_far_dates(rows: Rows, dates: Iterable[int], far: np.ndarray) -> None:
     """Name the first row that is at one of the `far` ticks."""
-    assert rows.ticks is not None
     clock = rows.clock
     for row in np.flatnonzero(np.isin(rows.ticks, far))[:1]:
         tick = rows.ticks[row]

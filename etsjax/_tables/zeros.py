@@ -56,13 +56,11 @@ def _regular_gaps(dataset: Dataset, present: np.ndarray) -> np.ndarray:
     return regular | closures.ravel()[almanac.cells(panel.rows, panel.positions, closures.shape[1])]
 
 
-def with_zeros(panel: Panel, present: np.ndarray | None) -> Panel:
+def with_zeros(panel: Panel, present: np.ndarray) -> Panel:
     """A regressor in a gap is the median of its usual value and of those on each side.
 
     So a promotion covers a gap within it, but not the days without a sale that follow it.
     """
-    if present is None:
-        return panel
     filled = replace(panel, values=np.where(present, panel.values, 0))
     if not panel.regressors:
         return filled

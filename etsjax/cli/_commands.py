@@ -4,7 +4,7 @@ import io
 from dataclasses import replace
 from enum import StrEnum
 from importlib.metadata import version
-from typing import Annotated, BinaryIO
+from typing import BinaryIO
 
 import pandas as pd
 import typer
@@ -17,7 +17,7 @@ from etsjax._tables.frames import Frame
 from etsjax.cli import _outputs, _pictures, _saved
 from etsjax.cli._files import writing
 from etsjax.cli._files.reading import read_table
-from etsjax.cli._shared import Shared, levels, number_or_text, output_option, with_shared
+from etsjax.cli._shared import Shared, Texts, levels, number_or_text, option, with_shared
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -25,14 +25,8 @@ Part = StrEnum(
     "Part",
     ["summary", "candidates", "components", "fitted", "accuracy", "diagnostics", "coefficients"],
 )
-Horizon = Annotated[
-    str, Option("--horizon", "-h", metavar="STEPS", help="Steps ahead, or a span: '2 years'.")
-]
-Saved = Annotated[str, Option("--fit", metavar="FILE", help="Where to save it: a .etsjax file.")]
-Levels = Annotated[
-    list[str] | None,
-    Option("--level", "-l", metavar="PERCENT", help="Prediction intervals to add, such as 80,95."),
-]
+_HORIZON = option("STEPS", "Steps ahead, or a span: '2 years'.", "--horizon", "-h", default=...)
+_LEVELS = option("PERCENT", "Prediction intervals to add, such as 80,95.", "--level", "-l")
 
 
 def _show_version(wanted: bool) -> None:
@@ -43,9 +37,9 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _program(
-    _: Annotated[
-        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
+    _: bool = Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
+    ),
 ) -> None:
     """Forecast the series in a CSV or Parquet file by exponential smoothing."""
 
@@ -55,15 +49,11 @@ def _program(
 def forecast(
     shared: Shared,
     *,
-    horizon: Horizon,
-    level: Levels = None,
-    future: Annotated[
-        str | None, Option(metavar="FILE", help="The regressors' values over the horizon.")
-    ] = None,
-    total: Annotated[
-        float | None, Option(metavar="Q", help="Write this quantile of each series' total: 0.95.")
-    ] = None,
-    plot: Annotated[str | None, output_option("FILE", "Draw fan charts: .png, .svg, .pdf.")] = None,
+    horizon: str = _HORIZON,
+    level: Texts = _LEVELS,
+    future: str | None = option("FILE", "The regressors' values over the horizon."),
+    total: float | None = option("Q", "Write this quantile of each series' total: 0.95."),
+    plot: str | None = option("FILE", "Draw fan charts: .png, .svg, .pdf."),
 ) -> None:
     """Forecast every series of a file or of a saved fit, with a row for each future step."""
     form, percents = _prepare(shared, [plot], future), limits.percentages(levels(level))
@@ -98,7 +88,11 @@ def forecast(
 
 @app.command()
 @with_shared
-def fit(shared: Shared, *, save: Saved) -> None:
+def fit(
+    shared: Shared,
+    *,
+    save: str = option("FILE", "Where to save it: a .etsjax file.", "--fit", default=...),
+) -> None:
     """Fit every series and save the fit. Writes its summary."""
     if not _saved.is_saved(save):
         raise ValueError(f"a saved fit is known by its name, so end {save!r} with {_saved.SUFFIX}")
@@ -115,9 +109,9 @@ def fit(shared: Shared, *, save: Saved) -> None:
 def update(
     shared: Shared,
     *,
-    save: Annotated[str, Option("--fit", metavar="FILE", help="The saved fit, which is replaced.")],
-    restate: Annotated[bool, Option("--restate", help="Accept rows that change old ones.")] = False,
-    refit: Annotated[bool, Option(help="Refit the series that the new rows contradict.")] = True,
+    save: str = option("FILE", "The saved fit, which is replaced.", "--fit", default=...),
+    restate: bool = Option(False, "--restate", help="Accept rows that change old ones."),
+    refit: bool = Option(True, help="Refit the series that the new rows contradict."),
 ) -> None:
     """Add a file's rows to a saved fit. Writes its summary."""
     form = _prepare(shared, [], saved=save)
@@ -129,17 +123,13 @@ def update(
 def backtest(
     shared: Shared,
     *,
-    horizon: Horizon,
-    level: Levels = None,
-    windows: Annotated[int, Option(metavar="N", help="The number of cutoffs.")] = 3,
-    step: Annotated[
-        str | None, Option(metavar="STEPS", help="Between cutoffs; by default the horizon.")
-    ] = None,
-    train_size: Annotated[
-        str | None, Option(metavar="STEPS", help="Fit to only this much before a cutoff.")
-    ] = None,
-    refit: Annotated[bool, Option(help="Estimate at every cutoff, or at the first alone.")] = True,
-    plot: Annotated[str | None, output_option("FILE", "Draw the windows over the data.")] = None,
+    horizon: str = _HORIZON,
+    level: Texts = _LEVELS,
+    windows: int = option("N", "The number of cutoffs.", default=3),
+    step: str | None = option("STEPS", "Between cutoffs; by default the horizon."),
+    train_size: str | None = option("STEPS", "Fit to only this much before a cutoff."),
+    refit: bool = Option(True, help="Estimate at every cutoff, or at the first alone."),
+    plot: str | None = option("FILE", "Draw the windows over the data."),
 ) -> None:
     """Forecast the end of every series from earlier cutoffs, beside what happened."""
     form, percents = _prepare(shared, [plot]), limits.percentages(levels(level))
@@ -169,11 +159,9 @@ def backtest(
 def report(
     shared: Shared,
     *,
-    part: Annotated[
-        Part | None, Option("--table", help="Write this table of every series, not the text.")
-    ] = None,
-    plot: Annotated[str | None, output_option("FILE", "Draw one series' components.")] = None,
-    plot_residuals: Annotated[str | None, output_option("FILE", "Draw its residuals.")] = None,
+    part: Part | None = option(None, "Write this table of every series, not the text.", "--table"),
+    plot: str | None = option("FILE", "Draw one series' components."),
+    plot_residuals: str | None = option("FILE", "Draw its residuals."),
 ) -> None:
     """Describe the fitted models: parameters, initial states, variance and criteria."""
     form = _prepare(shared, [plot, plot_residuals])

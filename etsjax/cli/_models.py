@@ -87,15 +87,12 @@ def _build(kind: type, given: list[ast.expr], named: dict[str, ast.expr]) -> Met
 
 def _value(node: ast.expr) -> Any:
     """A number, a word, quoted text, or a list or dict of these."""
-    match node:
-        case ast.Name(word):
-            return _WORDS.get(word.lower(), word)
-        case ast.Constant(value) if isinstance(value, int | float | str | None):
-            return value
-        case ast.UnaryOp(ast.USub(), ast.Constant(int(number) | float(number))):
-            return -number
-        case ast.Tuple(items) | ast.List(items):
-            return tuple(map(_value, items))
-        case ast.Dict(keys, values) if all(isinstance(k, ast.Name | ast.Constant) for k in keys):
-            return {_value(k): _value(v) for k, v in zip(keys, values, strict=True) if k}
-    raise SyntaxError
+    try:
+        return ast.literal_eval(_Quoting().visit(node))
+    except ValueError:
+        raise SyntaxError from None
+
+
+class _Quoting(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(_WORDS.get(node.id.lower(), node.id))

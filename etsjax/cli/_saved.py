@@ -12,7 +12,7 @@ import pandas as pd
 
 import etsjax
 from etsjax._tables.dataset import Dataset
-from etsjax._tables.ids import Keys
+from etsjax._tables.ids import as_keys
 from etsjax._tables.rows import Names
 from etsjax.cli._files.history import History, Reading
 from etsjax.cli._files.reading import Table, read_table
@@ -67,8 +67,7 @@ def read_for(fit: etsjax.Fit, path: str, shared: Shared, future: bool = False) -
     """A file's rows under the fit's own names. An option that is given holds for this file."""
     dataset = fit._dataset.hierarchy.bottom if fit._dataset.hierarchy else fit._dataset
     kept = Reading(**fit._reading) if fit._reading else _reading_of(dataset)
-    keys = dataset.ids.parts if isinstance(dataset.ids, Keys) else [dataset.ids]
-    ids = [pd.Index(key.values).unique() for key in keys]
+    ids = [pd.Index(key.values).unique() for key in as_keys(dataset.ids).parts]
     reading = replace(shared.reading(kept), regressors=dataset.names.regressors)
     reading = replace(reading, pool=dataset.names.pool or ())
     if not dataset.calendar.clock.dated:

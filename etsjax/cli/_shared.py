@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import pandas as pd
 from typer import Argument, Option
@@ -25,98 +25,64 @@ Format = StrEnum("Format", ["csv", "tsv", "parquet"])
 Decimal = StrEnum("Decimal", ["point", "comma"])
 
 
-def _group(title: str) -> Callable[..., Any]:
-    def option(metavar: str | None, text: str, *names: str, **more: Any) -> Any:
-        return Option(*names, metavar=metavar, help=text, rich_help_panel=title, **more)
+def _group(title: str | None) -> Callable[..., Any]:
+    def option(metavar: Any, text: str, *names: str, default: Any = None, **more: Any) -> Any:
+        return Option(default, *names, metavar=metavar, help=text, rich_help_panel=title, **more)
 
     return option
 
 
-_model, _columns, _text, output_option = map(_group, ("Model", "Columns", "Reading", "Output"))
+option = _group(None)
+_model, _columns, _text, _output = map(_group, ("Model", "Columns", "Reading", "Output"))
 _METHODS = ", ".join(each.__name__ for each in methods().values())
 _POOLS: dict[tuple[str, ...], bool | None] = {(): None, ("all",): True, ("none",): False}
+
+Texts = list[str] | None  # of an option that may be repeated
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Shared:
-    file: Annotated[str, Argument(help="A CSV or Parquet file, or - for standard input.")] = PIPE
-    model: Annotated[
-        list[str] | None,
-        _model(
-            "MODEL",
-            f"combined (the default), auto, a code such as MAdM, or one of {_METHODS}. Options go "
-            "in brackets and a label in front: 'slow=ANN(alpha=0.1)'. Repeat it to compare models.",
-            "--model",
-            "-m",
-        ),
-    ] = None
-    period: Annotated[
-        list[str] | None,
-        _model("N", "Steps in a season; by default from the dates. Several: 24,168."),
-    ] = None
-    signs: Annotated[
-        list[str] | None, _model("NAME=SIGN", "A regressor's sign: price=-1. May be repeated.")
-    ] = None
-    pool: Annotated[
-        list[str] | None,
-        _model("NAME", "A column of groups that learn together, or all, or none. May be repeated."),
-    ] = None
-    holidays: Annotated[
-        str | None, _model("PLACE", "A country such as US or US-TX, or a file of ds and name.")
-    ] = None
-    absent: Annotated[str | None, _model("WORD", "What an absent row means: zero or missing.")] = (
-        None
+    """Each default describes its option to typer, which gives every field a value."""
+
+    file: str = Argument(PIPE, help="A CSV or Parquet file, or - for standard input.")
+    model: Texts = _model(
+        "MODEL",
+        f"combined (the default), auto, a code such as MAdM, or one of {_METHODS}. Options go in "
+        "brackets and a label in front: 'slow=ANN(alpha=0.1)'. Repeat it to compare models.",
+        "--model",
+        "-m",
     )
-    hierarchy: Annotated[
-        str | None, _model("KEYS", "Key columns to add up by: 'region/store * item'.")
-    ] = None
-    reconcile: Annotated[
-        str | None, _model("HOW", "shrink (the default), variance, structural or bottom-up.")
-    ] = None
-    freq: Annotated[str | None, _model("STEP", "The step between rows: month, 15min.")] = None
-    transform: Annotated[str | None, _model("NAME", "log, boxcox or a Box-Cox lambda.")] = None
-    nonnegative: Annotated[
-        bool | None,
-        _model(
-            None,
-            "Keep forecasts at or above zero. The default model follows the data.",
-            "--nonnegative/--no-nonnegative",
-            show_default=False,
-        ),
-    ] = None
-    ceiling: Annotated[float | None, _model("N", "Keep forecasts at or below this.")] = None
-    workers: Annotated[int | None, _model("N", "The most CPU threads to use.", min=1)] = None
-    id_col: Annotated[
-        list[str] | None, _columns("NAME", "The column that names the series. May be repeated.")
-    ] = None
-    time_col: Annotated[
-        list[str] | None, _columns("NAME", "The column of times. Repeat it for times in parts.")
-    ] = None
-    target_col: Annotated[
-        list[str] | None, _columns("NAME", "The column of values. Repeat it in a wide file.")
-    ] = None
-    regressors: Annotated[
-        list[str] | None, _columns("NAME", "A column that explains the series. May be repeated.")
-    ] = None
-    date_format: Annotated[
-        str | None, _text("FORMAT", "dmy, mdy, ymd, excel, unix, integer, or like '%d.%m.%Y'.")
-    ] = None
-    time_zone: Annotated[str | None, _text("ZONE", "The calendar's zone: Europe/Paris.")] = None
-    decimal: Annotated[Decimal | None, _text(None, "The decimal mark.")] = None
-    missing: Annotated[
-        list[str] | None, _text("TEXT", "A cell that means no value. May be repeated.")
-    ] = None
-    separator: Annotated[str | None, _text("CHAR", "What is between fields, or 'tab'.")] = None
-    encoding: Annotated[str | None, _text("NAME", "If it is not UTF-8: cp1252, utf-16.")] = None
-    output: Annotated[
-        str, output_option("FILE", "Where to write, or - for standard output.", "--output", "-o")
-    ] = PIPE
-    format: Annotated[
-        Format | None, output_option(None, "By default from the output's suffix, or csv.")
-    ] = None
-    series: Annotated[
-        list[str] | None, output_option("ID", "A series to plot or report. May be repeated.")
-    ] = None
+    period: Texts = _model("N", "Steps in a season; by default from the dates. Several: 24,168.")
+    signs: Texts = _model("NAME=SIGN", "A regressor's sign: price=-1. May be repeated.")
+    pool: Texts = _model("NAME", "A column of groups to learn from, all or none. May be repeated.")
+    holidays: str | None = _model("PLACE", "A country such as US-TX, or a file of ds and name.")
+    absent: str | None = _model("WORD", "What an absent row means: zero or missing.")
+    hierarchy: str | None = _model("KEYS", "Key columns to add up by: 'region/store * item'.")
+    reconcile: str | None = _model("HOW", "shrink (default), variance, structural or bottom-up.")
+    freq: str | None = _model("STEP", "The step between rows: month, 15min.")
+    transform: str | None = _model("NAME", "log, boxcox or a Box-Cox lambda.")
+    nonnegative: bool | None = _model(
+        None, "Keep forecasts at or above zero. The default model follows the data."
+    )
+    ceiling: float | None = _model("N", "Keep forecasts at or below this.")
+    workers: int | None = _model("N", "The most CPU threads to use.", min=1)
+    id_col: Texts = _columns("NAME", "The column that names the series. May be repeated.")
+    time_col: Texts = _columns("NAME", "The column of times. Repeat it for times in parts.")
+    target_col: Texts = _columns("NAME", "The column of values. Repeat it in a wide file.")
+    regressors: Texts = _columns("NAME", "A column that explains the series. May be repeated.")
+    date_format: str | None = _text(
+        "FORMAT", "dmy, mdy, ymd, excel, unix, integer, or like '%d.%m.%Y'."
+    )
+    time_zone: str | None = _text("ZONE", "The calendar's zone: Europe/Paris.")
+    decimal: Decimal | None = _text(None, "The decimal mark.")
+    missing: Texts = _text("TEXT", "A cell that means no value. May be repeated.")
+    separator: str | None = _text("CHAR", "What is between fields, or 'tab'.")
+    encoding: str | None = _text("NAME", "If it is not UTF-8: cp1252, utf-16.")
+    output: str = _output(
+        "FILE", "Where to write, or - for standard output.", "--output", "-o", default=PIPE
+    )
+    format: Format | None = _output(None, "By default from the output's suffix, or csv.")
+    series: Texts = _output("ID", "A series to plot or report. May be repeated.")
 
     def load(self) -> tuple[Table, dict[str, Any]]:
         """The data, and the keywords of `etsjax.fit`. A bad model is refused before reading."""
@@ -150,7 +116,7 @@ class Shared:
     def refuse_model_options(self) -> None:
         """A saved fit has its own."""
         for field in dataclasses.fields(self):
-            panel = getattr(field.type.__metadata__[0], "rich_help_panel", None)  # type: ignore[union-attr]
+            panel = getattr(field.default, "rich_help_panel", None)
             if panel == "Model" and getattr(self, field.name) is not None:
                 raise ValueError(f"a saved fit keeps its own options, so drop --{field.name}")
 

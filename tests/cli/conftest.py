@@ -1,9 +1,11 @@
 import io
 import shlex
+from dataclasses import fields
 
 import pytest
 
 from etsjax.cli import run
+from etsjax.cli._shared import Shared
 
 
 @pytest.fixture
@@ -20,3 +22,10 @@ def cli(tmp_path, monkeypatch, capsysbinary):
         return out, err.decode()
 
     return cli
+
+
+@pytest.fixture
+def shared():
+    """Makes the options of a command that is given only these."""
+    defaults = {field.name: field.default.default for field in fields(Shared)}
+    return lambda **given: Shared(**defaults | given)

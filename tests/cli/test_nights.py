@@ -12,7 +12,6 @@ import pytest
 
 import etsjax
 from etsjax.cli import _saved
-from etsjax.cli._shared import Shared
 
 FIT = "fit.etsjax"
 
@@ -164,7 +163,7 @@ def test_ids_are_the_same_in_text_and_in_parquet(cli, fit):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs flock")
-def test_updates_at_once_take_turns(fit, monkeypatch):
+def test_updates_at_once_take_turns(fit, shared, monkeypatch):
     fit(WIDE)
     together, load = threading.Barrier(3), etsjax.load
 
@@ -176,8 +175,8 @@ def test_updates_at_once_take_turns(fit, monkeypatch):
 
     def update(day):
         Path(f"{day}.csv").write_text(f"date,tea,jam,new{day}\n2024-01-21,,,{day}")
-        shared = Shared(file=f"{day}.csv", target_col=[f"new{day}"])
-        _saved.updated(shared, FIT, restate=False, refit=True)
+        options = shared(file=f"{day}.csv", target_col=[f"new{day}"])
+        _saved.updated(options, FIT, restate=False, refit=True)
 
     with monkeypatch.context() as patch, ThreadPoolExecutor(3) as pool:
         patch.setattr(etsjax, "load", load_and_let_the_others)

@@ -8,9 +8,9 @@ import pytest
 from table_support import Walk, as_pandas, in_library, long, months
 
 import etsjax
+from etsjax._options import Options
 from etsjax._tables.calendar.frequency import Frequency
 from etsjax._tables.calendar.survey import Survey, survey
-from etsjax._tables.grid import read
 from etsjax._tables.rows import Names
 from etsjax._tables.shapes import read_rows
 
@@ -346,7 +346,7 @@ def test_series_on_the_same_dates_are_read_as_any_others(monkeypatch):
     monkeypatch.setattr("etsjax._tables.rows.BLOCK_ROWS", 20)
     dates = pd.date_range("2021-01-31", periods=12, freq="ME").delete([3, 4])
     same = long(**dict.fromkeys("abcde", dates))
-    aligned, ragged = (read(t, Names()) for t in (same, pd.concat([same, long(z=dates[1:])])))
+    aligned, ragged = (Options().read(t) for t in (same, pd.concat([same, long(z=dates[1:])])))
     assert aligned.lengths.tolist() == [12] * 5
     np.testing.assert_array_equal(aligned.history.values, ragged.history.values[:60])
     assert set(aligned.future_table(1)["ds"]) == {pd.Timestamp("2022-01-31")}

@@ -7,10 +7,11 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+import pandas as pd
 
 from etsjax._batch.panel import reworded
 from etsjax._tables.frames import is_frame
-from etsjax._tables.ids import AnyIds, Ids, grouped, objects
+from etsjax._tables.ids import AnyIds, Ids, as_text
 from etsjax._tables.rows import Names
 from etsjax._tables.times import read_times
 
@@ -55,20 +56,31 @@ class Holidays:
             ticks, clock = read_times(table[time].to_native())
         if not clock.dated:
             raise ValueError("the times of the holidays must be dates")
-        labels, which = np.unique(table["name"].to_numpy().astype(str), return_inverse=True)
-        days, everyone = clock.split_days(ticks)[0], np.full(len(table), _ALL)
-        found = cls(tuple(labels.tolist()), None, days, which, everyone)._within_limit()
-        if not (keys := [key for key in names.keys if key in table.columns]):
-            return found
-        nulls = np.array([table[key].is_null().to_numpy() for key in keys])
-        if len(keys) < len(names.keys) or (nulls != nulls[0]).any():
-            raise ValueError(f"each of the holidays needs all of {list(names.keys)}, or none")
-        if nulls.all():
-            return found
-        own, owners = table.filter(~table[keys[0]].is_null()), everyone.copy()
-        named, (starts, codes) = grouped({key: own[key].to_native() for key in keys})
-        owners[~nulls[0]] = np.repeat(codes, np.diff(starts, append=len(own)))
-        return replace(found, ids=named, owners=owners).among(ids)
+        owners = np.full(len(table), None)
+        if keys := [key for key in names.keys if key in table.columns]:
+            nulls = np.array([table[key].is_null().to_numpy() for key in keys])
+            if len(keys) < len(names.keys) or (nulls != nulls[0]).any():
+                raise ValueError(f"each of the holidays needs all of {list(names.keys)}, or none")
+            owners = np.where(nulls[0], owners, as_text(table.select(keys).rows()))
+        labels = table["name"].to_numpy().astype(str)
+        return cls._of_rows(clock.split_days(ticks)[0], labels, owners).among(ids)
+
+    @classmethod
+    def _of_rows(cls, days: np.ndarray, labels: np.ndarray, ids: np.ndarray) -> "Holidays":
+        """Each day has its name, and its series' id as text, or None if it is for all."""
+        names, which = np.unique(labels, return_inverse=True)
+        owners, texts = pd.factorize(ids)
+        named = Ids(texts, "pandas", "object") if len(texts) else None
+        found = cls(tuple(names.tolist()), None, days, which, owners, named, owners)
+        if (count := len(found.titles)) > MAX_NAMES:
+            raise ValueError(f"the holidays have {count:,} names, past the limit of {MAX_NAMES}")
+        return found
+
+    def _rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        ids = np.full(len(self.days), None)
+        if self.ids is not None:
+            ids = np.append(as_text(self.ids.plain()), ids[:1])[self.owners]
+        return self.days, np.array(self.names, str)[self.which], ids
 
     @cached_property
     def titles(self) -> tuple[str, ...]:
@@ -77,7 +89,7 @@ class Holidays:
         if self.country is not None and len(self.days):
             year, ahead = _NAMED_UNTIL
             last = max(self.days.max() + 366 * ahead, 365 * (year - 1969))
-            names = tuple(name for _, name in _of_country(self.country, self.days.min(), last))
+            names = _of_country(self.country, self.days.min(), last)[0]
         titles = {title.casefold(): title for title in sorted(map(_title, names), reverse=True)}
         return tuple(titles[key] for key in sorted(titles))
 
@@ -85,31 +97,18 @@ class Holidays:
         """For data that has these series."""
         if self.ids is None or self.owners is None:
             return self
-        places = {text: row for row, text in enumerate(as_text(ids))}
-        rows = np.array([places.get(text, _ABSENT) for text in as_text(self.ids)])
+        places = {text: row for row, text in enumerate(as_text(ids.plain()))}
+        rows = np.array([places.get(text, _ABSENT) for text in as_text(self.ids.plain())])
         return replace(self, series=np.where(self.owners == _ALL, _ALL, rows[self.owners]))
 
-    def extended(self, more: "Holidays") -> "Holidays":
-        """With the rows of another table, for the same data."""
+    def extended(self, more: "Holidays", ids: AnyIds) -> "Holidays":
+        """With the rows of another table, for data that has these series."""
         if self.country is not None or more.country is not None:
             if self.country == more.country:
                 return self
             raise ValueError("only a table of holidays can be extended, and only by another table")
-        texts: list[str] = []
-        owners = []
-        for each in (self, more):
-            own = each.series if each.owners is None else each.owners
-            owners.append(np.where(own == _ALL, _ALL, own + len(texts)))
-            texts += [] if each.ids is None else as_text(each.ids)
-        names = tuple(dict.fromkeys(self.names + more.names))
-        places = np.array([names.index(name) for name in more.names], np.int64)
-        days = np.append(self.days, more.days)
-        which = np.append(self.which, places[more.which])
-        found = Holidays(names, None, days, which, np.append(self.series, more.series))
-        if texts:
-            ids = Ids(objects(texts), "pandas", "object")
-            found = replace(found, ids=ids, owners=np.concatenate(owners))
-        return found._within_limit()
+        rows = zip(self._rows(), more._rows(), strict=True)
+        return self._of_rows(*map(np.concatenate, rows)).among(ids)
 
     def with_sums(self, groups: np.ndarray) -> "Holidays":
         """For a hierarchy, in which a sum has the days of all its series."""
@@ -124,18 +123,16 @@ class Holidays:
     ) -> np.ndarray:
         """(titles, ...) the days of each from `first` to `last`, or just its `observed` ones."""
         names, days, which, owners = self.names, self.days, self.which, self.series
-        if self.country is not None:
-            found = _of_country(self.country, first.min(), last.max()) if first.size else ()
-            names = tuple(name for _, name in found)
-            days = np.array([day for day, _ in found], np.int64)
-            which = np.arange(len(found))
-            owners = np.full(len(found), _ALL)
+        if self.country is not None and first.size:
+            names, days = _of_country(self.country, first.min(), last.max())
+            which = np.arange(len(days))
+            owners = np.full(len(days), _ALL)
         places = {title.casefold(): place for place, title in enumerate(self.titles)}
         titles = [
             places.get(_title(name).casefold(), -1) if _is_observed(name) or not observed else -1
             for name in names
         ]
-        which = np.array(titles, np.int64)[which]
+        which = np.array([*titles, -1])[which]  # a country's two ends have no name
         counts = np.zeros((len(self.titles), *first.shape), np.float32)
         for place in np.unique(which[which >= 0]):
             # A day of one series sorts apart from those of the others, and of all.
@@ -146,11 +143,6 @@ class Holidays:
                 keys = (owners[own] << 32) + days[own]
                 counts[place] += _count_between(keys, (series << 32) + first, (series << 32) + last)
         return counts
-
-    def _within_limit(self) -> "Holidays":
-        if (count := len(self.titles)) > MAX_NAMES:
-            raise ValueError(f"the holidays have {count:,} names, past the limit of {MAX_NAMES}")
-        return self
 
 
 def _count_between(days: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
@@ -167,16 +159,11 @@ def _is_observed(name: str) -> bool:
     return _OBSERVED.search(name.strip()) is not None
 
 
-def as_text(ids: AnyIds) -> list[str]:
-    """So that 7, 7.0 and "7" are one id, as are a date and its midnight."""
-    keys = (each if isinstance(each, tuple) else (each,) for each in ids.plain())
-    return ["\t".join(re.sub(r"(\.0| 00:00:00)$", "", str(k).strip()) for k in key) for key in keys]
-
-
-def _of_country(code: str, first: int, last: int) -> tuple[tuple[int, str], ...]:
-    """Each holiday's day and name, in the years of these days."""
+def _of_country(code: str, first: int, last: int) -> tuple[tuple[str, ...], np.ndarray]:
+    """The holidays' names and days, in the years of these days."""
     years = np.array([first, last], "datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
-    return _in_years(code, range(years[0], years[1] + 1))
+    found = _in_years(code, range(years[0], years[1] + 1))
+    return tuple(name for _, name in found), np.array([day for day, _ in found], np.int64)
 
 
 @lru_cache(maxsize=32)

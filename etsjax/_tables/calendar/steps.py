@@ -94,11 +94,6 @@ class TimeGrid:
             return replace(self, origins=self.ticks(np.arange(len(steps)), steps))
         return replace(self, origins=self.origins + steps * self._stride)
 
-    def narrowed(self, rows: np.ndarray, anchors: np.ndarray) -> "TimeGrid":
-        narrowed = self.anchors.copy()
-        narrowed[rows] = anchors
-        return replace(self, anchors=narrowed)
-
     def ticks(self, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
         points = self.origins[rows] + steps * self._stride
         if self._may_keep_wall_time:

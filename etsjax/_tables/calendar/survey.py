@@ -6,7 +6,8 @@ must agree, so that none is forecast on a neighbour's calendar; short ones follo
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,46 +23,29 @@ _SURE_ROWS = 6
 _IN_TURN = 0.75  # of the steps of a monthly series whose day varies
 _EVEN = 1 / 3  # how far a step may be from the usual one: five weeks among fours
 _SURE_BUSINESS_ROWS = 12  # two weekends off, since one may be a gap in a daily series
-_LEAST_SINGLE_STEPS = 0.25  # of all steps; any dates lie on some grid, but few are neighbours on it
-
-
-@dataclass(frozen=True)
-class Votes:
-    steps: int  # from one row to the next
-    single_steps: int  # those that skip no date
-    sure: bool
-    example: str  # the label of one series, a sure one if any is
-    mend: str  # what to do, if its rows are nearly even but skip most of this grid
-
-    def merge(self, other: "Votes") -> "Votes":
-        return Votes(
-            self.steps + other.steps,
-            self.single_steps + other.single_steps,
-            self.sure or other.sure,
-            other.example if other.sure and not self.sure else self.example,
-            self.mend or other.mend,
-        )
+_LEAST_SINGLE = 0.25  # of all steps; any dates lie on some grid, but few are neighbours on it
 
 
 @dataclass(frozen=True)
 class Survey:
     """The evidence in some whole series. `Survey()` is that of none."""
 
-    votes: dict[Frequency, Votes] = field(default_factory=dict)
+    # For each frequency that any series votes for:
+    steps: Counter[Frequency] = field(default_factory=Counter)  # from one row to the next
+    single_steps: Counter[Frequency] = field(default_factory=Counter)  # those that skip no date
+    examples: dict[Frequency, str] = field(default_factory=dict)  # the label of one series
+    sure: dict[Frequency, str] = field(default_factory=dict)  # and of one that is sure of it
+    mends: dict[Frequency, str] = field(default_factory=dict)  # if nearly even rows skip most of it
+
     weekends: bool = False  # whether any row falls on one
     declared: Frequency | None = None
-    dated: bool = False
-    example: str = ""
+    dated: str = ""  # the label of a series, if it has dates
     dates: Counter[int] = field(default_factory=Counter)  # the rows at each tick, if asked for
     packed: str = ""  # a series and its time, if its integers jump as dates written as numbers do
     plain: bool = False  # whether some integer cannot be such a date
 
     def merge(self, other: "Survey") -> "Survey":
-        votes = dict(self.votes)
-        for frequency, more in other.votes.items():
-            votes[frequency] = votes[frequency].merge(more) if frequency in votes else more
-        either = {name: own or getattr(other, name) for name, own in vars(self).items()}
-        return replace(Survey(**either), votes=votes, dates=self.dates + other.dates)
+        return Survey(*map(_merged, vars(self).values(), vars(other).values()))
 
     def settle(self) -> Frequency:
         if self.packed and not self.plain:
@@ -69,39 +53,38 @@ class Survey:
                 f"{self.packed} look like dates written as numbers. "
                 "Convert them to dates, or pass freq=1 if they are plain integers"
             )
-        sure = sorted((f for f, votes in self.votes.items() if votes.sure), key=_fineness)
+        sure = sorted(self.sure, key=_fineness)
         if len(sure) > 1:
             fine, coarse = sure[:2]
             raise ValueError(
-                f"the series differ in frequency: {self.votes[fine].example} has steps of {fine} "
-                f"and {self.votes[coarse].example} of {coarse}. Forecast them in separate calls, "
+                f"the series differ in frequency: {self.sure[fine]} has steps of {fine} "
+                f"and {self.sure[coarse]} of {coarse}. Forecast them in separate calls, "
                 f"or pass {_keyword(fine)} if the dates between are missing values"
             )
         if sure:
             return sure[0]
         if self.declared is not None:
             return self.declared
-        if self.votes:
+        if self.steps:
             return self._finest()
         if self.dated:
             raise ValueError(
-                f"{self.example}: one date does not tell the frequency; pass freq=, such as 'month'"
+                f"{self.dated}: one date does not tell the frequency; pass freq=, such as 'month'"
             )
         return Frequency("index", 1)
 
     def _finest(self) -> Frequency:
         regular = [
             frequency
-            for frequency, votes in self.votes.items()
-            if frequency.unit == "month" or votes.single_steps >= _LEAST_SINGLE_STEPS * votes.steps
+            for frequency, steps in self.steps.items()
+            if frequency.unit == "month" or self.single_steps[frequency] >= _LEAST_SINGLE * steps
         ]
-        most = max(self.votes.values(), key=lambda votes: votes.steps)
-        if most.mend or not regular:
-            grid = min(self.votes, key=_fineness)
+        most = self.steps.most_common(1)[0][0]
+        if most in self.mends or not regular:
+            grid = min(self.steps, key=_fineness)
             sparse = f"Mend or resample them, or pass {_keyword(grid)} if most are missing values"
-            raise ValueError(
-                f"{most.example}: the dates have no regular frequency. {most.mend or sparse}"
-            )
+            mend = self.mends.get(most, sparse)
+            raise ValueError(f"{self.examples[most]}: the dates have no regular frequency. {mend}")
         if Frequency("business", 1) in regular:
             regular.append(Frequency("day", 1))
         unit = min(regular, key=_fineness).unit
@@ -109,6 +92,13 @@ class Survey:
         if finest == Frequency("day", 1) and Frequency("business", 1) in regular:
             return finest if self.weekends else Frequency("business", 1)
         return finest
+
+
+def _merged(own: Any, other: Any) -> Any:
+    """Counts add up. Of anything else, the first that was found stays."""
+    if isinstance(own, Counter):
+        return own + other
+    return other | own if isinstance(own, dict) else own or other
 
 
 def _fineness(frequency: Frequency) -> tuple[int, int]:
@@ -120,39 +110,41 @@ def _keyword(frequency: Frequency) -> str:
 
 
 def survey(rows: Rows, *, dates: bool = False) -> Survey:
-    if rows.ticks is None:
+    if not rows.timed:
         return Survey()
     counted = count_dates(rows.ticks) if dates else Counter[int]()
-    copies = len(rows.counts) // len(rows.distinct.counts)
+    copies = len(rows) // len(rows.distinct)
     rows = rows.distinct
-    assert rows.ticks is not None
     ticks = rows.ticks
-    grids = [_own_grids(ticks[span], rows.counts[own], rows.clock) for own, span in rows.blocks()]
+    grids = [_own_grids(ticks[span], rows.lengths[own], rows.clock) for own, span in rows.blocks()]
     unit, count, singles, weekends, loose = map(np.concatenate, zip(*grids, strict=True))
-    steps = rows.counts - 1
+    steps = rows.lengths - 1
     enough = np.where(unit == _BUSINESS, _SURE_BUSINESS_ROWS, _SURE_ROWS)
-    sure = (rows.counts >= enough) & (2 * singles >= steps) & ~loose
+    sure = (rows.lengths >= enough) & (2 * singles >= steps) & ~loose
     order = np.lexsort((np.where(sure, 0, -steps), ~sure, count, unit))
     changes = np.flatnonzero(np.diff(unit[order]) | np.diff(count[order])) + 1
-    votes = {}
+    dated = rows.ids.label(0) * rows.clock.dated
+    found = Survey(weekends=True in weekends, declared=rows.declared, dated=dated, dates=counted)
     for group in np.split(order, changes):
         first = group[0]
-        if count[first] > 0:
-            size = int(count[first]) * (rows.clock.tick if unit[first] == _TIME else 1)
-            totals = copies * int(steps[group].sum()), copies * int(singles[group].sum())
-            frequency = Frequency(UNITS[unit[first]], size)
-            skips = totals[1] < _LEAST_SINGLE_STEPS * totals[0] and unit[first] in (_TIME, _DAY)
-            mend = _mend(rows, first, frequency) if skips else ""
-            votes[frequency] = Votes(*totals, bool(sure[first]), rows.ids.label(first), mend)
-    dated = rows.clock.dated
-    found = Survey(votes, bool(weekends.any()), rows.declared, dated, rows.ids.label(0), counted)
-    return found if dated else found.merge(_packed_dates(rows, rows.ticks))
+        if count[first] == 0:  # one row has no vote
+            continue
+        size = int(count[first]) * (rows.clock.tick if unit[first] == _TIME else 1)
+        vote = Frequency(UNITS[unit[first]], size)
+        found.steps[vote] = copies * steps[group].sum()
+        found.single_steps[vote] = copies * singles[group].sum()
+        found.examples[vote] = rows.ids.label(first)
+        if sure[first]:
+            found.sure[vote] = found.examples[vote]
+        skips = found.single_steps[vote] < _LEAST_SINGLE * found.steps[vote]
+        if skips and vote.unit in ("time", "day") and (mend := _mend(rows, first, vote)):
+            found.mends[vote] = mend
+    return found if dated else found.merge(_packed_dates(rows))
 
 
 def _mend(rows: Rows, series: int, grid: Frequency) -> str:
     """To read nearly even rows on the fine grid that holds them all would invent missing values."""
-    assert rows.ticks is not None
-    steps = np.diff(rows.ticks[rows.offsets[series] :][: rows.counts[series]])
+    steps = np.diff(rows.ticks[rows.offsets[series] :][: rows.lengths[series]])
     even = steps[np.abs(steps / np.median(steps) - 1) <= _EVEN]
     if len(even) < max(_SURE_ROWS - 1, _IN_TURN * len(steps)):
         return ""
@@ -228,13 +220,13 @@ def _common_steps(
     return count, singles
 
 
-def _packed_dates(rows: Rows, ticks: np.ndarray) -> Survey:
+def _packed_dates(rows: Rows) -> Survey:
     """As integers, 202312 and 202401 would have 88 missing values between them."""
-    low, high = int(ticks.min()), int(ticks.max())
-    yearlike = any(1800 * scale < low and high < 2200 * scale for scale in (100, 10_000))
+    ticks = rows.ticks
+    yearlike = any(ticks.min() > 1800 * n and ticks.max() < 2200 * n for n in (100, 10_000))
     if not yearlike or ((ticks - 1) % 100 >= 53).any():
         return Survey(plain=True)
-    firsts, lasts = ticks[rows.offsets], ticks[rows.offsets + rows.counts - 1]
+    firsts, lasts = ticks[rows.offsets], ticks[rows.offsets + rows.lengths - 1]
     for row in np.flatnonzero(firsts // 100 < lasts // 100)[:1]:
         return Survey(packed=f"{rows.ids.label(row)}: times such as {firsts[row]}")
     return Survey()

@@ -4,11 +4,13 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from etsjax.cli._files.numbers import MISSING, looks_like_number
-from etsjax.cli._files.sheet import NoRows, Sheet
+import numpy as np
+
+from etsjax.cli._files.numbers import MISSING, Cells, looks_like_number
+from etsjax.cli._files.sheet import Coded, NoRows, Sheet
 from etsjax.cli._files.times import TIME_OF_DAY, looks_like_count, looks_like_date
 
 _PREVIEW_ROWS = 200
@@ -29,10 +31,11 @@ def key(name: str) -> str:
 
 @dataclass(frozen=True)
 class Layout:
+    sheet: Sheet
     names: list[str]  # empty text where a column has none
     kinds: list[str]  # "date", "number", "text" or "blank", by most of the column's first cells
-    start: int  # the first row below the header
-    preview: list[list[str]]  # the first rows from there
+    rows: np.ndarray  # of the sheet: those below the header, or once they are known, those of data
+    preview: list[list[str]]  # the first rows below the header
     across: list[int]  # the columns whose headers are times, if each row is a series
 
     def find(self, name: str) -> int | None:
@@ -49,6 +52,20 @@ class Layout:
         if (column := self.find(name)) is None:
             raise ValueError(f"it has no column {name!r}, only {self.listed()}")
         return column
+
+    def at(self, kept: np.ndarray) -> "Layout":
+        """With only the rows that are marked among all the sheet's."""
+        return replace(self, rows=self.rows[kept[self.rows]])
+
+    def texts(self, column: int) -> Coded:
+        return self.sheet.texts(column, self.rows)
+
+    def cells(self, columns: Sequence[int], across: bool = False) -> Cells:
+        return Cells(self.sheet, self.rows, columns, [self.names[n] for n in columns], across)
+
+    def quote(self, faulty: np.ndarray) -> str:
+        """The first of its rows that is at fault."""
+        return self.sheet.quote(self.rows[faulty.argmax()])
 
     def headed_by_times(self) -> list[int]:
         return [n for n, x in enumerate(self.names) if looks_like_date(x) or _YEAR.fullmatch(x)]
@@ -118,7 +135,7 @@ def find_layout(
     names = [unicodedata.normalize("NFC", name) for name in names]
     names = ["" if _PANDAS_INDEX.fullmatch(name) else name for name in names]
     across = [] if "date" in kinds else _times_across(names)
-    return Layout(names, kinds, start, rows[start:], across)
+    return Layout(sheet, names, kinds, np.arange(start, len(sheet)), rows[start:], across)
 
 
 def _kind(cell: str, absent: set[str]) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from etsjax._tables.ids import distinct_rows
 from etsjax.cli._files import days, times
 from etsjax.cli._files.layout import ID_NAMES, Layout, key
 from etsjax.cli._files.sheet import Coded, Sheet
@@ -127,24 +128,20 @@ def _number(part: str, cell: str) -> str:
     return match[1] if match else ""
 
 
-def clock_texts(sheet: Sheet, parts: Parts) -> Coded | None:
+def clock_texts(layout: Layout, parts: Parts) -> Coded | None:
     if "clock" in parts:
-        return sheet.distinct(parts["clock"])
+        return layout.texts(parts["clock"])
     if "hour" not in parts:
         return None
-    columns = [sheet.distinct(parts[part]) for part in ("hour", "minute") if part in parts]
+    columns = [layout.texts(parts[part]) for part in ("hour", "minute") if part in parts]
     codes, cells = combinations(columns)
     return codes, cells[0] + ":" + (cells[1].str.zfill(2) if len(cells) > 1 else "00")
 
 
 def combinations(columns: Sequence[Coded]) -> tuple[np.ndarray, list[pd.Index]]:
     """Of columns as codes and texts: a code for each distinct row, and each column's texts."""
-    codes = np.zeros(len(columns[0][0]), dtype=np.int64)
-    for own, texts in columns:
-        codes, distinct = pd.factorize(codes * len(texts) + own)
-    rows = np.empty(len(distinct), dtype=np.int64)
-    rows[codes] = np.arange(len(codes))
-    return codes, [texts[own[rows]] for own, texts in columns]
+    codes, distinct = distinct_rows([own for own, _ in columns])
+    return codes, [texts[own] for own, (_, texts) in zip(distinct, columns, strict=True)]
 
 
 def refuse_fiscal(stamps: pd.Index) -> None:

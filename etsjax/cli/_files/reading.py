@@ -15,7 +15,7 @@ from etsjax.cli._files import parts, roles, spelling, times
 from etsjax.cli._files.history import History, Reading
 from etsjax.cli._files.layout import ID_NAMES, Layout, find_layout, key
 from etsjax.cli._files.numbers import MISSING, Cells, holds_words, looks_like_number, read_numbers
-from etsjax.cli._files.sheet import NoRows, Sheet, open_sheet
+from etsjax.cli._files.sheet import NoRows, open_sheet
 
 Labels = Sequence[pd.Categorical | np.ndarray]  # each key column
 Words = dict[str, pd.Categorical]  # each regressor of text
@@ -50,13 +50,13 @@ def read_table(path: str, reading: Reading, history: History | None = None) -> T
         if reading.shape == "across":  # where a night may be a single column
             layout = replace(layout, across=layout.headed_by_times())
         if layout.across and not (timed or reading.regressors):
-            table = _read_across(sheet, layout, reading, history)
+            table = _read_across(layout, reading, history)
         else:
-            table = _read_down(sheet, layout, reading, history)
+            table = _read_down(layout, reading, history)
         return replace(table, data=history.with_own_ids(table.data)) if history else table
 
 
-def _read_down(sheet: Sheet, layout: Layout, reading: Reading, history: History | None) -> Table:
+def _read_down(layout: Layout, reading: Reading, history: History | None) -> Table:
     """A long or wide table, whose times run down a column."""
     regressors = [layout.require(name) for name in reading.regressors]
     if history:
@@ -69,10 +69,10 @@ def _read_down(sheet: Sheet, layout: Layout, reading: Reading, history: History 
     taken = [*regressors, *values, *ids, *groups.values()]
     if not timing:
         timing = parts.find_parts(layout, [*map(layout.require, reading.time_cols)], taken)
-    rows, stamps, form = _timed_rows(sheet, layout, timing, reading)
-    stamps = _with_clock(sheet, layout, timing, rows, stamps, ids, reading.daily)
-    zone = reading.time_zone or sheet.zones.get(timing.get("time", -1))
-    _refuse_unnamed(sheet, layout, rows, timing.get("time"))
+    layout, stamps, form = _timed_rows(layout, timing, reading)
+    stamps = _with_clock(layout, timing, stamps, ids, reading.daily)
+    zone = reading.time_zone or layout.sheet.zones.get(timing.get("time", -1))
+    _refuse_unnamed(layout, timing.get("time"))
 
     free = [n for n in range(len(layout.names)) if n not in (*timing.values(), *taken)]
     grid = []
@@ -80,32 +80,31 @@ def _read_down(sheet: Sheet, layout: Layout, reading: Reading, history: History 
         grid = parts.month_columns(layout, free, timing["time"], stamps)
     if not ids and (history is None or history.seeks_ids(layout, reading)):
         repeated = bool(history) or times.has_repeats(stamps, zone)
-        if (guess := roles.id_column(sheet, layout, free, rows, repeated)) is not None:
-            roles.refuse_times_as_ids(sheet, layout, guess, rows)
+        if (guess := roles.id_column(layout, free, repeated)) is not None:
+            roles.refuse_times_as_ids(layout, guess)
             ids, free = [guess], [n for n in free if n != guess]
     if not (values or (history and history.future)):
         values = grid or roles.value_columns(layout, free, one=bool(ids or regressors))
         if history and not grid:
             values = history.checked(layout, reading, values, long=bool(ids))
         if not ids:
-            roles.pass_over_text(sheet, layout, sorted({*free} - {*values}), rows)
+            roles.pass_over_text(layout, sorted({*free} - {*values}))
     if len(values) > 1 and (ids or regressors) and not grid:
         raise ValueError("with ids or regressors, --target-col can name only one column")
     if len({*(used := [*timing.values(), *ids, *values, *regressors])}) < len(used):
         raise ValueError("one column is named for two purposes")
 
-    words = _read_words(sheet, layout, rows, reading, history)
+    words = _read_words(layout, reading, history)
     columns = values + [layout.require(name) for name in reading.regressors if name not in words]
-    cells = Cells(sheet, rows, columns, [layout.names[n] for n in columns], bool(grid))
-    numbers, reading = _read_numbers(cells, reading)
-    labels = [_read_ids(sheet, column, rows) for column in ids]
-    pooled = {name: _read_ids(sheet, column, rows) for name, column in groups.items()}
-    series = ["y" if key(name) == "y" else name for name in cells.names[: len(values)]]
+    numbers, reading = _read_numbers(layout.cells(columns, bool(grid)), reading)
+    labels = [_read_ids(layout, column) for column in ids]
+    pooled = {name: _read_ids(layout, column) for name, column in groups.items()}
+    series = ["y" if key(name) == "y" else name for name in layout.cells(values).names]
     if grid:
         if rest := [n for n in free if n not in grid and layout.kinds[n] == "number"]:
             warnings.warn(f"left out beside the months: {layout.listed(rest)}", stacklevel=2)
         months = parts.months_named(series) or []
-        kept, stamps, numbers = parts.unfold(stamps, months, numbers, _owners(labels, len(rows)))
+        kept, stamps, numbers = parts.unfold(stamps, months, numbers, _owners(labels, len(stamps)))
         labels, series = [each[kept] for each in labels], ["y"]
         pooled = {name: each[kept] for name, each in pooled.items()}
     stamps = _in_zone(stamps, zone, labels)
@@ -136,17 +135,15 @@ def _group_columns(layout: Layout, reading: Reading, history: History | None) ->
     return {name: layout.require(name) for name in names if not history or layout.has([name])}
 
 
-def _read_words(
-    sheet: Sheet, layout: Layout, rows: np.ndarray, reading: Reading, history: History | None
-) -> Words:
+def _read_words(layout: Layout, reading: Reading, history: History | None) -> Words:
     """The regressors of text. A cell with no value is blank, but `none` is a level like any."""
     blanks = {*MISSING} - {"none"} | {text.strip().lower() for text in reading.missing}
     words = {}
     levels = (history.names.levels or {}) if history else dict.fromkeys(reading.regressors, ())
     for name in levels:
         column = layout.require(name)
-        if history or holds_words(Cells(sheet, rows, [column], [name]), reading.missing):
-            codes, texts = sheet.texts(column, rows)
+        if history or holds_words(layout.cells([column]), reading.missing):
+            codes, texts = layout.texts(column)
             known = pd.Index(levels[name], dtype=str)
             spelling.warn_of_twins(texts, f"levels of {name!r}")
             spelling.refuse_respelt(texts, known)
@@ -212,7 +209,7 @@ def _assemble(
     return pd.DataFrame(keys | dict(zip(numeric, numbers.T, strict=True)), copy=False)
 
 
-def _read_across(sheet: Sheet, layout: Layout, reading: Reading, history: History | None) -> Table:
+def _read_across(layout: Layout, reading: Reading, history: History | None) -> Table:
     """A wide table with a row for each series, under a header of times."""
     headers = [layout.names[n] for n in layout.across]
     with reworded(lambda row: f"{headers[row]!r} in the header"):
@@ -228,13 +225,13 @@ def _read_across(sheet: Sheet, layout: Layout, reading: Reading, history: Histor
     for column in range(layout.across[0], layout.across[-1]):
         if layout.names[column] and column not in layout.across:
             raise ValueError(f"{layout.names[column]!r} in the header is not a date")
-    rows = layout.start + np.flatnonzero(sheet.filled(layout.across)[layout.start :])
-    if len(rows) == 0:
+    layout = layout.at(layout.sheet.filled(layout.across))
+    if len(layout.rows) == 0:
         raise NoRows("it has no rows of data")
-    _refuse_unnamed(sheet, layout, rows, labels[0])
-    numbers, reading = _read_numbers(Cells(sheet, rows, layout.across, headers, True), reading)
+    _refuse_unnamed(layout, labels[0])
+    numbers, reading = _read_numbers(layout.cells(layout.across, True), reading)
     reading = replace(reading, date_format=form, shape="across")
-    ids, *more = keys = [_read_ids(sheet, column, rows) for column in labels]
+    ids, *more = keys = [_read_ids(layout, column) for column in labels]
     names = history.names if history else Names(tuple(reading.id_cols)) if more else _DEFAULT
     if not reading.id_cols and groups and layout.names[labels[0]]:
         reading = replace(reading, id_cols=(layout.names[labels[0]],))
@@ -242,7 +239,7 @@ def _read_across(sheet: Sheet, layout: Layout, reading: Reading, history: Histor
         begun = np.maximum.accumulate(~np.isnan(numbers), axis=1)  # as in any wide table
         owners, steps = np.nonzero(begun | ~begun[:, -1:])
         keys, values = [each[owners] for each in keys], numbers[owners, steps, None]
-        pooled = {name: _read_ids(sheet, n, rows)[owners] for name, n in groups.items()}
+        pooled = {name: _read_ids(layout, n)[owners] for name, n in groups.items()}
         return Table(_assemble(names, keys, stamps[steps], ["y"], values, pooled), names, reading)
     series, header = pd.Index(np.asarray(ids)), layout.names[labels[0]]
     if not reading.id_cols and (months := _month_rows(header, series)):
@@ -267,29 +264,28 @@ def _month_rows(header: str, labels: pd.Index) -> list[int] | None:
 
 
 def _timed_rows(
-    sheet: Sheet, layout: Layout, timing: parts.Parts, reading: Reading
-) -> tuple[np.ndarray, pd.Index, str | None]:
+    layout: Layout, timing: parts.Parts, reading: Reading
+) -> tuple[Layout, pd.Index, str | None]:
     """The rows of data, their times, and the format that these were found to have."""
+    sheet = layout.sheet
     if not timing:  # a bare column counts steps from 1, and an empty line is a missing value
-        filled = np.flatnonzero(sheet.filled())
-        rows = np.arange(layout.start, filled[-1] + 1)
-        return rows, pd.Index(np.arange(1, len(rows) + 1)), None
+        layout = layout.at(np.logical_or.accumulate(sheet.filled()[::-1])[::-1])
+        return layout, pd.Index(np.arange(1, len(layout.rows) + 1)), None
     column = timing.get("time", timing.get("year", 0))
     codes, texts = parts.day_texts(sheet, timing)
     # Words and sentences are set aside here, and a mistyped date is refused by the parser.
     worded = ~np.asarray(texts.str.contains(r"\d"), dtype=bool)
-    ends = np.unique([*codes[layout.start :][:10], *codes[-20:]])
+    ends = np.unique([*codes[layout.rows[:10]], *codes[-20:]])
     for code in ends if "%" not in (reading.date_format or "") else []:
         text = texts[code]
         worded[code] |= not (looks_like_number(text) or times.looks_like_date(text))
     untimed = worded[codes]
-    untimed[: layout.start] = False
-    if untimed.any():
-        _pass_over(sheet, layout, [*timing.values()], untimed & sheet.filled())
-    rows = layout.start + np.flatnonzero(~untimed[layout.start :])
-    if len(rows) == 0:
+    if untimed[layout.rows].any():
+        _pass_over(layout.at(untimed & sheet.filled()), [*timing.values()])
+    layout = layout.at(~untimed)
+    if len(layout.rows) == 0:
         raise NoRows(f"the column {layout.names[column]!r} has no times")
-    codes, used = pd.factorize(codes[rows])
+    codes, used = pd.factorize(codes[layout.rows])
     form = reading.date_format if "time" in timing else None
     weeks = re.fullmatch(r"(?:19|20)\d\d([-/]?)[0-5]\d", texts[used[0]])
     if weeks and "week" in key(layout.names[column]):  # the first twelve would pass for months
@@ -298,27 +294,20 @@ def _timed_rows(
         stamps, form = times.read_times(texts[used], form)
     if "month" in timing and "day" not in timing:
         parts.refuse_fiscal(stamps[codes])
-    return rows, stamps[codes], form
+    return layout, stamps[codes], form
 
 
 def _with_clock(
-    sheet: Sheet,
-    layout: Layout,
-    timing: parts.Parts,
-    rows: np.ndarray,
-    stamps: pd.Index,
-    ids: Sequence[int],
-    daily: bool | None,
+    layout: Layout, timing: parts.Parts, stamps: pd.Index, ids: Sequence[int], daily: bool | None
 ) -> pd.Index:
     """The days at their times of day. One time a day, as of a daily reading, is left out."""
-    if (clock := parts.clock_texts(sheet, timing)) is None:
+    if (clock := parts.clock_texts(layout, timing)) is None:
         return stamps
     if not isinstance(stamps, pd.DatetimeIndex):
         raise ValueError("its times of day need dates beside them: pass --date-format")
     dates = stamps.factorize()
     ids = ids or [n for n, name in enumerate(layout.names) if key(name) in ID_NAMES]
-    owners = [(codes[rows], texts) for codes, texts in map(sheet.distinct, ids)]
-    clock = clock[0][rows], clock[1]
+    owners = [layout.texts(column) for column in ids]
     count, finer = (parts.combinations([*owners, dates, *c])[0].max() for c in ([], [clock]))
     if count == finer if daily is None else daily:
         return stamps
@@ -330,11 +319,11 @@ def _with_clock(
         raise ValueError(f"{time[error.row]!r} in the column {name!r} is no time of day") from None
 
 
-def _pass_over(sheet: Sheet, layout: Layout, time: Sequence[int], untimed: np.ndarray) -> None:
+def _pass_over(layout: Layout, time: Sequence[int]) -> None:
     """Rows with no time may be notes, units or totals. Any other would be data lost."""
-    rows, totals = np.flatnonzero(untimed), []
-    for first in range(0, len(rows), _BATCH_ROWS):
-        batch = rows[first : first + _BATCH_ROWS]
+    sheet, totals = layout.sheet, []
+    for first in range(0, len(layout.rows), _BATCH_ROWS):
+        batch = layout.rows[first : first + _BATCH_ROWS]
         for row, cells in zip(batch, sheet.rows(batch), strict=True):
             if any(_TOTAL.fullmatch(cell.rstrip(":")) for cell in cells):
                 totals.append(row)
@@ -348,22 +337,23 @@ def _pass_over(sheet: Sheet, layout: Layout, time: Sequence[int], untimed: np.nd
         warnings.warn(f"left out as totals: {sheet.quote(totals[0])}{more}", stacklevel=2)
 
 
-def _refuse_unnamed(sheet: Sheet, layout: Layout, rows: np.ndarray, used: int | None) -> None:
+def _refuse_unnamed(layout: Layout, used: int | None) -> None:
     """Row numbers may stand in an unnamed first column. Elsewhere, a cell has spilled over."""
     unnamed = [n for n, name in enumerate(layout.names) if not name and n not in (0, used)]
-    if sheet.names is None and unnamed and (spilled := sheet.filled(unnamed)[rows]).any():
+    sheet = layout.sheet
+    if sheet.names is None and unnamed and (spilled := sheet.filled(unnamed)[layout.rows]).any():
         raise ValueError(
-            f"{sheet.quote(rows[spilled.argmax()])} has a field with no header above it. Put "
+            f"{layout.quote(spilled)} has a field with no header above it. Put "
             "quotes round a value that holds the separator, or pass --separator"
         )
 
 
-def _read_ids(sheet: Sheet, column: int, rows: np.ndarray) -> pd.Categorical | np.ndarray:
+def _read_ids(layout: Layout, column: int) -> pd.Categorical | np.ndarray:
     """Text stays as it is, `007` and `NA` too, apart from its padding and how accents are coded."""
-    codes, texts = sheet.texts(column, rows)
+    codes, texts = layout.texts(column)
     if texts[0] == "":
-        raise ValueError(f"{sheet.quote(rows[(codes == 0).argmax()])} has no id")
-    if sheet.is_numeric(column) and "INT" in sheet.types[column]:
+        raise ValueError(f"{layout.quote(codes == 0)} has no id")
+    if layout.sheet.is_numeric(column) and "INT" in layout.sheet.types[column]:
         return np.asarray(pd.to_numeric(texts))[codes]
     spelling.warn_of_twins(texts, "series")
     return pd.Categorical.from_codes(codes, texts)

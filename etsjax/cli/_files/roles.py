@@ -2,23 +2,20 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from etsjax.cli._files.layout import ID_NAMES, TIME_NAMES, Layout, key
 from etsjax.cli._files.numbers import MISSING, looks_like_number
 from etsjax.cli._files.parts import months_named
-from etsjax.cli._files.sheet import Sheet
 
 _PART_NAMES = {*TIME_NAMES, "half", "monat", "mois", "mes"} - {"t", "index"}
 _PADDED = re.compile(r"0+[1-9]\d*")  # such as 007, which is more likely an id than a value
 _LEAST_RUN = 3  # rows with one label, for it to look like the name of a series
 
 
-def id_column(
-    sheet: Sheet, layout: Layout, free: Sequence[int], rows: np.ndarray, repeated: bool
-) -> int | None:
+def id_column(layout: Layout, free: Sequence[int], repeated: bool) -> int | None:
     """Times are `repeated` in a long table of several series."""
     if (column := layout.find("unique_id")) is not None:
         return column
@@ -28,21 +25,21 @@ def id_column(
     padded = [n for n in free if any(_PADDED.fullmatch(row[n]) for row in layout.preview)]
     if not repeated:
         labels = [n for n in named if _recurs(layout, n)]
-        labels = labels or [n for n in padded if len(_labels(sheet, n, rows)) == 1 < len(rows)]
+        labels = labels or [n for n in padded if len(layout.texts(n)[1]) == 1 < len(layout.rows)]
         return labels[0] if len(labels) == 1 else None
-    codes = [n for n in padded if len(_labels(sheet, n, rows)) * _LEAST_RUN <= len(rows)]
+    codes = [n for n in padded if len(layout.texts(n)[1]) * _LEAST_RUN <= len(layout.rows)]
     blanks = [n for n in free if layout.kinds[n] == "blank"]  # as a long run of the id `NA` is
     labels = sorted({*texts, *named, *codes})
-    labels = labels or [n for n in blanks if _are_words(_labels(sheet, n, rows))]
+    labels = labels or [n for n in blanks if _are_words(layout.texts(n)[1])]
     if len(labels) > 1 and len(named) != 1:
         choices = layout.listed(labels)
         raise ValueError(f"the ids may be in {choices}: choose with --id-col, once for each")
     return next(iter(named or labels), None)
 
 
-def refuse_times_as_ids(sheet: Sheet, layout: Layout, column: int, rows: np.ndarray) -> None:
+def refuse_times_as_ids(layout: Layout, column: int) -> None:
     """Months that could not be joined to the times would each become a series."""
-    labels, name = _labels(sheet, column, rows), layout.names[column]
+    labels, name = layout.texts(column)[1], layout.names[column]
     if key(name) not in ID_NAMES and (months_named(labels) or key(name) in _PART_NAMES):
         raise ValueError(
             f"the column {name!r} seems to hold a part of the times. Pass --time-col for each "
@@ -56,11 +53,7 @@ def _recurs(layout: Layout, column: int) -> bool:
     return len({row[column] for row in layout.preview}) < len(layout.preview)
 
 
-def _labels(sheet: Sheet, column: int, rows: np.ndarray) -> list[str]:
-    return sheet.texts(column, rows)[1].tolist()
-
-
-def _are_words(labels: list[str]) -> bool:
+def _are_words(labels: Iterable[str]) -> bool:
     known = [label for label in labels if label.lower() not in MISSING]
     return bool(known) and not any(map(looks_like_number, known))
 
@@ -81,13 +74,13 @@ def value_columns(layout: Layout, free: Sequence[int], *, one: bool) -> list[int
     return columns
 
 
-def pass_over_text(sheet: Sheet, layout: Layout, columns: Sequence[int], rows: np.ndarray) -> None:
+def pass_over_text(layout: Layout, columns: Sequence[int]) -> None:
     """Leave a wide table's columns of text out, unless one names series that follow each other."""
     texts = [n for n in columns if layout.kinds[n] == "text"]
     for column in texts:
-        codes, labels = sheet.texts(column, rows)
+        codes, labels = layout.texts(column)
         runs = 1 + np.count_nonzero(np.diff(codes))
-        if "" not in labels and 1 < runs == len(labels) <= len(rows) / _LEAST_RUN:
+        if "" not in labels and 1 < runs == len(labels) <= len(layout.rows) / _LEAST_RUN:
             raise ValueError(
                 f"the column {layout.names[column]!r} may name series: pass it as --id-col if so, "
                 "or else name the values with --target-col"

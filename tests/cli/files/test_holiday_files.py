@@ -7,7 +7,6 @@ from etsjax._options import Options
 from etsjax.cli._files.history import Reading
 from etsjax.cli._files.holidays import read_holidays
 from etsjax.cli._files.reading import read_table
-from etsjax.cli._shared import Shared
 
 SALES = "store,date,sold\n" + "".join(f"{s},2024-01-1{d},5\n" for s in ("007", "8") for d in "345")
 CLEAN = "unique_id,ds,name\n007,2024-05-01,Fair\n,2024-12-25,Christmas\n"
@@ -68,12 +67,12 @@ def test_the_order_of_dates_is_the_historys(read):
 
 @pytest.mark.parametrize("name", ["sales.csv", "sales.parquet"])
 @pytest.mark.usefixtures("cli")
-def test_a_holiday_reaches_its_own_series(name):
+def test_a_holiday_reaches_its_own_series(name, shared):
     dates = pd.date_range("2024-01-01", periods=20)
     sales = pd.DataFrame({"store": [1] * 20 + [2] * 20, "date": [*dates] * 2, "sold": 5})
     sales.to_csv("sales.csv", index=False)
     sales.to_parquet("sales.parquet")
     Path("days.csv").write_text("store,date,name\n2,2024-01-05,Fair\n,2024-01-09,Sale\n")
-    table, options = Shared(file=name, holidays="days.csv").load()
+    table, options = shared(file=name, holidays="days.csv").load()
     del options["model"]
     assert Options(**options).read(table.data).holidays.series.tolist() == [1, -1]

@@ -22,18 +22,11 @@ from etsjax._options import Options
 from etsjax._results.chunks import forecast_table
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import FitWarning, failure_message
-from etsjax._tables import frames, limits, matching
+from etsjax._tables import frames, limits, matching, shapes
 from etsjax._tables.calendar.frequency import parse_frequency, parse_span
 from etsjax._tables.calendar.survey import Survey, survey
 from etsjax._tables.dataset import HORIZON, Dataset
 from etsjax._tables.rows import Names
-from etsjax._tables.shapes import (
-    column_of,
-    is_dask,
-    is_time_index,
-    read_rows,
-    with_index_as_columns,
-)
 from etsjax._windows import Schedule, TooShort, backtest_table
 
 _GROUP = "etsjax group"
@@ -90,7 +83,7 @@ def _as_dask(future: Any) -> dd.DataFrame:
     if isinstance(future, pd.DataFrame):
         flat = future.reset_index() if future.index.nlevels > 1 else future
         return dd.from_pandas(flat, npartitions=1, sort=False)
-    if not (is_dask(future) and future.ndim == 2):
+    if not (shapes.is_dask(future) and future.ndim == 2):
         raise ValueError("with a Dask frame, future= must be a Dask or pandas frame")
     return future
 
@@ -124,10 +117,10 @@ def _numbered(names: Names, part: pd.DataFrame, data: pd.DataFrame) -> pd.DataFr
 
 
 def _select(names: Names, columns: list[str], part: pd.DataFrame) -> pd.DataFrame:
-    if names.time not in part and is_time_index(part.index, names):
+    if names.time not in part and shapes.is_time_index(part.index, names):
         part = part.reset_index(names=names.time)
-    part = with_index_as_columns(part, names).reset_index(drop=True)
-    return pd.DataFrame({name: column_of(part, name) for name in columns})
+    part = shapes.with_index_as_columns(part, names).reset_index(drop=True)
+    return pd.DataFrame({name: shapes.column_of(part, name) for name in columns})
 
 
 def _empty_result(meta: pd.DataFrame, job: Job) -> pd.DataFrame:
@@ -171,7 +164,7 @@ def _boxed(found: Survey) -> pd.DataFrame:
 def _survey(options: Options, part: pd.DataFrame) -> pd.DataFrame:
     if part.empty:
         return _boxed(Survey())
-    rows = read_rows(part, replace(options.names(), regressors=()), target=False)
+    rows = shapes.read_rows(part, replace(options.names(), regressors=()), target=False)
     return _boxed(survey(rows, dates=options.absent == "zero"))
 
 

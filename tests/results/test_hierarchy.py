@@ -144,6 +144,11 @@ def test_a_sum_takes_the_mean_of_its_regressors():
             "row 3 has no id in the column 'item'",
         ),
         (TABLE, {"hierarchy": "region/shop"}, "no column 'shop'; it has [^.]*'store'[^.]*$"),
+        (
+            TABLE.set_index(["region", "store", "item", "ds"])["y"],
+            {"hierarchy": "regoin/store * item"},
+            "no column 'regoin'; it has 'region'",
+        ),
         (TABLE, {"hierarchy": "region//store"}, "names each key column once"),
         (TABLE, {"id_col": ["store", "item"]}, "'region' must be in both"),
         (TABLE, {"reconcile": "top-down"}, "reconcile by one of"),

@@ -3,7 +3,7 @@
 from etsjax.core import losses
 from etsjax.core._api.bijection import constrain, log_jacobian, unconstrain
 from etsjax.core._api.combined import Combination
-from etsjax.core._api.filter import Filtered, admissible, filter, log_likelihood, update
+from etsjax.core._api.filter import admissible, filter, log_likelihood, update
 from etsjax.core._api.fit import Fit, fit
 from etsjax.core._api.forecast import forecast, simulate
 from etsjax.core._api.mixture import Mixture
@@ -12,7 +12,7 @@ from etsjax.core._api.reconcile import reconcile
 from etsjax.core._default.learned import pretrained
 from etsjax.core._model.dates import Calendar
 from etsjax.core._model.names import Model
-from etsjax.core._model.types import Params, State
+from etsjax.core._model.types import Filtered, Params, State
 from etsjax.core._predict.distributions import Forecast
 
 __all__ = [

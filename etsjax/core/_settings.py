@@ -9,10 +9,6 @@ only affect speed, and the rules for reading a table stand beside their code.
 
 MAX_FREE_SEASON = 24  # a longer initial season is solved for directly, not searched for
 HARMONIC_NOISE = 2.5  # such a season keeps a harmonic whose power is this many times its noise
-# With several seasons: the bandwidths, each as a share of the period and at least some steps
-SEASON_BANDWIDTHS = (0.01, 0.6), (0.05, 1.2)
-SEASON_OUTLIER = 8.0  # typical departures that a cycle's value may lie past every other cycle's
-SEASON_THRESHOLD = 6.0  # a season must explain this many cells' worth of noise to count at all
 RUNAWAY_PACE = 6.0  # a series of n values may move by this many of its ranges in n steps
 # A fit that passes that limit this many times over is refused. Holt-Winters has wider bounds.
 RUNAWAY_LIMITS = {"ets": 5.0, "holt-winters": 10.0}

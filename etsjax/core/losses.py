@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import ClassVar
 
 import jax.numpy as jnp
 
@@ -21,15 +22,11 @@ class Likelihood:
 
 class ErrorLoss(ABC):
     steps: int = 1  # errors are averaged over forecasts from 1 to this many steps ahead
+    degree: ClassVar[int] = 2  # the power of the series' unit that the loss is in
 
     @abstractmethod
     def of(self, errors: Values, noise: Lanes) -> Values:
         """The loss of each `y - forecast`, where a typical one-step change has size `noise`."""
-
-    @property
-    def degree(self) -> int:
-        """The power of the series' unit that the loss is in."""
-        return 2
 
 
 @dataclass(frozen=True)
@@ -70,9 +67,7 @@ class Huber(ErrorLoss):
 class Absolute(ErrorLoss):
     """|e|, smoothed to √(e² + w²) so that it has two derivatives. w is 5% of a typical change."""
 
-    @property
-    def degree(self) -> int:
-        return 1
+    degree = 1
 
     def of(self, errors: Values, noise: Lanes) -> Values:
         return jnp.hypot(errors, _SMOOTHING * noise)

@@ -21,14 +21,14 @@ from etsjax._batch.programs import Program
 from etsjax._batch.runtime import Runtime
 from etsjax.core._estimate import search
 from etsjax.core._estimate.coordinates import STARTS
-from etsjax.core._estimate.problem import Recipe, Series
-from etsjax.core._estimate.setup import Starts, set_up
+from etsjax.core._estimate.data import Series
+from etsjax.core._estimate.problem import Recipe, set_up
+from etsjax.core._model.arrays import with_row
 from etsjax.core._model.bounds import make_bounds
 from etsjax.core._model.types import Form, Smoothing
 from etsjax.core._solve.gpu import as_gpu_kernel
 from etsjax.core._solve.optimisers import bfgs, folded
 from etsjax.core._solve.sweep import blank_tape
-from etsjax.core._solve.xla import with_row
 
 PANEL = np.stack([seasonal_series(seed, n=24, period=4) for seed in range(20)])
 ROUND = partial(search._gpu_round, search.Plan(Recipe(), 1e-5, 300), 3)
@@ -85,9 +85,10 @@ def unstarted(period):
     y[8:, ::2] = np.nan
     error, trended, damped, season = jnp.asarray(random.random((4, lanes)) < 0.5)
     form = Form(error, trended, trended & damped, False, period > 1 and season)
-    series, starts = Series(jnp.asarray(y), jnp.ones(lanes)), jnp.tile(jnp.array(STARTS).T, 35)
+    series = Series(jnp.asarray(y), jnp.ones(lanes), jnp.ones(lanes))
+    starts = jnp.tile(jnp.array(STARTS).T, 35)
     bounds = make_bounds(Smoothing(None, None, None, None))
-    problem, _ = set_up(period, series, Starts(np.arange(lanes), form, starts), bounds, None)
+    problem, _ = set_up(period, series, form, bounds, starts, None)
     x, block = 0 * problem.space.origin, search._Block(problem, series)
     return block, x, folded(bfgs(1e-5).init(x)), blank_tape(series.y, period)
 

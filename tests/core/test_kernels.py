@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from etsjax.core._solve.sort import sort
-from etsjax.core._solve.xla import as_one_kernel
+from etsjax.core._solve.xla import kernel_if
 
 
 def test_a_cpu_kernel_takes_an_empty_input():
-    kernel = as_one_kernel(lambda values, none: values + none.sum(axis=0))
+    kernel = kernel_if(True, lambda values, none: values + none.sum(axis=0))
     np.testing.assert_array_equal(jax.jit(kernel)(np.arange(3.0), np.zeros((0, 3))), [0, 1, 2])
 
 

@@ -16,7 +16,7 @@ def test_a_trend_does_not_leak_in_at_the_ends_or_at_a_gap(jit):
     shapes = [line + 0.1 * WAVE, line * (1 + 0.1 * WAVE)]
     y = np.stack([np.where(gap, np.nan, shape) for shape in shapes for gap in lacking], axis=1)
     relative = np.arange(6) >= 3
-    season = jit(lambda y: guess(y, y == y, 52, relative).season)(y)
+    season = jit(lambda y: guess(y, y == y, 52, relative, y == y).season)(y)
     np.testing.assert_allclose(season - relative, np.tile(0.1 * WAVE[:52, None], 6), atol=3e-4)
 
 

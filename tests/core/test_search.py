@@ -8,10 +8,9 @@ import pytest
 from support import seasonal_series
 
 from etsjax.core._estimate.coordinates import STARTS
-from etsjax.core._estimate.fast_objective import swept
-from etsjax.core._estimate.objective import objective
-from etsjax.core._estimate.problem import Recipe, Series
-from etsjax.core._estimate.setup import Starts, set_up
+from etsjax.core._estimate.data import Series
+from etsjax.core._estimate.objective import objective, swept
+from etsjax.core._estimate.problem import Recipe, set_up
 from etsjax.core._model.bounds import make_bounds
 from etsjax.core._model.names import forms_of
 from etsjax.core._model.types import Smoothing
@@ -35,14 +34,15 @@ def test_sweep_autodiff_and_finite_differences_agree_on_every_model(period, seas
     @jax.jit
     def both(series, x):
         bounds = make_bounds(Smoothing(None, None, None, None))
-        problem, _ = set_up(period, series, Starts(jnp.arange(lanes), form, starts), bounds, None)
+        problem, _ = set_up(period, series, form, bounds, jnp.asarray(starts), None)
         dirty = jax.tree.map(lambda a: a + jnp.nan, blank_tape(series.y, period))
         plain = jax.value_and_grad(lambda p, s, x: objective(recipe, p, s, x)[0], argnums=2)
         return swept(recipe, problem, series, x, dirty, False)[:2], each_lane(
             plain, problem, series, x
         )
 
-    series, x = Series(y, np.ones(lanes), regressors), rng.normal(0, 0.3, (size, lanes))
+    series = Series(y, np.ones(lanes), np.ones(lanes), regressors)
+    x = rng.normal(0, 0.3, (size, lanes))
     fast, plain = both(series, x)
     np.testing.assert_allclose(fast[0], plain[0], rtol=1e-11)
     np.testing.assert_allclose(fast[1], plain[1], rtol=1e-8, atol=1e-10)

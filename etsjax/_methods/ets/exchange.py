@@ -83,7 +83,7 @@ def from_params(model: Model, params: Params | Mixture, panel: Panel) -> ETSFit:
     codes, unit = codes_in(model, params), unit_for(model, panel)
     ensemble = _stacked(model, params, len(panel))
     columns: Any = np.zeros((0, len(panel.regressors))) if panel.regressors else None
-    checks.check_columns(ensemble, columns, "regressors")
+    checks.check_columns(ensemble, columns)
     known_variance = ensemble.groups[0].sigma2 is not None
 
     def started(group: Group, alike: tuple[str, ...]) -> Group:

@@ -17,7 +17,7 @@ from etsjax._methods.searching import laid_out, search_blocks, unit_for
 from etsjax._methods.state_space import StateSpace, data_of, forms_for
 from etsjax.core._estimate.candidates import Status, Task, admit
 from etsjax.core._estimate.choice import Choice, Chosen, select
-from etsjax.core._estimate.data import Data, Scaled
+from etsjax.core._estimate.data import Data, Series
 from etsjax.core._estimate.fit import FittedGroup, fit_group
 from etsjax.core._estimate.search import Plan
 from etsjax.core._model.bounds import Bounds, Limit, codes_with, free_parameters, make_bounds
@@ -80,12 +80,12 @@ def _fit_block(
 ) -> Chosen:
     """`fit_choice`, with a program for each of its steps. If `brief`, only the winners' states
     leave the device."""
-    ((scaled, admitted),) = run([(_stage, (admit, choice.periods), (forms, bounds, data))])
+    ((series, admitted),) = run([(_stage, (admit, choice.periods), (forms, bounds, data))])
     searches: list[Call] = [
-        (_search, (choice.plan, period), (Task(form, bounds, wanted), scaled))
+        (_search, (choice.plan, period), (Task(form, bounds, wanted), series))
         for period, form, wanted in zip(choice.periods, forms, admitted.wanted, strict=True)
     ]
-    (chosen,) = run([(_stage, (select, choice.criterion), (run(searches), scaled, admitted))])
+    (chosen,) = run([(_stage, (select, choice.criterion), (run(searches), series, admitted))])
     if not brief:
         return chosen
     return chosen._replace(ensemble=run([(_stage, (Ensemble.leader,), (chosen.ensemble,))])[0])
@@ -95,5 +95,5 @@ def _stage(target: Target, function: Callable[..., Any], *args: Any) -> Any:
     return function(*args)
 
 
-def _search(target: Target, plan: Plan, period: Any, task: Task, scaled: Scaled) -> FittedGroup:
-    return fit_group(laid_out(plan, target, task.wanted.size), period, task, scaled)
+def _search(target: Target, plan: Plan, period: Any, task: Task, series: Series) -> FittedGroup:
+    return fit_group(laid_out(plan, target, task.wanted.size), period, task, series)

@@ -1,32 +1,25 @@
 """Checks on the public functions' arguments, made at trace time."""
 
 import operator
-from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import ArrayLike
 
 from etsjax.core._api.forks import check_process
-from etsjax.core._model.arrays import BlockColumns, Index, OneMask, OneSeries, Scalar, Values
+from etsjax.core._model.arrays import BlockColumns, Values
 from etsjax.core._model.bounds import Limit
 from etsjax.core._model.cycles import slots
-from etsjax.core._model.dates import Calendar
 from etsjax.core._model.ensemble import Ensemble
 from etsjax.core._model.errors import parameter_count
 from etsjax.core._model.names import Model, form_of, parameters_of
-from etsjax.core._model.types import COUNTS, STUDENT, Flag, Params, Smoothing, State
+from etsjax.core._model.types import COUNTS, Flag, Params, Smoothing, State
 
 Shape = tuple[int, ...]
 MAX_HORIZON = 1_000_000
-
-
-class Observed(NamedTuple):
-    y: OneSeries  # 0 where not seen
-    seen: OneMask
-    length: Index
+_NEUTRAL = {"beta": 0, "gamma": 0, "phi": 1, "slope": 0}
 
 
 def floating(values: ArrayLike, name: str) -> Values:
@@ -39,45 +32,9 @@ def floating(values: ArrayLike, name: str) -> Values:
     return values.astype(jnp.promote_types(values.dtype, jnp.float32) if inexact else float)
 
 
-def arrays(*values: ArrayLike | None) -> list[Array | None]:
-    return [None if value is None else jnp.asarray(value) for value in values]
-
-
-def series(y: Float[ArrayLike, "time"], length: Int[ArrayLike, ""] | None) -> OneSeries:
-    """Check y, and `length` too while it is still a plain number."""
-    y = floating(y, "y")
-    if y.ndim != 1 or y.size == 0:
-        raise ValueError(
-            f"y must be one series, of shape (time,), not {y.shape}; use jax.vmap for several"
-        )
-    if isinstance(length, Integral) and not 0 <= int(length) <= len(y):
-        raise ValueError(f"length must be from 0 to {len(y)}, the size of y, not {length}")
-    return y
-
-
-def observed(y: Float[ArrayLike, "time"], length: Int[ArrayLike, ""] | None) -> Observed:
-    y = series(y, length)
-    length = jnp.asarray(len(y) if length is None else length)
-    if length.ndim or not jnp.issubdtype(length.dtype, jnp.integer):
-        raise ValueError(f"length must be one integer, not {length.dtype}{list(length.shape)}")
-    length = jnp.clip(length, 0, len(y)).astype(jnp.int32)
-    seen = (y == y) & (jnp.arange(len(y)) < length)
-    return Observed(jnp.where(seen, y, 0), seen, length)
-
-
 def check_model(model: Model) -> None:
     if not isinstance(model, Model):
         raise ValueError(f"model must be a Model, such as Model('AAdA', period=12), not {model!r}")
-
-
-def check_calendar(model: Model, calendar: Calendar | None) -> None:
-    check_model(model)
-    if not isinstance(calendar, Calendar | None):
-        raise ValueError(
-            f"calendar must come from etsjax.calendar, not be a {type(calendar).__name__}"
-        )
-    if calendar is not None and calendar.holidays is not None and not model.combined:
-        raise ValueError(f"holidays need the default model; give {model} its own as regressors")
 
 
 def check_single(model: Model, use: str) -> None:
@@ -109,9 +66,6 @@ def check_values(
     if any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves((y, length, weights))):
         return
     y = np.asarray(y)
-    misshapen = weights is not None and np.shape(weights) != y.shape
-    if misshapen or (length is not None and np.ndim(length)):
-        return  # tracing reports the shape
     used = np.arange(len(y)) < (len(y) if length is None else np.asarray(length))
     if np.isinf(y[used]).any():
         raise ValueError("y has an infinite value; NaN marks a missing one")
@@ -155,56 +109,39 @@ def smoothing_of(
     check_params(params)
     shapes: list[Shape] = [()] if steps is None else [(), (steps,)]
     parts = zip(Smoothing._fields, parameters_of(model.code), strict=True)
-    return Smoothing(*(_part(model, params, name, used, dtype, *shapes) for name, used in parts))
+    return Smoothing(*(part(model, params, name, used, dtype, *shapes) for name, used in parts))
 
 
 def state_of(model: Model, state: State, dtype: jnp.dtype, seasons: int | None = None) -> State:
     if not isinstance(state, State):
         raise ValueError(f"a state must be a core.State, not a {type(state).__name__}")
-    level = _part(model, state, "level", True, dtype)
-    slope = _part(model, state, "slope", model.form.trended, dtype)
-    if model.cycled:
-        elapsed = jnp.asarray(0 if state.elapsed is None else state.elapsed, dtype)
-        return State(level, slope, _tables(model, state.season, dtype), elapsed)
-    season = _part(model, state, "season", model.seasonal, dtype, (seasons or model.first_period,))
-    return State(level, slope, season if model.seasonal else None)
+    level = part(model, state, "level", True, dtype)
+    slope = part(model, state, "slope", model.form.trended, dtype)
+    if not model.cycled:
+        shape = (seasons or model.first_period,)
+        return State(level, slope, part(model, state, "season", model.seasonal, dtype, shape))
+    shapes = [(slots(period),) for period in model.periods]
+    if not isinstance(state.season, tuple) or [*map(np.shape, state.season)] != shapes:
+        raise ValueError(f"season of {model} must be a tuple of arrays with the shapes {shapes}")
+    tables: Any = tuple(jnp.asarray(table, dtype) for table in state.season)
+    elapsed = jnp.asarray(0 if state.elapsed is None else state.elapsed, dtype)
+    return State(level, slope, tables, elapsed)
 
 
 def public_state(code: str, state: State) -> State:
     return state if form_of(code).trended else state.replace(slope=None)
 
 
-def variance_of(model: Model, params: Params, dtype: jnp.dtype) -> Scalar:
-    return _part(model, params, "sigma2", True, dtype)
-
-
-def gammas_of(model: Model, params: Params, dtype: jnp.dtype) -> Float[Array, "seasons"]:
-    return _part(model, params, "gamma", True, dtype, (len(model.periods),))
-
-
-def _tables(model: Model, season: Any, dtype: jnp.dtype) -> Any:
-    """One for each of several seasons."""
-    shapes = [(slots(period),) for period in model.periods]
-    if not isinstance(season, tuple) or [*map(np.shape, season)] != shapes:
-        raise ValueError(f"season of {model} must be a tuple of arrays with the shapes {shapes}")
-    return tuple(jnp.asarray(table, dtype) for table in season)
-
-
-def tail_of(model: Model, params: Params, dtype: jnp.dtype) -> Scalar | None:
-    dof = _part(model, params, "dof", model.family == STUDENT, dtype)
-    return dof if model.family == STUDENT else None
-
-
-def _part(
+def part(
     model: Model, owner: Params | State, name: str, used: Flag, dtype: jnp.dtype, *shapes: Shape
-) -> Values:
-    """It is a scalar unless `shapes` are given, and neutral if it is not used."""
+) -> Any:
+    """It is a scalar unless `shapes` are given. If it is not used, it is neutral or None."""
     shapes = shapes or ((),)
     value = getattr(owner, name)
     if (value is None) == used:
         raise ValueError(f"{model} {'needs' if used else 'has no'} {name}")
     if not used:
-        return jnp.asarray(1.0 if name == "phi" else 0.0, dtype)
+        return jnp.asarray(_NEUTRAL[name], dtype) if name in _NEUTRAL else None
     value = jnp.asarray(value, dtype)
     if value.shape not in shapes:
         expected = " or ".join(map(str, shapes))
@@ -212,35 +149,17 @@ def _part(
     return value
 
 
-def regressors_of(
-    regressors: Float[ArrayLike, "rows *columns"], rows: int, dtype: jnp.dtype, name: str
-) -> Float[Array, "rows columns"]:
-    """One column may be given as a vector."""
-    regressors = jnp.asarray(regressors, dtype)
-    if regressors.ndim not in (1, 2) or len(regressors) != rows:
-        raise ValueError(f"{name} must have shape ({rows}, columns), not {regressors.shape}")
-    return regressors.reshape(rows, -1)
-
-
-def centres_of(params: Params, dtype: jnp.dtype) -> Float[Array, "regressors"]:
-    shape = jnp.shape(jnp.asarray(params.coefficients))
-    centres = jnp.zeros(shape, dtype) if params.centres is None else jnp.asarray(params.centres)
-    if len(shape) != 1 or centres.shape != shape:
-        raise ValueError(
-            "the coefficients and the centres must have a value for each column, not the shapes "
-            f"{shape} and {centres.shape}"
-        )
-    return centres
-
-
-def check_columns(ensemble: Ensemble, regressors: BlockColumns | None, name: str) -> None:
+def check_columns(ensemble: Ensemble, regressors: BlockColumns | None) -> None:
     count = 0 if ensemble.centres is None else len(ensemble.centres)
-    if count == 0:
-        if regressors is not None:
-            raise ValueError(f"{name} were given, but params has no coefficients")
-    elif regressors is None:
-        raise ValueError(f"params has coefficients, so {name} must be given")
-    elif regressors.shape[1] != count:
+    if regressors is None and count:
+        raise ValueError("params has coefficients, so regressors must be given")
+    if regressors is not None and regressors.shape[1] != count:
         raise ValueError(
-            f"{name} has {regressors.shape[1]} columns, but params has {count} coefficients"
+            f"regressors has {regressors.shape[1]} columns, "
+            f"but params has {count or 'no'} coefficients"
         )
+
+
+def check_variance(model: Model, ensemble: Ensemble) -> None:
+    if any(group.sigma2 is None for group in ensemble.groups):
+        raise ValueError(f"{model} needs sigma2")

@@ -1,30 +1,28 @@
 """The default model of one series. `core`'s public functions hand `Model("combined")` to these."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from etsjax.core._api import checks
+from etsjax.core._api.rows import Series
 from etsjax.core._default import model as default
-from etsjax.core._default.components import Past, past_of
+from etsjax.core._default.components import past_of
 from etsjax.core._default.learned import Learned, checked, shipped
 from etsjax.core._default.paths import correlated
 from etsjax.core._default.timescale import Timescale
 from etsjax.core._effects.regression import Known
-from etsjax.core._model.arrays import OneSeries, Values, take_lanes
-from etsjax.core._model.dates import Calendar
+from etsjax.core._model.arrays import Record, Values, added, take_lanes
 from etsjax.core._model.names import Model
+from etsjax.core._model.types import Filtered, State
 from etsjax.core._predict.distributions import Forecast
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, kw_only=True)
-class Combination:
+class Combination(Record, kw_only=True):
     """The default's parameters. It estimates nothing ahead of a forecast, which works its
     patterns and weights out from the `y` that it is given."""
 
@@ -34,48 +32,29 @@ class Combination:
     signs: Float[Array, "columns"] | None = None  # of the regressors' effects; 0 leaves one free
     dated: bool = field(default=False, metadata={"static": True})  # whether it needs its calendar
 
-    def replace(self, **changes: Any) -> "Combination":
-        return replace(self, **changes)
 
-
-class Series(NamedTuple):
-    """The arguments of a public function."""
-
-    y: OneSeries
-    length: Int[ArrayLike, ""] | None = None
-    regressors: Float[ArrayLike, "time columns"] | None = None
-    future_regressors: Float[ArrayLike, "h columns"] | None = None
-    calendar: Calendar | None = None
-
-
-def fit(
-    model: Model, series: Series, weights: Float[ArrayLike, "time"] | None, learned: Any, signs: Any
-) -> Combination:
-    if weights is not None:
-        weights = jnp.asarray(weights, series.y.dtype)
-        if weights.shape != series.y.shape:
-            raise ValueError(
-                f"weights must have the shape of y, {series.y.shape}, not {weights.shape}"
-            )
+def fit(model: Model, series: Series, learned: Any, signs: Any) -> Combination:
     signs = None if signs is None else jnp.asarray(signs, series.y.dtype)
     learned = shipped() if learned is None else checked(learned)
     learned = jax.tree.map(lambda part: jnp.asarray(part, series.y.dtype), learned)
     calendar = series.calendar
     dated = calendar is not None and (model.period == 1 or calendar.holidays is not None)
-    return Combination(learned=learned, weights=weights, signs=signs, dated=dated)
+    return Combination(learned=learned, weights=series.weights, signs=signs, dated=dated)
 
 
 @partial(jax.jit, static_argnums=0)
-def filter(model: Model, params: Combination, series: Series) -> tuple[Past, Values]:
-    """The mixture at each of y's rows, and whether each was observed."""
-    timescale, options = _timescale(model, series, params), _options(model)
-    given = _block(params, series, 0, timescale.window)[0]
-    found = default.forecast(timescale, params.learned, given, options, series.y.dtype)
+def filter(model: Model, params: Combination, series: Series) -> Filtered:
+    first_weights = _outcome(model, params, series, 0)[0].gated.first_weights
+    timescale = replace(_timescale(model, params, series), unlimited=True)
     given, places = _block(params, series, 0, None)
-    unlimited = replace(timescale, unlimited=True)
-    past = past_of(unlimited, params.learned, given, options, found.gated.first_weights)
-    observed = ~jnp.isnan(given.y[places, 0]) & checks.observed(series.y, series.length).seen
-    return jax.tree.map(lambda part: part[places, ..., 0], past), observed
+    past = past_of(timescale, params.learned, given, _options(model), first_weights)
+    past = jax.tree.map(lambda part: part[places, ..., 0], past)
+    observed = ~jnp.isnan(given.y[places, 0]) & series.seen
+    residuals = jnp.where(observed, series.y - past.fitted, 0)
+    seasons = [*past.parts.seasons.values()]
+    states = State(past.level, past.slope, added(seasons) if seasons else None)
+    final = jax.tree.map(lambda part: part[(series.length - 1).clip(0)], states)
+    return Filtered(past.fitted, residuals, residuals, observed, states, final)
 
 
 @partial(jax.jit, static_argnums=(0, 3))
@@ -102,20 +81,18 @@ def simulate(
 def _outcome(
     model: Model, params: Combination, series: Series, h: int
 ) -> tuple[default.Outcome, default.Given]:
-    timescale = _timescale(model, series, params)
+    timescale, options = _timescale(model, params, series), _options(model)
     given = _block(params, series, h, timescale.window)[0]
-    return default.forecast(
-        timescale, params.learned, given, _options(model), series.y.dtype
-    ), given
+    return default.forecast(timescale, params.learned, given, options, series.y.dtype), given
 
 
-def _timescale(model: Model, series: Series, params: Any = None) -> Timescale:
-    if not isinstance(params, Combination | None):
+def _timescale(model: Model, params: Combination, series: Series) -> Timescale:
+    if not isinstance(params, Combination):
         raise ValueError(
             f"params of {model} must be a core.Combination, such as fit(...).params, "
             f"not a {type(params).__name__}"
         )
-    if series.calendar is None and params is not None and params.dated:
+    if series.calendar is None and params.dated:
         raise ValueError(f"this {model} was fitted to dates, so it needs calendar=")
     return Timescale.of(model.periods or None, series.calendar, series.regressors is not None)
 
@@ -132,29 +109,25 @@ def _block(
     With a `window` it has at most that many rows, and ends at the last observed value. Without
     one it has every row in use.
     """
-    y, seen, length = checks.observed(series.y, series.length)
-    rows = len(y)
-    regressors = _regressors(series, h)
-    if regressors is not None:
-        seen &= ~jnp.isnan(regressors[:rows]).any(axis=1)
-    steps, spare = _clock(series.calendar, rows + h)
-
-    size = min(rows + spare, window or rows + spare)
+    y, length, regressors = series[:3]
+    rows, seen = len(y), series.seen
+    steps, spare = series.clock(h)
+    most = rows + spare + 1  # the evidence needs two rows
+    size = min(most, window or most)
     last = jnp.max(seen * jnp.arange(rows)) if window else (length - 1).clip(0)
     reached = lax.cummax(steps[:rows])
     places = steps[:rows] - reached[last] + size - 1
     # Of an hour that is repeated, the first is kept.
     fresh = (jnp.diff(reached, prepend=steps[0] - 1) > 0) & (places >= 0)
-    sources = (
-        jnp.full(size, -1).at[jnp.where(fresh, places, size)].set(jnp.arange(rows), mode="drop")
-    )
+    targets = jnp.where(fresh, places, size)
+    sources = jnp.full(size, -1).at[targets].set(jnp.arange(rows), mode="drop")
     observed = (sources >= 0) & seen[sources]
     sources = lax.cummax(sources.clip(0))
     later = (length + jnp.arange(max(h, 1))).clip(max=rows + h - 1)
 
     known = Known(signs=_signs(params, regressors))
     if regressors is not None:
-        future = regressors[rows:] if h else regressors[last][None]
+        future = regressors[last][None] if series.future is None else series.future
         known = known._replace(regressors=jnp.concatenate([regressors[sources], future])[..., None])
     closed = None
     if (calendar := series.calendar) is not None:
@@ -167,34 +140,6 @@ def _block(
     ahead = (steps[later] - reached[last]).clip(1)[:, None]
     y = jnp.where(observed, y[sources], jnp.nan)[:, None]
     return default.Given(y, ahead, known, weights, closed), places.clip(0, size - 1)
-
-
-def _clock(calendar: Calendar | None, count: int) -> tuple[Int[Array, "count"], int]:
-    """Each row's step on the local clock, and how many more rows than y a block may need: one, as
-    the evidence needs two, and those that a change of the clocks skips."""
-    if calendar is None:
-        return jnp.arange(count), 1
-    if len(calendar.steps) < count:
-        raise ValueError(
-            f"the calendar has {len(calendar.steps)} steps, but y and the horizon have {count}"
-        )
-    return jnp.asarray(calendar.steps)[:count], 1 + int(1 / 24 / calendar.days_per_step)
-
-
-def _regressors(series: Series, h: int) -> Float[Array, "time+h columns"] | None:
-    if h and (series.regressors is None) != (series.future_regressors is None):
-        raise ValueError("regressors and future_regressors must be given together")
-    if series.regressors is None:
-        return None
-    past = checks.regressors_of(series.regressors, len(series.y), series.y.dtype, "regressors")
-    if series.future_regressors is None:
-        return past
-    future = checks.regressors_of(series.future_regressors, h, past.dtype, "future_regressors")
-    if future.shape[1] != past.shape[1]:
-        raise ValueError(
-            f"future_regressors has {future.shape[1]} columns, but regressors has {past.shape[1]}"
-        )
-    return jnp.concatenate([past, future])
 
 
 def _signs(params: Combination, regressors: Float[Array, "time columns"] | None) -> Values | None:

@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from etsjax.core._api import checks, combined
-from etsjax.core._api.combined import Combination, Series
+from etsjax.core._api.combined import Combination
 from etsjax.core._api.mixture import Mixture, by_code, codes_in
-from etsjax.core._api.rows import filtered, rows_of
+from etsjax.core._api.rows import Series, filtered, rows_of, series_of
 from etsjax.core._model.admissibility import is_admissible
 from etsjax.core._model.arrays import Scalar, take_lanes
 from etsjax.core._model.dates import Calendar
@@ -19,23 +19,7 @@ from etsjax.core._model.errors import log_densities
 from etsjax.core._model.meshes import on_any_mesh
 from etsjax.core._model.names import Model
 from etsjax.core._model.recursion import state_after
-from etsjax.core._model.types import Params, State
-
-
-class Filtered(NamedTuple):
-    """A value for each row of y. At a missing one, the residual and the innovation are 0.
-
-    For a choice of models, `states` and `final` are dicts with each candidate's `State`. The
-    default's are its recursions' weighted states, and its `season` is the sum of its seasons.
-    """
-
-    fitted: Float[Array, "time"]  # the one-step forecast
-    residuals: Float[Array, "time"]
-    # The residuals, over the model's mean if the error is multiplicative.
-    innovations: Float[Array, "time"]
-    observed: Bool[Array, "time"]
-    states: State | dict[str, State]  # after each row; `season` is the one that the row updated
-    final: State | dict[str, State]  # after the last row, or `length` rows
+from etsjax.core._model.types import Filtered, Params, State
 
 
 @on_any_mesh
@@ -66,20 +50,8 @@ def filter(
         >>> filter(Model("ANN"), params, jnp.array([12.0, 9.0])).fitted.tolist()
         [10.0, 11.0]
     """
-    checks.check_calendar(model, calendar)
-    series = Series(checks.series(y, length), length, regressors, None, calendar)
-    return (_filter_default if model.combined else _filter)(model, params, series)
-
-
-@partial(jax.jit, static_argnums=0)
-def _filter_default(model: Model, params: Combination, series: Series) -> Filtered:
-    past, observed = combined.filter(model, params, series)
-    residuals = jnp.where(observed, series.y - past.fitted, 0)
-    seasons = [*past.parts.seasons.values()]
-    states = State(past.level, past.slope, jnp.stack(seasons).sum(axis=0) if seasons else None)
-    last = checks.observed(series.y, series.length).length - 1
-    final = jax.tree.map(lambda part: part[last.clip(0)], states)
-    return Filtered(past.fitted, residuals, residuals, observed, states, final)
+    series = series_of(model, y, length, regressors, calendar)
+    return (combined.filter if model.combined else _filter)(model, params, series)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -97,8 +69,8 @@ def _filter(model: Model, params: Params | Mixture, series: Series) -> Filtered:
         places = rows.places.clip(0)
         fitted, after, errors = jax.tree.map(lambda a: a[places], (fitted, after, errors))
         errors = [jnp.where(rows.places >= 0, part, False).astype(part.dtype) for part in errors]
-    finals = [state_after(states, rows.length) for states in past.states]
-    final = public(finals or [past.ensemble.groups[0].final])
+    finals = [group.final for group in past.ensemble.groups]
+    final = public(finals if model.cycled else [state_after(s, rows.length) for s in past.states])
     residuals, innovations, observed = errors
     return Filtered(fitted, residuals, innovations, observed, after, final)
 
@@ -130,14 +102,14 @@ def log_likelihood(
         -0.919
     """
     checks.check_single(model, "log_likelihood")
-    return _log_likelihood(model, params, Series(checks.series(y, length), length, regressors))
+    return _log_likelihood(model, params, series_of(model, y, length, regressors))
 
 
 @partial(jax.jit, static_argnums=0)
 def _log_likelihood(model: Model, params: Params, series: Series) -> Scalar:
-    dtype = series.y.dtype
     past = filtered(model, params, rows_of(model, series))
-    spread = checks.variance_of(model, params, dtype), checks.tail_of(model, params, dtype)
+    checks.check_variance(model, past.ensemble)
+    spread = past.ensemble.groups[0].sigma2, past.ensemble.groups[0].tail
     terms = log_densities(model.form, past.steps[0], jnp.nan_to_num(past.effect), spread, 1.0)
     return jnp.sum(jnp.where(past.seen, terms[:, 0], 0))
 
@@ -179,7 +151,8 @@ def update(
     else:
         params = params.replace(initial=state)
     row = None if regressors is None else jnp.reshape(jnp.asarray(regressors), (1, -1))
-    return _filter(replace(model, skip_leading=False), params, Series(y[None], None, row)).final
+    series = series_of(model, y[None], None, row)
+    return _filter(replace(model, skip_leading=False), params, series).final
 
 
 @on_any_mesh

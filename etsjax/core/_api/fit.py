@@ -12,18 +12,17 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from etsjax.core._api import checks, combined
-from etsjax.core._api.combined import Combination, Series
+from etsjax.core._api.combined import Combination
 from etsjax.core._api.mixture import Mixture, codes_in, ensemble_of, public_params
-from etsjax.core._api.rows import rows_of
-from etsjax.core._estimate import uncertainty
+from etsjax.core._api.rows import Series, rows_of, series_of
 from etsjax.core._estimate.candidates import Task
 from etsjax.core._estimate.choice import Choice, fit_choice
 from etsjax.core._estimate.data import Data, at_unit_size
 from etsjax.core._estimate.fit import best_optima
-from etsjax.core._estimate.problem import Estimate, Recipe
+from etsjax.core._estimate.problem import Recipe
 from etsjax.core._estimate.search import Plan
-from etsjax.core._estimate.uncertainty import Neighbourhood
-from etsjax.core._model.arrays import OneSeries, take_lanes, with_lane_axis
+from etsjax.core._estimate.uncertainty import Neighbourhood, standard_errors
+from etsjax.core._model.arrays import take_lanes, with_lane_axis
 from etsjax.core._model.bounds import Bounds, Limit, codes_with, make_bounds
 from etsjax.core._model.dates import Calendar
 from etsjax.core._model.ensemble import Ensemble
@@ -41,13 +40,6 @@ class Fit(NamedTuple):
     # Of the loss and its gradient, from the start that won, over all candidates.
     evaluations: Int[Array, "*series"]
     standard_errors: Params | None = None
-
-
-class _Given(NamedTuple):
-    series: Series
-    weights: OneSeries | None
-    bounds: Bounds
-    start: Params | Mixture | None
 
 
 @on_any_mesh
@@ -110,10 +102,11 @@ def fit(
         >>> float(fit(Model("ANN"), y, alpha=0.5).params.alpha)
         0.5
     """
-    checks.check_calendar(model, calendar)
+    series = series_of(model, y, length, regressors, calendar, weights)
+    checks.check_values(model, y, length, weights)
     if standard_errors:
         checks.check_single(model, "standard_errors")
-    limits, values = Smoothing(alpha, beta, gamma, phi), checks.series(y, length)
+    limits = Smoothing(alpha, beta, gamma, phi)
     recipe = Recipe(as_loss(loss), optimizer, log_prior)
     if model.combined:
         if not recipe.plain or criterion != "aicc" or any(limit is not None for limit in limits):
@@ -121,28 +114,25 @@ def fit(
                 "the default has no likelihood search, so it takes no loss, optimizer, log_prior, "
                 "criterion or fixed parameter: use Model('auto')"
             )
-        checks.check_values(model, y, length, weights)
-        params = combined.fit(
-            model, Series(values, length, calendar=calendar), weights, learned, signs
-        )
-        return Fit(params, checks.observed(values, length).seen.any(), jnp.int32(0))
+        return Fit(combined.fit(model, series, learned, signs), series.seen.any(), jnp.int32(0))
     if learned is not None or signs is not None:
         name = "signs" if learned is None else "learned"
         raise ValueError(f"{name}= is for Model('combined'), not {model}")
     codes = codes_with(model.codes, limits)
-    plan = plan_of(recipe, values.dtype, tolerance, max_steps)
+    plan = plan_of(recipe, series.y.dtype, tolerance, max_steps)
     choice = Choice.of(model, codes, plan, criterion)
     if start is not None:
         if codes_in(model, start) != codes:
             raise ValueError(f"start must hold the candidates {', '.join(codes)}")
         choice = replace(choice, plan=replace(choice.plan, starts=choice.plan.starts[:1]))
     if not model.chooses and not model.cycled:
-        checks.check_size(model, limits, len(values))
-    checks.check_values(model, y, length, weights)
-    length, regressors, weights = checks.arrays(length, regressors, weights)
-    series = Series(values, length, regressors, None, calendar)
-    given = _Given(series, weights, make_bounds(limits), start)
-    return compiled(_fit, recipe, (model, codes, choice, bool(standard_errors)), given)
+        checks.check_size(model, limits, len(series.y))
+    static = model, codes, choice, bool(standard_errors)
+    given = series, make_bounds(limits), start
+    if isinstance(recipe.loss, Likelihood | ErrorLoss) and log_prior is optimizer is None:
+        return jax.jit(_fit, static_argnums=0)(static, *given)
+    # A user's function may close over traced values, which a cached program must not keep.
+    return jax.jit(partial(_fit, static))(*given)
 
 
 def plan_of(
@@ -158,22 +148,13 @@ def plan_of(
     return replace(plan, max_steps=checks.count_of(max_steps, "max_steps"))
 
 
-def compiled(function: Callable[..., Fit], recipe: Recipe, static: Any, *args: Any) -> Fit:
-    """`function(static, *args)` under `jit`."""
-    built_in = isinstance(recipe.loss, Likelihood | ErrorLoss)
-    if built_in and recipe.log_prior is None and recipe.optimizer is None:
-        return jax.jit(function, static_argnums=0)(static, *args)
-    # A user's function may close over traced values, which a cached program must not keep.
-    return jax.jit(partial(function, static))(*args)
-
-
-def _fit(static: tuple[Model, tuple[str, ...], Choice, bool], given: _Given) -> Fit:
+def _fit(static: Any, given: Series, bounds: Bounds, start: Params | Mixture | None) -> Fit:
     model, codes, choice, with_errors = static
-    data, dtype = rows_of(model, given.series, given.weights).data, given.series.y.dtype
-    bounds = jax.tree.map(lambda bound: jnp.asarray(bound, dtype), given.bounds)
-    warm = None if given.start is None else ensemble_of(model, given.start, dtype)
+    data, dtype = rows_of(model, given).data, given.y.dtype
+    bounds = jax.tree.map(lambda bound: jnp.asarray(bound, dtype), bounds)
+    warm = None if start is None else ensemble_of(model, start, dtype)
     if warm is not None:
-        checks.check_columns(warm, data.regressors, "regressors")
+        checks.check_columns(warm, data.regressors)
         warm = warm.each(lambda group: group._replace(sigma2=group.dof))  # it is not needed
     if not model.chooses and not model.cycled:
         return _fit_single(model, choice.plan, bounds, data, warm, with_errors)
@@ -186,19 +167,13 @@ def _fit(static: tuple[Model, tuple[str, ...], Choice, bool], given: _Given) -> 
 def _fit_single(
     model: Model, plan: Plan, bounds: Bounds, data: Data, warm: Ensemble | None, with_errors: bool
 ) -> Fit:
-    series, size, centres = at_unit_size(data)
-    plan = replace(plan, recipe=plan.recipe.around(take_lanes(centres, 0)))
-    start = warm and warm.groups[0].rescaled(1 / size)
-    task = Task(model.form, bounds, jnp.ones((1, 1), bool), warm=start)
+    series = at_unit_size(data)
+    task = Task(model.form, bounds, jnp.ones((1, 1), bool), warm=warm and warm.groups[0])
     optima = best_optima(plan, model.cycle, task, series)
-    (problem, optimum, k, overshoot), series, centres = take_lanes((optima, series, centres), 0)
-
-    def public(estimate: Estimate) -> Params:
-        params = estimate.params(model.form, series.unit, residual_dof(series.count, k))
-        return params.replace(centres=centres)
-
+    (problem, optimum, k, overshoot), series = take_lanes((optima, series), 0)
     near = Neighbourhood.of(plan.recipe, problem, series, optimum.x)
     move = near.optimum_move()
-    errors = uncertainty.standard_errors(near, move, public) if with_errors else None
+    params = near.estimate(move).params(model.form, series, residual_dof(series.count, k))
+    errors = standard_errors(near, move) if with_errors else None
     sound = series.suits(model.form) & (problem.count >= k - 1) & (overshoot < jnp.inf)
-    return Fit(public(near.estimate(move)), optimum.converged & sound, optimum.evaluations, errors)
+    return Fit(params, optimum.converged & sound, optimum.evaluations, errors)

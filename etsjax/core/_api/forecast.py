@@ -1,6 +1,5 @@
 """The future of one series: its distribution, and sample paths."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,10 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from etsjax.core._api import checks, combined
-from etsjax.core._api.combined import Combination, Series
+from etsjax.core._api.combined import Combination
 from etsjax.core._api.mixture import Mixture
-from etsjax.core._api.rows import filtered, rows_of
-from etsjax.core._model.arrays import ColumnsAhead, take_lanes
+from etsjax.core._api.rows import Series, filtered, rows_of, series_of, with_future
+from etsjax.core._model.arrays import ColumnsAhead, take_lanes, with_lane_axis
 from etsjax.core._model.dates import Calendar
 from etsjax.core._model.ensemble import Ensemble
 from etsjax.core._model.meshes import on_any_mesh
@@ -60,12 +59,13 @@ def forecast(
         >>> ahead.mean.tolist(), ahead.variance.tolist()
         ([11.0, 11.0], [4.0, 5.0])
     """
-    checks.check_calendar(model, calendar)
-    given = Series(checks.series(y, length), length, regressors, future_regressors, calendar)
+    h = checks.count_of(h, "h")
+    given = with_future(series_of(model, y, length, regressors, calendar), future_regressors, h)
     if model.combined:
-        return combined.forecast(model, params, given, checks.count_of(h, "h"))
-    most = MAX_DRAWS // SIMULATED_PATHS if model.simulated else checks.MAX_HORIZON
-    return _forecast(model, params, given, checks.count_of(h, "h", most), key)
+        return combined.forecast(model, params, given, h)
+    if model.simulated:
+        checks.count_of(h, "h", MAX_DRAWS // SIMULATED_PATHS)
+    return _forecast(model, params, given, h, key)
 
 
 @partial(jax.jit, static_argnums=(0, 3))
@@ -73,8 +73,8 @@ def _forecast(
     model: Model, params: Params | Mixture, given: Series, h: int, key: PRNGKeyArray | None
 ) -> Forecast:
     ensemble, ahead, future, steps = _origin(model, params, given, h)
-    origin = ensemble, ahead, future
-    found = replace(predict.forecast(*origin, key), point=predict.point_forecast(*origin))
+    point = predict.point_forecast(ensemble, ahead, future)
+    found = predict.forecast(ensemble, ahead, future, key).replace(point=point)
     found = jax.tree.map(lambda part: part[steps], found)
     return take_lanes(found.within(*_limits(model)), 0)
 
@@ -109,9 +109,8 @@ def simulate(
         >>> simulate(Model("ANN"), params, jnp.array([12.0]), 3, jax.random.key(0), n=5).shape
         (5, 3)
     """
-    checks.check_calendar(model, calendar)
     h = checks.count_of(h, "h")
-    given = Series(checks.series(y, length), length, regressors, future_regressors, calendar)
+    given = with_future(series_of(model, y, length, regressors, calendar), future_regressors, h)
     paths = combined.simulate if model.combined else _simulate
     return paths(model, params, given, h, key, checks.count_of(n, "n", MAX_DRAWS // h))
 
@@ -136,18 +135,12 @@ def _origin(
 ) -> tuple[Ensemble, Ahead, ColumnsAhead | None, Any]:
     """The model after the last observed value, the steps from there, their regressors, and
     which of them are the user's."""
-    rows = rows_of(model, given, h=h)
-    future = given.future_regressors
+    rows = rows_of(model, given, h)
     past = filtered(model, params, rows, ahead=h)
-    if any(group.sigma2 is None for group in past.ensemble.groups):
-        raise ValueError(f"{model} needs sigma2")
+    checks.check_variance(model, past.ensemble)
+    ahead = Ahead(h + rows.spare, rows.length - past.reached, len(rows.data.y), past.reached[0])
+    future = with_lane_axis(given.future)
     if future is not None:
-        future = checks.regressors_of(future, h, given.y.dtype, "future_regressors")[..., None]
-    checks.check_columns(past.ensemble, future, "future_regressors")
-    last, steps = past.reached, slice(None) if rows.future is None else rows.future
-    if rows.future is not None:
-        h += rows.spare
-        if future is not None:
-            future = jnp.zeros((h, *future.shape[1:]), future.dtype).at[steps].set(future)
-    ahead = Ahead(h, rows.length - last, len(rows.data.y), last[0])
-    return past.ensemble, ahead, future, steps
+        blank = jnp.zeros((ahead.steps, *future.shape[1:]), future.dtype)
+        future = blank.at[rows.future].set(future)
+    return past.ensemble, ahead, future, rows.future

@@ -1,23 +1,20 @@
 """The public parameters of one series, and the ensemble that they stand for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from etsjax.core._api import checks
-from etsjax.core._model.arrays import Scalar, Tree, take_lanes, with_lane_axis
+from etsjax.core._model.arrays import Record, Scalar, Tree, take_lanes, with_lane_axis
 from etsjax.core._model.ensemble import Ensemble
-from etsjax.core._model.names import Model, by_group, forms_of, used_parameters
-from etsjax.core._model.types import UNSET, Form, Group, Params
+from etsjax.core._model.names import Model, by_group, form_of, forms_of
+from etsjax.core._model.types import STUDENT, UNSET, Form, Group, Params
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, kw_only=True)
-class Mixture:
+class Mixture(Record, kw_only=True):
     """The parameters of a choice of models. The dicts are keyed by code, such as "MAdM".
 
     A fit gives one candidate all the weight. With other weights, a forecast's moments, and each of
@@ -29,9 +26,6 @@ class Mixture:
     weights: dict[str, Scalar]  # only their ratios count, and one that is left out is 0
     dof: dict[str, Scalar]  # n − k + 1, the values behind each `sigma2`
     coefficient_errors: Float[Array, "regressors"] | None = None  # the best candidate's
-
-    def replace(self, **changes: Any) -> "Mixture":
-        return replace(self, **changes)
 
 
 def codes_in(model: Model, params: Params | Mixture) -> tuple[str, ...]:
@@ -83,7 +77,16 @@ def _stacked(model: Model, params: Mixture, codes: Sequence[str], dtype: jnp.dty
 
 
 def _centres(params: Params, dtype: jnp.dtype) -> Float[Array, "regressors"] | None:
-    return None if params.coefficients is None else checks.centres_of(params, dtype).astype(dtype)
+    if params.coefficients is None:
+        return None
+    shape = jnp.asarray(params.coefficients).shape
+    centres = jnp.asarray(jnp.zeros(shape) if params.centres is None else params.centres, dtype)
+    if len(shape) != 1 or centres.shape != shape:
+        raise ValueError(
+            "the coefficients and the centres must have a value for each column, not the shapes "
+            f"{shape} and {centres.shape}"
+        )
+    return centres
 
 
 def _with_periods(model: Model, form: Form) -> Form:
@@ -92,15 +95,16 @@ def _with_periods(model: Model, form: Form) -> Form:
 
 def _group(model: Model, params: Params, dtype: jnp.dtype, steps: int | None = None) -> Group:
     """With no form yet, and all the weight."""
-    gammas = checks.gammas_of(model, params, dtype) if model.cycled else None
+    part = partial(checks.part, model, params)
+    gammas = part("gamma", True, dtype, (len(model.periods),)) if model.cycled else None
     summed = params if gammas is None else params.replace(gamma=gammas.sum())
     smoothing = checks.smoothing_of(model, summed, dtype, steps)
     initial = checks.state_of(model, params.initial, dtype)
     # A forecast refuses a model without a variance, and a filter needs none.
-    sigma2 = UNSET if params.sigma2 is None else checks.variance_of(model, params, dtype)
+    sigma2 = part("sigma2", params.sigma2 is not None, dtype)
     coefficients = None if params.coefficients is None else jnp.asarray(params.coefficients, dtype)
     one = jnp.ones((), dtype)
-    tail = checks.tail_of(model, params, dtype)
+    tail = part("dof", model.family == STUDENT, dtype)
     return Group(UNSET, smoothing, initial, UNSET, sigma2, coefficients, one, one, tail, gammas)
 
 
@@ -116,17 +120,8 @@ def by_code(codes: Sequence[str], parts: Sequence[Tree]) -> dict[str, Tree]:
 def public_params(model: Model, codes: Sequence[str], ensemble: Ensemble) -> Params | Mixture:
     """The reverse of `ensemble_of`."""
     members = by_code(codes, ensemble.groups)
-    candidates = {}
-    for code, own in members.items():
-        gamma = own.smoothing.gamma if own.gammas is None else own.gammas
-        candidates[code] = Params(
-            **used_parameters(code, own.smoothing._replace(gamma=gamma)),
-            initial=checks.public_state(code, own.initial),
-            sigma2=own.sigma2,
-            dof=own.tail,
-            coefficients=own.coefficients,
-            centres=take_lanes(ensemble.centres, 0),
-        )
+    centres = take_lanes(ensemble.centres, 0)
+    candidates = {c: own._replace(form=form_of(c)).params(centres) for c, own in members.items()}
     if not model.chooses:
         return candidates[model.code]
     return Mixture(

@@ -7,30 +7,27 @@ outer search moves μ, and at each trial every series searches for its own zᵢ 
 
 from functools import partial
 from numbers import Real
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.tree_util import Partial
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from etsjax.core._api import checks, combined
+from etsjax.core._api import checks
 from etsjax.core._api.fit import Fit, plan_of
-from etsjax.core._api.rows import rows_of
-from etsjax.core._estimate.coordinates import STARTS, inverse_strides
-from etsjax.core._estimate.data import Data, at_unit_size
-from etsjax.core._estimate.fast_objective import swept
-from etsjax.core._estimate.objective import objective
-from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series
-from etsjax.core._estimate.setup import Starts, set_up
-from etsjax.core._model.arrays import Index, PerSeries, Scalar, take_lanes
+from etsjax.core._api.rows import rows_of, series_of
+from etsjax.core._estimate.coordinates import STARTS, Start, inverse_strides
+from etsjax.core._estimate.data import Data, Series, at_unit_size
+from etsjax.core._estimate.objective import objective, swept
+from etsjax.core._estimate.problem import Estimate, Problem, Recipe, set_up
+from etsjax.core._model.arrays import PerSeries, Scalar, SeriesMask, take_lanes
 from etsjax.core._model.bounds import Bounds, Limit, codes_with, free_parameters, make_bounds
-from etsjax.core._model.errors import parameter_count, residual_dof
+from etsjax.core._model.errors import residual_dof
 from etsjax.core._model.meshes import on_any_mesh
 from etsjax.core._model.names import Model
-from etsjax.core._model.types import NORMAL, Params, Smoothing
+from etsjax.core._model.types import NORMAL, Smoothing
 from etsjax.core._solve.implicit import arrow_step, at_optimum, undifferentiated
 from etsjax.core._solve.optimisers import Search, bfgs, minimise
 from etsjax.core._solve.sweep import blank_tape
@@ -84,78 +81,56 @@ def fit_pooled(
     codes_with(model.codes, limits)
     if y.ndim != 2 or y.size == 0:
         raise ValueError(f"y must be a panel, of shape (series, time), not {y.shape}")
-    length, regressors = checks.arrays(length, regressors)
+    length, regressors = (a if a is None else jnp.asarray(a) for a in (length, regressors))
     for name, part in (("length", length), ("regressors", regressors)):
         if part is not None and part.shape[:1] != y.shape[:1]:
             raise ValueError(f"{name} must have {len(y)} series first, not shape {part.shape}")
     if jnp.ndim(spread) or (isinstance(spread, Real) and not 0 <= float(spread) <= 10):
         raise ValueError(f"spread must be one number from 0 to 10, not {spread!r}")
     bounds = jax.tree.map(lambda bound: jnp.asarray(bound, y.dtype), make_bounds(limits))
-    data = combined.Series(y, length, regressors)
-    return _fit_pooled(model, bounds, data, jnp.asarray(spread, y.dtype))
-
-
-class _Member(NamedTuple):
-    series: Series
-    centres: Float[Array, "regressors *series"] | None  # of the regressors
-    problems: Problem  # a lane for each start
-    parameters: Float[Array, "*series"]  # k, less those that are shared
-    suits: Bool[Array, "*series"]  # whether it takes part
+    return _fit_pooled(model, bounds, (y, length, regressors), jnp.asarray(spread, y.dtype))
 
 
 @partial(jax.jit, static_argnums=0)
-def _fit_pooled(model: Model, bounds: Bounds, data: combined.Series, spread: Scalar) -> Fit:
-    panel = jax.vmap(partial(_member, model, bounds), out_axes=-1)(data)
-    _, starts, count = panel.problems.space.origin.shape
+def _fit_pooled(model: Model, bounds: Bounds, given: tuple[Any, ...], spread: Scalar) -> Fit:
+    def data_of(*one: Any) -> Data:
+        return take_lanes(rows_of(model, series_of(model, *one)).data, 0)
 
-    def from_start(start: Index) -> _Joint:
-        problems = jax.tree.map(lambda a: a[..., start, :] if a.ndim > 1 else a, panel.problems)
-        problems = problems._replace(space=problems.space._replace(bounds=bounds))  # common again
-        return _Joint(panel, problems, spread)
+    form, data = model.form, jax.vmap(data_of, out_axes=-1)(*given)
+    count = data.y.shape[1]
+    starts = jnp.tile(jnp.array(STARTS, data.y.dtype)[..., None], count)
+    series = at_unit_size(data)
+    k = set_up(model.cycle, series, form, bounds, starts[0], None)[1]
+    # A perfect fit to too few values would make the whole panel's likelihood unbounded.
+    suits = series.suits(form) & (series.count >= k)
+    # A series that cannot take part is swapped for harmless values.
+    columns = None if data.regressors is None else jnp.where(suits, data.regressors, 0)
+    series = at_unit_size(Data(jnp.where(suits, data.y, 1), columns))
 
-    optima = undifferentiated(lambda: lax.map(lambda i: from_start(i).search(), jnp.arange(starts)))
+    def from_start(start: Start) -> _Joint:
+        problems = set_up(model.cycle, series, form, bounds, start, None)[0]
+        return _Joint(series, suits, problems, spread)
+
+    optima = undifferentiated(lambda: lax.map(lambda start: from_start(start).search(), starts))
     winner = jnp.argmin(optima[0].value)
-    (outer, inner), joint = jax.tree.map(lambda part: part[winner], optima), from_start(winner)
+    outer, inner = jax.tree.map(lambda part: part[winner], optima)
+    joint = from_start(starts[winner])
     x = jnp.concatenate([outer.best, inner.best.ravel()])
     x = at_optimum(joint.evaluate, Partial(partial(arrow_step, 4, count)), x)
     estimates = joint.evaluate(x)[1]
 
-    def public(member: _Member, estimate: Estimate) -> Params:
-        dof = residual_dof(member.series.count, member.parameters)
-        params = estimate.params(model.form, member.series.unit, dof)
-        params = params.replace(centres=member.centres)
-        return jax.tree.map(lambda part: jnp.where(member.suits, part, jnp.nan), params)
-
-    converged = outer.converged & inner.converged & panel.suits & (estimates.excess < 1e-6)
-    params = jax.vmap(public, in_axes=-1)(panel, estimates)
+    shared = sum(1 * free for free in free_parameters(form, model.seasonal, bounds))
+    params = estimates.params(form, series, residual_dof(series.count, k - shared))
+    params = jax.tree.map(lambda part: jnp.where(suits, part, jnp.nan).T, params)
+    converged = outer.converged & inner.converged & suits & (estimates.point.excess < 1e-6)
     return Fit(params, converged, jnp.full(count, outer.evaluations))
-
-
-def _member(model: Model, bounds: Bounds, given: combined.Series) -> _Member:
-    """One series of the panel. One that cannot take part is swapped for harmless values."""
-    starts = jnp.array(STARTS, given.y.dtype).T
-    free = free_parameters(model.form, model.seasonal, bounds)
-
-    def prepared(data: Data) -> _Member:
-        block, _, centres = at_unit_size(data)
-        lanes = Starts(np.zeros(len(STARTS), np.int32), model.form, starts)
-        problems, season_dof = set_up(model.cycle, block, lanes, bounds, None)
-        series, centres = take_lanes((block, centres), 0)
-        k = parameter_count(model.form, free, season_dof[0], series.columns)
-        # A perfect fit to too few values would make the whole panel's likelihood unbounded.
-        usable = series.suits(model.form) & (series.count >= k)
-        return _Member(series, centres, problems, k - sum(1 * each for each in free), usable)
-
-    data = rows_of(model, given).data
-    usable = prepared(data).suits
-    columns = None if data.regressors is None else jnp.where(usable, data.regressors, 0)
-    return prepared(Data(jnp.where(usable, data.y, 1), columns))._replace(suits=usable)
 
 
 class _Joint(NamedTuple):
     """The panel's problem from one start, in `common` (4,) and `own` (axes, series) variables."""
 
-    panel: _Member
+    series: Series
+    suits: SeriesMask  # whether each takes part
     problems: Problem
     spread: Scalar
 
@@ -173,8 +148,8 @@ class _Joint(NamedTuple):
         """The objective, differentiably, of both kinds of variable in one vector."""
         positions, prior = self.positions(x[:4], x[4:].reshape(self.problems.space.scale.shape))
         one = partial(objective, Recipe())
-        values, estimates = each_lane(one, self.problems, self.panel.series, positions)
-        return jnp.sum(jnp.where(self.panel.suits, values + prior, 0)), estimates
+        values, estimates = each_lane(one, self.problems, self.series, positions)
+        return jnp.sum(jnp.where(self.suits, values + prior, 0)), estimates
 
     def search(self) -> tuple[Search, Search]:
         own, dtype = jnp.zeros_like(self.problems.space.scale), self.spread.dtype
@@ -193,7 +168,7 @@ class _Joint(NamedTuple):
 
     def _given(self, common: Shared, own: Own) -> tuple[PerSeries, Phases, Search]:
         """Each series' least objective at these common phases, and its gradient in them."""
-        recipe, series, space = Recipe(), self.panel.series, self.problems.space
+        recipe, series, space = Recipe(), self.series, self.problems.space
         tape, origin = blank_tape(series.y, space.period), jnp.zeros_like(common)
 
         fused = jax.default_backend() == "cpu" and own.shape[1] >= 64
@@ -213,5 +188,4 @@ class _Joint(NamedTuple):
         per_own = self.positions(origin, jnp.ones_like(own))[0][:4]
         prior = jax.grad(lambda own: self.positions(origin, own)[1].sum())(found.best)[:4]
         gradient = per_common * jnp.where(self.spread > 0.03, -prior / per_own, gradient)
-        counted = self.panel.suits
-        return jnp.where(counted, found.value, 0), jnp.where(counted, gradient, 0), found
+        return jnp.where(self.suits, found.value, 0), jnp.where(self.suits, gradient, 0), found

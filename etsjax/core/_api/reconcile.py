@@ -67,11 +67,9 @@ def reconcile(
         raise ValueError(f"method={method!r} needs the past errors")
     else:
         errors = jnp.zeros((len(forecasts), 0), forecasts.dtype)
-    deviation = UNSET
-    if deviations is not None:
-        deviation = jnp.asarray(deviations, forecasts.dtype)
-        if deviation.shape != forecasts.shape:
-            raise ValueError(f"deviations must have shape {forecasts.shape}, not {deviation.shape}")
+    deviation = UNSET if deviations is None else jnp.asarray(deviations, forecasts.dtype)
+    if deviations is not None and deviation.shape != forecasts.shape:
+        raise ValueError(f"deviations must have shape {forecasts.shape}, not {deviation.shape}")
     closed = jnp.broadcast_to(False if closed is None else closed, forecasts.shape)
     base = Base(forecasts, deviation, errors, jnp.broadcast_to(nonnegative, len(forecasts)), closed)
     return _reconcile(method, groups, base)

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from etsjax.core._estimate.data import Data, Scaled, at_unit_size
-from etsjax.core._estimate.problem import Series
+from etsjax.core._estimate.data import Data, Series, at_unit_size
 from etsjax.core._model.arrays import CandidateMask, PerCandidate, PerSeries, SeriesInts, time_axis
 from etsjax.core._model.bounds import Bounds, free_parameters
 from etsjax.core._model.cycles import slots
@@ -34,7 +33,7 @@ class Task(NamedTuple):
     bounds: Bounds
     wanted: CandidateMask  # whether to fit each
     given: State | None = None  # each series' initial states to hold fixed; NaN is estimated
-    warm: Group | None = None  # earlier estimates to start from, at unit size
+    warm: Group | None = None  # earlier estimates to start from
 
 
 class Tried(NamedTuple):
@@ -66,11 +65,10 @@ class Admitted(NamedTuple):
 
 def admit(
     periods: tuple[int, ...], forms: Sequence[Form], bounds: Bounds, data: Data
-) -> tuple[Scaled, Admitted]:
+) -> tuple[Series, Admitted]:
     """The series at unit size, and the candidates that each is to be fitted by: those that can be
     compared, or else the simplest that can be fitted."""
-    scaled = at_unit_size(data)
-    series = scaled.series
+    series = at_unit_size(data)
     count = jnp.sum(~jnp.isnan(series.y), axis=0)
     able = jnp.concatenate([series.suits(form) for form in forms])
     needs = [_values_needed(*pair, bounds, series) for pair in zip(forms, periods, strict=True)]
@@ -80,7 +78,7 @@ def admit(
     simplest = possible & (time_axis(len(possible), 2) == jnp.argmax(possible, axis=0))
     wanted = jnp.where(comparable.any(axis=0), comparable, simplest)
     edges = np.cumsum([len(fewest) for fewest, _ in needs])
-    return scaled, Admitted(jnp.split(wanted, edges[:-1]), able, to_fit[0])
+    return series, Admitted(jnp.split(wanted, edges[:-1]), able, to_fit[0])
 
 
 def _values_needed(

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from etsjax.core._estimate.candidates import Admitted, Task, Tried, admit
-from etsjax.core._estimate.data import Data, Scaled
+from etsjax.core._estimate.coordinates import STARTS_OF_SEVERAL
+from etsjax.core._estimate.data import Data, Series
 from etsjax.core._estimate.fit import FittedGroup, fit_group
 from etsjax.core._estimate.search import Plan
 from etsjax.core._model.arrays import PerCandidate, PerSeries, SeriesInts, last_observed, time_axis
@@ -43,7 +44,8 @@ class Choice:
             )
         period = model.periods if model.cycled else model.first_period
         periods = tuple(period if is_seasonal(group[0]) else 1 for group in by_group(codes))
-        return cls(replace(plan, recipe=recipe), periods, criterion)
+        starts = STARTS_OF_SEVERAL if model.cycled else plan.starts
+        return cls(replace(plan, recipe=recipe, starts=starts), periods, criterion)
 
 
 class Chosen(NamedTuple):
@@ -64,29 +66,28 @@ def fit_choice(
     choice: Choice, forms: Sequence[Form], bounds: Bounds, data: Data, warm: Ensemble | None
 ) -> Chosen:
     """`forms` has each group's flags, as (candidates, series)."""
-    scaled, admitted = admit(choice.periods, forms, bounds, data)
+    series, admitted = admit(choice.periods, forms, bounds, data)
     starts = warm.groups if warm else [None] * len(forms)
     groups = zip(choice.periods, forms, admitted.wanted, starts, strict=True)
     fitted = [
-        fit_group(choice.plan, period, Task(form, bounds, wanted, warm=start), scaled)
+        fit_group(choice.plan, period, Task(form, bounds, wanted, warm=start), series)
         for period, form, wanted, start in groups
     ]
-    return select(choice.criterion, fitted, scaled, admitted)
+    return select(choice.criterion, fitted, series, admitted)
 
 
 def select(
-    criterion: str, fitted: Sequence[FittedGroup], scaled: Scaled, admitted: Admitted
+    criterion: str, fitted: Sequence[FittedGroup], series: Series, admitted: Admitted
 ) -> Chosen:
     """Give each series' best candidate all the weight."""
     groups, figures, errors = zip(*fitted, strict=True)
-    series, size, centres = scaled
     tried = jax.tree.map(lambda *parts: jnp.concatenate(parts), *figures)
     weights = _best(tried, series.count, criterion)
     first_leads = jnp.argmax(weights, axis=0) < len(groups[0].weight)
     error = None if errors[0] is None else jnp.where(first_leads, errors[0], errors[-1])
-    ensemble = Ensemble(groups, centres, error).with_part("weight", weights)
+    ensemble = Ensemble(groups, series.centres, error).with_part("weight", weights)
     if groups[0].form.family != COUNTS:  # whose probabilities have no unit
-        tried = tried._replace(deviance=tried.deviance + 2 * series.count * jnp.log(size))
+        tried = tried._replace(deviance=tried.deviance + 2 * series.count * jnp.log(series.size))
     seen = ~jnp.isnan(series.y)
     observed = seen.sum(axis=0)
     status = admitted.status(observed, jnp.isfinite(tried.deviance), weights)

@@ -2,24 +2,26 @@
 
 The search starts at zero, and each axis is scaled by its guessed curvature, so that the deviance
 has a Hessian near the identity. The axes are the shares of alpha, beta, gamma and phi, the level,
-the slope, the season unless it is long, and the regressors' coefficients. An axis that a model
-lacks, or that is fixed, has scale 0.
+the slope, the season unless it is solved for, the shares of any more gammas, the dispersion of
+errors that are not normal, and the regressors' coefficients. One that a model lacks, or that is
+fixed, has scale 0.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
 
 from etsjax.core._estimate.initial import Guess
-from etsjax.core._model.arrays import Coefficients, Lanes, Position, Season, Values, time_axis
-from etsjax.core._model.bounds import Bounds, free_parameters, from_shares, to_shares
+from etsjax.core._model.arrays import Coefficients, Lanes, Position, Values, time_axis
+from etsjax.core._model.bounds import Bounds, free_parameters, from_shares, gamma_at, to_shares
 from etsjax.core._model.errors import DISPERSIONS, guess_dispersion
 from etsjax.core._model.types import NORMAL, Flag, Form, Group, Smoothing, State, choose, present
 from etsjax.core._settings import MAX_FREE_SEASON
 
-# The first axes. The season's follow, unless it is long, then the errors' dispersion
-# unless they are normal, and then the coefficients'.
+# The first axes. `Space` says where the others are.
 SMOOTHING, LEVEL, SLOPE = slice(0, 4), 4, 5
 
 # The likelihood has local optima, so a search has several starts: how far alpha, beta, gamma and
@@ -31,6 +33,8 @@ STARTS = (
     (0.8, 0.4, 0.3, 0.5, 1.0),
     (0.1, 0.002, 0.3, 0.5, 0.0),
 )
+# With several seasons, the errors are correlated, which gives an optimum near each of these.
+STARTS_OF_SEVERAL = (0.05, 0.05, 0.15, 0.8, 0.0), (0.6, 0.05, 0.15, 0.8, 0.0)
 
 Start: TypeAlias = Float[Array, "5 lanes"]  # a row of `STARTS` in each lane
 
@@ -43,19 +47,26 @@ class Space(NamedTuple):
     bounds: Bounds
     origin: Position
     scale: Position
-    season: Season | None  # at the origin; None without a season
+    season: Any  # at the origin; None without a season, and a tuple for several
+    # If given, the smoothing parameters' axes are plain moves from these, and know no bounds.
+    smoothing: Smoothing | None = None
 
     @property
     def period(self) -> int:
-        return 1 if self.season is None else len(self.season)
+        return _longest(self.season)
 
     @property
     def season_axes(self) -> slice:
-        return slice(SLOPE + 1, SLOPE + 1 + self.period * (1 < self.period <= MAX_FREE_SEASON))
+        return slice(SLOPE + 1, SLOPE + 1 + self.period * _searched(self.season))
+
+    @property
+    def gamma_axes(self) -> slice:
+        """Of all the seasons but the longest."""
+        return slice(self.season_axes.stop, self.season_axes.stop + self.form.more_seasons)
 
     @property
     def dispersion_axes(self) -> slice:
-        return slice(self.season_axes.stop, self.season_axes.stop + DISPERSIONS[self.form.family])
+        return slice(self.gamma_axes.stop, self.gamma_axes.stop + DISPERSIONS[self.form.family])
 
     @property
     def coefficient_axes(self) -> slice:
@@ -69,12 +80,28 @@ class Point(NamedTuple):
     initial: State
     coefficients: Coefficients | None
     excess: Lanes  # how far beta is beyond the admissible region
-    dispersion: Float[Array, "dispersions *lanes"]  # as `dispersion_at` takes it
+    dispersion: Position | None  # as `dispersion_at` takes it
+    gammas: Position | None  # of several seasons
+
+    def group(self, form: Form) -> Group:
+        smoothing, gammas = self.smoothing, self.gammas
+        if gammas is not None:
+            smoothing = smoothing._replace(gamma=gammas.sum(axis=0))
+        return Group(form, smoothing, self.initial, coefficients=self.coefficients, gammas=gammas)
 
     @property
     def penalty(self) -> Lanes:
         """What keeps a search within the admissible region."""
         return 1e12 * self.excess**2
+
+
+def _longest(season: Any) -> int:
+    return max(map(len, jax.tree.leaves(season)), default=1)
+
+
+def _searched(season: Any) -> bool:
+    """A long season is solved for instead, and so are several."""
+    return not isinstance(season, tuple | None) and len(season) <= MAX_FREE_SEASON
 
 
 def share_at(phase: Values) -> Values:
@@ -98,11 +125,11 @@ def make_space(
 
     The parts of `given` that are not NaN are held fixed.
     """
-    period = 1 if guess.season is None else len(guess.season)
+    season, period = guess.season, _longest(guess.season)
     free = free_parameters(form, period > 1, bounds)
-    curvatures: tuple[Lanes | float, ...] = (7 * count, 5 * count, 5 * count, 7.0)
-    origin = list(phase_of(start[:4]))
-    scale = [jnp.where(f, c**-0.5, 0) for f, c in zip(free, curvatures, strict=True)]
+    curvatures = 7 * count, 5 * count, 5 * count, jnp.full_like(count, 7)
+    scales = [jnp.where(f, c**-0.5, 0) for f, c in zip(free, curvatures, strict=True)]
+    smoothing = Smoothing(*zip(phase_of(start[:4]), scales, strict=True))
 
     # An initial state is known about as well as the mean of the errors that it reaches.
     alpha = jnp.maximum(bounds.low.alpha + start[0] * (bounds.high.alpha - bounds.low.alpha), 1e-3)
@@ -112,9 +139,8 @@ def make_space(
     level_scale, slope_scale, season_scale = (guess.noise / jnp.sqrt(2 * each) for each in reaches)
     level, slope = _trend(form, guess, start[4] > 0)
     slope_scale *= choose(form.trended, 1, 0) / jnp.where(form.relative_trend, level, 1)
-    season = guess.season
-    if 1 < period <= MAX_FREE_SEASON:
-        season = jnp.where(start[4] > 0, present(season), 1 * form.relative_season)
+    if _searched(season):  # then the guess is only a guide, and moves no optimum
+        season = lax.stop_gradient(jnp.where(start[4] > 0, season, 1 * form.relative_season))
     if given is not None:
         level, level_scale = _held(given.level, level, level_scale)
         given_slope = choose(form.trended, present(given.slope), jnp.nan)
@@ -122,21 +148,17 @@ def make_space(
         if season is not None:
             season = _held(present(given.season), season, 0)[0]
             season_scale = _held(present(given.season)[0], 0, season_scale)[1]
-    origin += [level, slope]
-    scale += [level_scale, slope_scale]
-    parts = [[jnp.stack(jnp.broadcast_arrays(*side))] for side in (origin, scale)]
-    if 1 < period <= MAX_FREE_SEASON:
-        parts[0].append(jnp.zeros_like(present(season)))
-        parts[1].append(jnp.broadcast_to(season_scale, present(season).shape))
+
+    axes = [*smoothing, (level, level_scale), (slope, slope_scale)]  # origins, with their scales
+    if _searched(season):
+        axes.append((jnp.zeros_like(season), jnp.broadcast_to(season_scale, season.shape)))
+    axes += [smoothing.gamma] * form.more_seasons
     if form.family != NORMAL:
-        guessed = jnp.stack(guess_dispersion(form, guess.noise, level))
-        parts[0].append(guessed)
-        parts[1].append(jnp.ones_like(guessed) * jnp.sqrt(2 / count))
+        axes += [(each, jnp.sqrt(2 / count)) for each in guess_dispersion(form, guess.noise, level)]
     if guess.regression is not None:
-        parts[0].append(guess.regression[0])
-        parts[1].append(guess.regression[1] * guess.noise)
-    origins, scales = (jnp.concatenate(side).astype(level.dtype) for side in parts)
-    return Space(form, bounds, origins, scales, season)
+        axes.append((guess.regression[0], guess.regression[1] * guess.noise))
+    origin, scale = (jnp.vstack(side).astype(level.dtype) for side in zip(*axes, strict=True))
+    return Space(form, bounds, lax.stop_gradient(origin), lax.stop_gradient(scale), season)
 
 
 def _trend(form: Form, guess: Guess, trusted: Flag) -> tuple[Lanes, Lanes]:
@@ -164,28 +186,47 @@ def centred_on(space: Space, known: Group) -> Space:
         origin = origin.at[space.coefficient_axes].set(known.coefficients)
     usable = (known.dof > 0) & jnp.isfinite(origin).all(axis=0)
     space = space._replace(origin=jnp.where(usable & (space.scale > 0), origin, space.origin))
-    if 1 < space.period <= MAX_FREE_SEASON:
-        # The search keeps a season's sum, so the guess's stays.
-        earlier = present(state.season)
-        guessed = present(space.season)
-        season = earlier + (guessed - earlier).mean(axis=0)
-        space = space._replace(season=jnp.where(usable, season, guessed))
+    if _searched(space.season):  # the search keeps a season's sum, so the guess's stays
+        season = state.season + (space.season - state.season).mean(axis=0)
+        space = space._replace(season=jnp.where(usable, season, space.season))
     return space
 
 
+def around(space: Space, x: Position) -> Space:
+    """The space with its origin at `x`, and with the smoothing parameters as plain axes."""
+    origin = space.origin + space.scale * x
+    return space._replace(origin=origin, smoothing=point_at(space, x).smoothing)
+
+
 def point_at(space: Space, x: Position) -> Point:
-    values = space.origin + space.scale * x
-    shares = Smoothing(*share_at(values[SMOOTHING]))
+    form, values = space.form, space.origin + space.scale * x
+    if space.smoothing is None:
+        shares = Smoothing(*share_at(values[SMOOTHING]))
+        smoothing, excess = from_shares(form, space.period, space.bounds, shares)
+    else:
+        smoothing = Smoothing(*(jnp.stack(space.smoothing) + (space.scale * x)[SMOOTHING]))
+        excess = jnp.zeros_like(smoothing.alpha)
     season, moves = space.season, values[space.season_axes]
     if len(moves):
-        season = present(season) + (moves - moves.mean(axis=0))  # keeps its sum
-    smoothing, excess = from_shares(space.form, space.period, space.bounds, shares)
+        season = season + (moves - moves.mean(axis=0))  # keeps its sum
     initial = State(values[LEVEL], values[SLOPE], season)
     coefficients = values[space.coefficient_axes] if len(x) > space.coefficient_axes.start else None
-    return Point(smoothing, initial, coefficients, excess, values[space.dispersion_axes])
+    dispersion = None if form.family == NORMAL else values[space.dispersion_axes]
+    if form.periods is None:
+        return Point(smoothing, initial, coefficients, excess, dispersion, None)
+
+    # Each season has an equal part of gamma's range. The edge of admissibility is not known.
+    shorter = gamma_at(space.bounds, smoothing.alpha, share_at(values[space.gamma_axes]))
+    parts = jnp.where(free_parameters(form, True, space.bounds).gamma, len(form.periods), 1)
+    gammas = jnp.concatenate([shorter, smoothing.gamma[None]]) / parts
+    zero = jnp.zeros_like(excess)
+    return Point(smoothing, initial.replace(elapsed=zero), coefficients, zero, None, gammas)
 
 
 def inverse_strides(space: Space) -> Position:
     """One over the longest step along each axis: a phase must not leap over its whole range."""
-    phases = time_axis(len(space.scale), space.scale.ndim) < SMOOTHING.stop
+    axis = time_axis(len(space.scale), space.scale.ndim)
+    phases = axis < SMOOTHING.stop
+    if space.form.periods:
+        phases |= (axis >= space.gamma_axes.start) & (axis < space.gamma_axes.stop)
     return jnp.where(phases, space.scale / _STRIDE, 0)

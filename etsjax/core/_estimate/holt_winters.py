@@ -11,10 +11,11 @@ from etsjax.core._estimate.candidates import Task
 from etsjax.core._estimate.data import Data, at_unit_size
 from etsjax.core._estimate.fit import best_optima
 from etsjax.core._estimate.search import Plan
-from etsjax.core._model.arrays import Block, PerSeries, Scalar, SeriesMask, last_observed
+from etsjax.core._model.arrays import Block, PerSeries, Scalar, SeriesMask
 from etsjax.core._model.names import form_of
-from etsjax.core._model.recursion import history, run, state_after, step
-from etsjax.core._model.types import Group, Smoothing, State, present, rescaled
+from etsjax.core._model.recursion import step
+from etsjax.core._model.types import Group, Smoothing, State, rescaled
+from etsjax.core._predict.filter import run_group
 from etsjax.core._predict.runaway import overshoot
 from etsjax.core._settings import RUNAWAY_LIMITS
 
@@ -30,13 +31,11 @@ def searched(
 ) -> tuple[Smoothing, State, SeriesMask]:
     """The best parameters and initial state, which are NaN where there are none, and whether the
     search converged."""
-    series, size, _ = at_unit_size(data)
-    form = task.form
-    task = task._replace(given=rescaled(form, present(task.given), 1 / size))
+    series = at_unit_size(data)
     optimum = best_optima(plan, period, task, series).optimum
-    initial = rescaled(form, optimum.estimate.initial, size)
+    initial = rescaled(task.form, optimum.estimate.point.initial, series.size)
     initial = initial.replace(level=jnp.where(jnp.isfinite(optimum.value), initial.level, jnp.nan))
-    return optimum.estimate.smoothing, initial, optimum.converged
+    return optimum.estimate.point.smoothing, initial, optimum.converged
 
 
 def best_alpha(level: PerSeries, low: Scalar | float, high: Scalar | float, y: Block) -> PerSeries:
@@ -79,10 +78,9 @@ def smoothed(
     relative season it is a ratio of sums, which one forecast near zero cannot upset, and the
     error becomes relative, which gives the forecast's variance a closed form.
     """
-    form, smoothing, initial = model[:3]
-    seen = y == y
-    steps, count = run(form, smoothing, initial, y, seen), seen.sum(axis=0).astype(y.dtype)
-    final = state_after(history(initial, steps), last_observed(seen))
+    form, seen = model.form, y == y
+    group, steps, _ = run_group(model, y, seen)
+    count = seen.sum(axis=0).astype(y.dtype)
     squares, dof = jnp.sum(steps.error**2, axis=0), (count - unknowns.clip(1)).clip(0)
     if form.relative_season:
         spread = squares * count / jnp.sum(jnp.where(seen, steps.mean**2, 0), axis=0)
@@ -90,7 +88,7 @@ def smoothed(
         spread = jnp.maximum(squares - steps.error.sum(axis=0) ** 2 / count, 0)
     sigma2 = jnp.nan_to_num(jnp.where(dof > 0, spread / dof, 0))
     form = form._replace(relative_error=form.relative_season)
-    group = Group(form, smoothing, initial, final, sigma2, dof=dof)
-    sound = jnp.isfinite(jnp.vstack([*jax.tree.leaves(final), squares])).all(axis=0)
+    group = group._replace(form=form, sigma2=sigma2, dof=dof)
+    sound = jnp.isfinite(jnp.vstack([*jax.tree.leaves(group.final), squares])).all(axis=0)
     sound &= overshoot(group, *sizes) <= RUNAWAY_LIMITS["holt-winters"]
     return group._replace(weight=sound.astype(y.dtype)), squares

@@ -1,16 +1,19 @@
 """First guesses at the initial state: a classical decomposition, then a line."""
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Shaped
 
+from etsjax.core._effects.profiles import Cycle, patterns_of
 from etsjax.core._model.arrays import Cycles, Lanes, RowMask, Rows, Season, in_cycles, time_axis
+from etsjax.core._model.cycles import read, slots
 from etsjax.core._model.errors import resolution
 from etsjax.core._model.types import Flag, choose
-from etsjax.core._settings import HARMONIC_NOISE, MAX_FREE_SEASON
+from etsjax.core._settings import HARMONIC_NOISE, MAX_FREE_SEASON, PROFILE_ROBUSTNESS
 from etsjax.core._solve.linalg import inverse
 from etsjax.core._solve.xla import running_sum
 
@@ -22,29 +25,31 @@ class Guess(NamedTuple):
     level: Lanes  # with a trend
     slope: Lanes
     flat_level: Lanes  # without one
-    season: Season | None  # None at period 1
+    season: Any  # None at period 1, and a tuple for several
     season_dof: Lanes  # how many free values the season amounts to
     noise: Lanes  # about the size of a one-step error
     regression: Regression | None = None
 
 
 def guess(
-    y: Rows, seen: RowMask, period: int, relative: Flag, counted: RowMask | None = None
+    y: Rows, seen: RowMask, period: int | tuple[float, ...], relative: Flag, counted: RowMask
 ) -> Guess:
     """Guess from a series of unit size (time first), with a `relative` season or an additive.
 
-    The season comes from the `counted` values alone, which by default are all that are seen.
+    The season comes from the `counted` values alone.
     """
     y = jnp.where(seen, y, 0)
-    rank = running_sum(seen.astype(jnp.int32))
-    season = None
+    season: Any = None
     season_dof: Lanes | float = 0.0
-    if period > 1:
-        used = (seen, rank) if counted is None else (counted, jnp.cumsum(counted, axis=0))
-        season, season_dof = _season(y, *used, period, relative)
+    if isinstance(period, tuple):
+        season, y = _several_seasons(y, counted, period, relative)
+        season_dof = sum(slots(each) - 1 for each in period)
+    elif period > 1:
+        season, season_dof = _season(y, counted, period, relative)
         y = _adjusted(y, season, relative)
+    rank = running_sum(seen.astype(jnp.int32))
     time = time_axis(len(y), y.ndim).astype(y.dtype) + 1
-    head = seen & (rank <= max(10, 2 * min(period, MAX_FREE_SEASON)))
+    head = seen & (rank <= max(10, 2 * min(np.max(period), MAX_FREE_SEASON)))
     centre, middle = _mean(time, head), _mean(y, head)
     spread = _mean((time - centre) ** 2, head)
     slope = _mean((time - centre) * (y - middle), head) / (spread + 1e-30)
@@ -68,18 +73,37 @@ def _adjusted(y: Rows, season: Season, relative: Flag) -> Rows:
     return choose(relative, y / jnp.where(relative, repeated, 1), y - repeated)
 
 
-def _season(
-    y: Rows, seen: RowMask, rank: Rows, period: int, relative: Flag
-) -> tuple[Season, Lanes | int]:
+def _several_seasons(
+    y: Rows, seen: RowMask, periods: tuple[float, ...], relative: Flag
+) -> tuple[tuple[Season, ...], Rows]:
+    """The default's profile of each, in what the shorter ones leave; and what they all leave."""
+    seasons = []
+    memory = 2**30  # rows, so that every cycle counts alike
+    ratio: Any = jnp.reshape(relative, (1, -1))
+    robustness = np.full((1, 1), PROFILE_ROBUSTNESS[0], y.dtype)
+    for period in periods:
+        # A fractional cycle is made whole by the row that is nearest to each slot. Time runs
+        # backwards, so that the steps ahead are the cycle before the first row.
+        size = slots(period)
+        rows = np.arange(0.5, len(y), period / size).astype(np.int32)[::-1]
+        cycle, ahead = Cycle.of_steps(size), time_axis(size, 2)[::-1] + 1
+        z, weights = y[rows, None], seen[rows].astype(y.dtype)
+        (pattern,) = patterns_of((cycle,), memory, z, weights, ratio, robustness, ahead, None)
+        seasons.append(pattern.effect[-size:, 0] + relative)
+        y = _adjusted(y, read(seasons[-1], period, time_axis(len(y), 2), 0), relative)
+    return tuple(seasons), y
+
+
+def _season(y: Rows, seen: RowMask, period: int, relative: Flag) -> tuple[Season, Lanes | int]:
     """The mean departure from a centred moving average, at each position of the cycle."""
-    half = period // 2
+    half, rank = period // 2, running_sum(seen.astype(jnp.int32))
     inside = (_shifted(rank, half) > 0) & (_shifted(rank, 1 - half, rank[-1]) < rank[-1])
     # Where the window runs off an end it is biased, so it counts only where nothing else does.
     weights = in_cycles(seen * jnp.where(inside, 1, 1e-15).astype(y.dtype), period)
-    coverage = window_sums(seen.astype(y.dtype), period)
+    coverage = _window_sums(seen.astype(y.dtype), period)
 
     def average(values: Rows) -> Rows:
-        return window_sums(jnp.where(seen, values, 0), period) / jnp.maximum(coverage, 0.5)
+        return _window_sums(jnp.where(seen, values, 0), period) / jnp.maximum(coverage, 0.5)
 
     def departures_from(trend: Rows) -> Cycles:
         return in_cycles((y - trend) / jnp.where(relative & (trend > 0), trend, 1), period)
@@ -110,7 +134,7 @@ def _drift(y: Rows, seen: RowMask, period: int) -> Rows:
     def nearby(values: Float[Array, "pairs *lanes"]) -> Rows:
         before = min(period // 2, len(y))  # each pair stands midway between its two values
         padding = [(before, len(y) - len(values) - before)] + [(0, 0)] * (y.ndim - 1)
-        return window_sums(jnp.pad(values, padding), 2 * period)
+        return _window_sums(jnp.pad(values, padding), 2 * period)
 
     # One pair's worth of the overall slope serves where a gap leaves none nearby.
     slope = (nearby(slopes) + _mean(slopes, pairs)) / (nearby(pairs.astype(y.dtype)) + 1)
@@ -133,7 +157,7 @@ def _shrunk(departures: Cycles, seen: Cycles) -> tuple[Season, Lanes]:
     scatter = jnp.fft.rfft(jnp.where(seen, departures - effect, 0), axis=1)
     cycles = jnp.maximum(counts.mean(axis=0), 1.5)
     noise = jnp.sum(scatter.real**2 + scatter.imag**2, axis=0) / (cycles * (cycles - 1))
-    noise = window_sums(noise, 5) / window_sums(jnp.ones_like(noise), 5)
+    noise = _window_sums(noise, 5) / _window_sums(jnp.ones_like(noise), 5)
     harmonics = jnp.fft.rfft(effect, axis=0)
     power = harmonics.real**2 + harmonics.imag**2 + resolution(effect.dtype) ** 2
     kept = jnp.maximum(1 - HARMONIC_NOISE * noise / power, 0)
@@ -143,8 +167,8 @@ def _shrunk(departures: Cycles, seen: Cycles) -> tuple[Season, Lanes]:
 
 def _filled(effect: Season, known: Bool[Array, "period *lanes"]) -> Season:
     """A position that was never observed takes the mean of those near it."""
-    near = window_sums(jnp.where(known, effect, 0), 5)
-    return jnp.where(known, effect, near / jnp.maximum(window_sums(known * 1.0, 5), 1))
+    near = _window_sums(jnp.where(known, effect, 0), 5)
+    return jnp.where(known, effect, near / jnp.maximum(_window_sums(known * 1.0, 5), 1))
 
 
 def _shifted(values: Rows, lag: int, last: Lanes | int = 0) -> Rows:
@@ -155,7 +179,7 @@ def _shifted(values: Rows, lag: int, last: Lanes | int = 0) -> Rows:
     return jnp.concatenate(parts)
 
 
-def window_sums(values: Rows, width: int) -> Rows:
+def _window_sums(values: Rows, width: int) -> Rows:
     """Centred sums of `width` values. An even window takes half of one more at each end."""
     totals = running_sum(values)
 

@@ -1,22 +1,21 @@
 """What a search that ran as a GPU kernel found, for the plain scan to check on a CPU."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from etsjax.core._estimate.data import Series
 from etsjax.core._estimate.objective import objective
-from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series
-from etsjax.core._model.arrays import LaneMask, Lanes, Position
+from etsjax.core._estimate.problem import Estimate, Problem, Recipe
+from etsjax.core._model.arrays import LaneMask, Lanes, Position, Record
 from etsjax.core._model.errors import deviance
 from etsjax.core._solve.xla import each_lane
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Claim:
+class Claim(Record):
     """That in a few lanes, the objective at `x` has this value and estimate."""
 
     recipe: Recipe = field(metadata={"static": True})

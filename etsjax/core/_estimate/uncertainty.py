@@ -4,7 +4,6 @@ The search folds the bounds away, which leaves kinks where two of them meet. Her
 parameters are plain axes, and each bound that the optimum touches is an equality to be kept.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -14,18 +13,17 @@ from jax import lax
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
-from etsjax.core._estimate.coordinates import SMOOTHING, Point, point_at
-from etsjax.core._estimate.fast_objective import swept_barrier
-from etsjax.core._estimate.objective import loss_factor, misfit
-from etsjax.core._estimate.problem import Estimate, Problem, Recipe, Series
+from etsjax.core._estimate.coordinates import SMOOTHING, around, point_at
+from etsjax.core._estimate.data import Series
+from etsjax.core._estimate.objective import loss_factor, objective, swept
+from etsjax.core._estimate.problem import Estimate, Problem, Recipe
 from etsjax.core._model.admissibility import beta_ceiling
-from etsjax.core._model.arrays import Matrix, OneSeries, Scalar, Vector
+from etsjax.core._model.arrays import Matrix, Position, Scalar, Vector, take_lanes, with_lane_axis
 from etsjax.core._model.bounds import INSIDE, free_parameters
-from etsjax.core._model.positivity import lowest_counted
 from etsjax.core._model.types import Flag, Params, Smoothing, choose, present
-from etsjax.core._solve.hessian import Case, Variables, derivatives
 from etsjax.core._solve.implicit import at_optimum, dense_step, inverse_hessian
-from etsjax.core._solve.sweep import Inputs, Sweep
+from etsjax.core._solve.sweep import blank_tape
+from etsjax.core._solve.xla import with_lanes_merged
 from etsjax.core.losses import Likelihood
 
 
@@ -35,59 +33,36 @@ class Neighbourhood(NamedTuple):
     recipe: Recipe
     problem: Problem
     series: Series
-    optimum: Vector
 
     @classmethod
     def of(cls, recipe: Recipe, problem: Problem, series: Series, x: Vector) -> "Neighbourhood":
-        return cls(recipe, problem._replace(factor=loss_factor(recipe, problem, series)), series, x)
+        factor = loss_factor(recipe, problem, series)
+        return cls(recipe, problem._replace(space=around(problem.space, x), factor=factor), series)
 
     def optimum_move(self) -> Vector:
         """Zero, with the derivatives of the optimum."""
         solve = Partial(dense_step, self.shortcut())
         # Not `zeros_like`: under `vmap` the value must have the batch axis that its tangent has.
-        return at_optimum(self.constrained, solve, 0 * self.optimum)
+        return at_optimum(self.constrained, solve, 0 * self.problem.space.origin)
 
     def estimate(self, move: Vector) -> Estimate:
-        return self._misfit(move)[1]
+        return objective(*self, move)[1]
 
     def constrained(self, move: Vector) -> tuple[Scalar, Float[Array, "constraints"]]:
         """The objective and the slacks, as `at_optimum` takes them."""
-        there = self._slacks(lax.stop_gradient(self._point(jnp.zeros_like(move)).smoothing))
-        touching = jnp.abs(there) < (1e-6 if move.dtype == jnp.float64 else 3e-4)
-        slacks = jnp.where(touching, self._slacks(self._point(move).smoothing), 0)
-        if len(season := move[self.problem.space.season_axes]):  # its sum changes nothing
-            slacks = jnp.append(slacks, 0.01 * season.sum())
-        return self._misfit(move)[0], slacks
-
-    def _misfit(self, move: Vector) -> tuple[Scalar, Estimate]:
-        return misfit(self.recipe, self.problem, self.series, self._point(move))
-
-    def _point(self, move: Vector) -> Point:
         space = self.problem.space
-        found = point_at(space, self.optimum)
-        smoothing = Smoothing(*(jnp.stack(found.smoothing) + (space.scale * move)[SMOOTHING]))
-        moved = point_at(space, self.optimum + move)
-        return moved._replace(smoothing=smoothing, excess=found.excess)
+        there = self._slacks(lax.stop_gradient(present(space.smoothing)))
+        touching = jnp.abs(there) < (1e-6 if move.dtype == jnp.float64 else 3e-4)
+        slacks = jnp.where(touching, self._slacks(point_at(space, move).smoothing), 0)
+        if len(season := move[space.season_axes]):  # its sum changes nothing
+            slacks = jnp.append(slacks, 0.01 * season.sum())
+        return objective(*self, move)[0], slacks
 
     def shortcut(self) -> Partial | None:
         """The fast way to the gradient and the Hessian, where there is one."""
-        recipe, problem, series = self.recipe, self.problem, self.series
-        if not recipe.sweeps(series):
+        if not self.recipe.sweeps(self.problem, self.series):
             return None
-
-        def variables(move: Vector) -> Variables:  # they are linear in the move
-            point = self._point(move)
-            return Inputs(point.smoothing, point.coefficients), point.initial
-
-        at, along = jax.linearize(variables, jnp.zeros_like(self.optimum))
-        directions = jax.vmap(along)(jnp.eye(len(self.optimum), dtype=self.optimum.dtype))
-        loss = recipe.error_loss
-        factor = present(problem.factor) * series.unit**loss.degree if loss else None
-        barrier = swept_barrier(recipe, problem, lowest_counted(series.y, series.y == series.y))
-        data = series.y, series.regressors, problem.length
-        sweep = Sweep(problem.space.form, *data, None, problem.noise, barrier)
-        case = Case(sweep, problem.count, factor, at, directions)
-        return Partial(partial(derivatives, loss), lax.stop_gradient(case))
+        return Partial(partial(_swept_derivatives, self.recipe), *lax.stop_gradient(self[1:]))
 
     def _slacks(self, smoothing: Smoothing) -> Float[Array, "edges"]:
         """The distance to each edge of the region that `from_shares` maps onto.
@@ -113,6 +88,26 @@ class Neighbourhood(NamedTuple):
         return jnp.stack([choose(exists, slack, 1.0) for exists, slack in edges])
 
 
+def _swept_derivatives(recipe: Recipe, problem: Problem, series: Series) -> tuple[Vector, Matrix]:
+    """One lane's gradient and Hessian at its origin, by forward mode through the sweep.
+
+    It costs a fraction of `jax.hessian` of a scan, which would take longer than the fit itself.
+    """
+
+    def of_lanes(problem: Problem, series: Series) -> tuple[Position, Position]:
+        x = jnp.zeros_like(problem.space.origin)
+        tape = blank_tape(series.y, problem.space.period)
+
+        def gradient(x: Position) -> Position:
+            return swept(recipe, problem, series, x, tape, False)[1]
+
+        axes = jnp.eye(len(x), dtype=x.dtype)[..., None] + x
+        gradients, hessian = lax.map(lambda axis: jax.jvp(gradient, (x,), (axis,)), axes)
+        return gradients[0], hessian
+
+    return take_lanes(with_lanes_merged(of_lanes, *with_lane_axis((problem, series))), 0)
+
+
 def covariance(near: Neighbourhood, move: Vector) -> Matrix:
     """Of the optimum's position: the inverse Hessian or, for another loss, the sandwich."""
     inverse = inverse_hessian(near.constrained, move, near.shortcut())
@@ -128,18 +123,14 @@ def coefficient_errors(recipe: Recipe, problem: Problem, series: Series, x: Vect
     The smoothing parameters are held where they are. They shape the errors' correlation and not
     their mean, so the coefficients hardly depend on them, and a rough optimum will do.
     """
-    space = problem.space
-    optimum = space.origin + space.scale * x
-    held = space._replace(origin=optimum, scale=space.scale.at[SMOOTHING].set(0))
-    problem, origin = problem._replace(space=held), jnp.zeros_like(x)
-    near = Neighbourhood.of(recipe, problem, series, origin)
-    variances = jnp.abs(jnp.diag(covariance(near, origin))) * held.scale**2
-    return jnp.where(held.scale > 0, jnp.sqrt(variances), jnp.inf)[space.coefficient_axes]
+    near = Neighbourhood.of(recipe, problem, series, x)
+    held = near.problem.space._replace(scale=problem.space.scale.at[SMOOTHING].set(0))
+    near = near._replace(problem=near.problem._replace(space=held))
+    variances = jnp.abs(jnp.diag(covariance(near, jnp.zeros_like(x)))) * held.scale**2
+    return jnp.where(held.scale > 0, jnp.sqrt(variances), jnp.inf)[held.coefficient_axes]
 
 
-def standard_errors(
-    near: Neighbourhood, move: Vector, params_of: Callable[[Estimate], Params]
-) -> Params:
+def standard_errors(near: Neighbourhood, move: Vector) -> Params:
     """Of every parameter, by the delta method."""
     spread = covariance(near, move)
 
@@ -150,7 +141,8 @@ def standard_errors(
         return jnp.where(moves, jnp.sqrt(jnp.where(moves, variance, 1)), 0)
 
     def estimated(move: Vector) -> Params:
-        return params_of(near.estimate(move)).replace(sigma2=None, dof=None, centres=None)
+        params = near.estimate(move).params(near.problem.space.form, near.series, near.series.count)
+        return params.replace(sigma2=None, dof=None, centres=None)
 
     return jax.tree.map(deviation, jax.jacfwd(estimated)(move))
 
@@ -160,7 +152,7 @@ def _scores(near: Neighbourhood, move: Vector) -> Float[Array, "axes time"]:
     series = near.series
     weights = jnp.ones_like(series.y) if series.weights is None else series.weights
 
-    def value(move: Vector, shares: OneSeries) -> Scalar:
+    def value(move: Vector, shares: Float[Array, "time"]) -> Scalar:
         weighted = near._replace(series=series._replace(weights=weights * shares))
         return weighted.constrained(move)[0]
 

@@ -6,12 +6,14 @@ candidate model of each series. Lanes go last so that every operation is a vecto
 mypy checks that these are arrays; nothing checks their axes.
 """
 
-from collections.abc import Iterable
-from typing import TypeAlias, TypeVar, cast
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeAlias, TypeVar, cast, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 Scalar: TypeAlias = Float[Array, ""]
@@ -60,6 +62,18 @@ AnyArray = TypeVar("AnyArray", Array, np.ndarray)  # for a function that also ru
 MaybeArray = TypeVar("MaybeArray", bound=Array | None)  # None gives None
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+class Record:
+    """A subclass is a frozen dataclass, and a pytree."""
+
+    def __init_subclass__(cls, kw_only: bool = False) -> None:
+        super().__init_subclass__()
+        jax.tree_util.register_dataclass(dataclass(frozen=True, kw_only=kw_only)(cls))
+
+    def replace(self, **changes: Any) -> Self:
+        return replace(cast(Any, self), **changes)
+
+
 def added(parts: Iterable[Array]) -> Array:
     """`sum`, of at least one array. A CPU adds a few far faster than it reduces a short axis."""
     return cast(Array, sum(parts))
@@ -73,6 +87,31 @@ def take_lanes(tree: Tree, lanes: Int[ArrayLike, "..."]) -> Tree:
 def with_lane_axis(tree: Tree) -> Tree:
     """One series as a block of one."""
     return jax.tree.map(lambda a: jnp.asarray(a)[..., None], tree)
+
+
+def partition(tree: Tree, chosen: Sequence[bool]) -> tuple[list[Any], Callable[[list[Any]], Tree]]:
+    """The chosen leaves, and a function that rebuilds the tree around others like them."""
+    leaves, structure = jax.tree.flatten(tree)
+    places = np.flatnonzero(chosen).tolist()
+
+    def rebuild(others: list[Any]) -> Tree:
+        merged = dict(enumerate(leaves)) | dict(zip(places, others, strict=True))
+        return jax.tree.unflatten(structure, merged.values())
+
+    return [leaves[i] for i in places], rebuild
+
+
+def row(array: MaybeArray, t: Index | int) -> MaybeArray:
+    if array is None:
+        return array
+    return lax.dynamic_index_in_dim(array, t, keepdims=False, allow_negative_indices=False)
+
+
+def with_row(array: MaybeArray, t: Index | int, values: Array | None) -> MaybeArray:
+    """Overwrite row `t`, or several rows from there on."""
+    if array is None:
+        return array
+    return lax.dynamic_update_index_in_dim(array, values, t, 0, allow_negative_indices=False)
 
 
 def time_axis(steps: int, ndim: int) -> RowInts:

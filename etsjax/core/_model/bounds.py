@@ -118,8 +118,7 @@ def from_shares(
         beta = choose(form.trended, alpha * beta, 0 * beta)
         return Smoothing(alpha, beta, (1 - alpha) * gamma * (period > 1), phi), 0 * alpha
     free = free_parameters(form, period > 1, bounds)
-    ranged = _within(low.gamma, high.gamma, 1 - alpha, shares.gamma)
-    gamma = jnp.where(free.gamma, ranged, gamma) if period > 1 else 0 * gamma
+    gamma = gamma_at(bounds, alpha, shares.gamma) if period > 1 else 0 * gamma
     if form.trended is False:
         return Smoothing(alpha, 0 * beta, gamma, phi), 0 * alpha
     ceiling = INSIDE * beta_ceiling(alpha, jnp.maximum(gamma, 0), phi, period)
@@ -132,9 +131,13 @@ def from_shares(
     return Smoothing(alpha, beta, gamma, phi), excess
 
 
+def gamma_at(bounds: Bounds, alpha: Lanes, share: Lanes) -> Lanes:
+    low, high = bounds.low.gamma, bounds.high.gamma
+    return jnp.where(low < high, _within(low, high, 1 - alpha, share), low)
+
+
 def to_shares(form: Form, period: int, bounds: Bounds, smoothing: Smoothing) -> Smoothing:
     """The inverse of `from_shares`. A parameter with no room to move is halfway."""
-
     shares = Smoothing(*[jnp.full_like(smoothing.alpha, 0.5)] * 4)
     for name in ("alpha", "phi", "gamma", "beta"):  # each range depends on those before it
         ends = (shares._replace(**{name: jnp.full_like(shares.alpha, end)}) for end in (0, 1))

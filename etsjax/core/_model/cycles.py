@@ -7,17 +7,18 @@ order of use. A fractional one's has about as many slots, and is read between tw
 
 import math
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any, TypeAlias, cast
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from etsjax.core._model.arrays import Index, Lanes, RowMask, Rows, last_observed, time_axis
+from etsjax.core._model.arrays import Index, Lanes, RowInts, Rows, row, time_axis, with_row
 from etsjax.core._model.recursion import Step, step
 from etsjax.core._model.types import Form, Group, State, choose, present
 
-Table: TypeAlias = Float[Array, "slots candidates series"]  # of one season
+Table: TypeAlias = Float[Array, "slots *lanes"]  # of one season
 
 
 def tables_of(state: State) -> tuple[Table, ...]:
@@ -29,13 +30,11 @@ def slots(period: float) -> int:
     return max(2, round(period))
 
 
-def read(
-    table: Table, period: float, steps: Int[Array, "time series"], elapsed: Lanes | float
-) -> Rows:
+def read(table: Table, period: float, steps: RowInts, elapsed: Lanes | float) -> Rows:
     """A season's value at each of these steps, which count from the state that holds the table."""
     if not period % 1:
-        return jnp.take_along_axis(table, (steps % len(table))[:, None], axis=0)
-    below, share = _between(period, steps[:, None] + elapsed)
+        return jnp.take_along_axis(table, steps % len(table), axis=0)
+    below, share = _between(period, steps + elapsed)
     low, high = (jnp.take_along_axis(table, (below + i) % len(table), axis=0) for i in (0, 1))
     return low + share * (high - low)
 
@@ -49,60 +48,50 @@ def combined(form: Form, parts: Sequence[Lanes]) -> Lanes:
     return choose(form.relative_season, math.prod(parts), sum(parts))
 
 
-def run_cycles(group: Group, y: Rows, seen: RowMask) -> tuple[Step, State[Any]]:
-    """Each row's `Step`, with a tuple of seasons, and the state after the last observed value."""
-    form, periods, initial = group.form, group.form.periods, group.initial
-    assert periods is not None
+def run_cycles(group: Group, y: Rows, seen: Array, reached: Array) -> tuple[Step, State[Any]]:
+    """Each row's `Step`, with a tuple of seasons, and the state after `reached` rows."""
+    form, periods, initial = group.form, present(group.form.periods), group.initial
     elapsed, gammas = present(initial.elapsed), present(group.gammas)
-    smoothing, reached = group.smoothing._replace(gamma=cast(Array, 1.0)), last_observed(seen)
+    smoothing = group.smoothing._replace(gamma=cast(Array, 1.0))
 
-    def due_at(tables: Sequence[Table], t: Index) -> tuple[Lanes, ...]:
-        shares = [_shares(period, t + elapsed) for period in periods]
-        return tuple(
-            _row(table, t) if share is None else jnp.sum(table * share, axis=0)
-            for table, share in zip(tables, shares, strict=True)
-        )
+    def due(table: Table, period: float, t: Index) -> Lanes:
+        if period % 1:
+            return jnp.sum(table * _shares(period, t + elapsed), axis=0)
+        return row(table, t % len(table))
 
-    def advance(carry: tuple[State, Any], inputs: tuple[Array, ...]) -> tuple[Any, Step]:
-        (state, due), (t, y, seen) = carry, inputs
-        whole = combined(form, due)
-        after = step(form, smoothing, State(state.level, state.slope, whole), y, seen)
-        tables, values = [], []
-        for table, period, own, gamma in zip(tables_of(state), periods, due, gammas, strict=True):
-            change, share = gamma * (present(after.season) - whole), _shares(period, t + elapsed)
-            if (relative := form.relative_season) is not False:
-                change *= jnp.where(relative, own / jnp.where(relative, whole, 1), 1)
-            values.append(own + change)
-            tables.append(_row(table, t, own + change) if share is None else table + share * change)
-        level = jnp.where(t < reached, after.level, state.level)
-        slope = jnp.where(t < reached, after.slope, present(state.slope))
+    def changed(table: Table, period: float, t: Index, old: Lanes, new: Lanes) -> Table:
+        if period % 1:
+            return table + _shares(period, t + elapsed) * (new - old)
+        return with_row(table, t % len(table), new)
+
+    def advance(carry: Any, inputs: tuple[Array, ...]) -> tuple[Any, Step]:
+        (level, slope, tables, parts), (t, y, seen) = carry, inputs
+        whole = combined(form, parts)
+        after = step(form, smoothing, State(level, slope, whole), y, seen)
+        relative = form.relative_season
+        changes = gammas * (present(after.season) - whole) / choose(relative, whole, 1)
+        updated = [a + choose(relative, a, 1) * b for a, b in zip(parts, changes, strict=True)]
+        tables = tuple(map(changed, tables, periods, repeat(t), parts, updated))
+        level = jnp.where(t < reached, after.level, level)
+        slope = jnp.where(t < reached, after.slope, slope)
         # Reading the next seasons after the write lets XLA update the tables in place.
-        moved = State(level, slope, tuple(tables)), due_at(tables, t + 1)
-        return moved, after._replace(season=cast(Array, tuple(values)))
+        parts = tuple(map(due, tables, periods, repeat(t + 1)))
+        return (level, slope, tables, parts), after._replace(season=cast(Array, tuple(updated)))
 
     rows = jnp.arange(len(y), dtype=jnp.int32), jnp.where(seen, y, 0), seen
-    start = initial.replace(elapsed=None), due_at(tables_of(initial), jnp.int32(0))
-    (state, _), steps = lax.scan(advance, start, rows)
+    first = tuple(map(due, tables_of(initial), periods, repeat(jnp.int32(0))))
+    start = initial.level, initial.slope, tables_of(initial), first
+    (level, slope, tables, _), steps = lax.scan(advance, start, rows)
 
     def turned(table: Table, period: float) -> Table:
-        later = time_axis(len(table), 2) + reached.reshape(-1)
+        later = time_axis(len(table), table.ndim) + reached
         return table if period % 1 else read(table, period, later, 0)
 
-    tables = tuple(map(turned, tables_of(state), periods))
-    return steps, State(state.level, state.slope, tables, elapsed + reached)
+    return steps, State(level, slope, tuple(map(turned, tables, periods)), elapsed + reached)
 
 
-def _row(table: Table, t: Index, values: Lanes | None = None) -> Lanes:
-    place = lax.rem(t, jnp.int32(len(table)))
-    if values is None:
-        return lax.dynamic_index_in_dim(table, place, keepdims=False, allow_negative_indices=False)
-    return lax.dynamic_update_index_in_dim(table, values, place, 0, allow_negative_indices=False)
-
-
-def _shares(period: float, steps: Lanes) -> Table | None:
+def _shares(period: float, steps: Lanes) -> Table:
     """How much of each slot a fractional season's value is."""
-    if not period % 1:
-        return None
     below, share = _between(period, steps)
     slot = time_axis(slots(period), below.ndim + 1)
     return (slot == below) * (1 - share) + (slot == (below + 1) % slots(period)) * share

@@ -1,21 +1,18 @@
 """What the dates of a series' rows say: where each lies in the year and the month."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Num, Shaped
 
-from etsjax.core._model.arrays import RowInts, Rows
+from etsjax.core._model.arrays import Record, RowInts, Rows
 
 _MEAN_MONTH = 365.25 / 12
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Calendar:
+class Calendar(Record):
     """The dates of a series' rows and then of its future steps. `etsjax.calendar` makes one."""
 
     # On the local clock, so one is skipped or repeated where the clocks change.

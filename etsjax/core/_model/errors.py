@@ -12,7 +12,7 @@ import numpy as np
 from jax.scipy.special import gammaln
 
 from etsjax.core._model.arrays import AnyArray, Lanes, Position, Rows, Values
-from etsjax.core._model.recursion import Step
+from etsjax.core._model.recursion import Step, reciprocal
 from etsjax.core._model.types import COUNTS, NORMAL, STUDENT, Form, choose, present
 
 DISPERSIONS = {NORMAL: 0, STUDENT: 2, COUNTS: 1}
@@ -26,6 +26,22 @@ class Sums(NamedTuple):
     log_spread: Lanes | float  # Σ log |μ| for a multiplicative error, else 0
     # Σ of another loss of y − μ, and of any `Barrier`, where it is wanted.
     loss: Lanes | None = None
+
+
+class Barrier(NamedTuple):
+    """Under a multiplicative error, every one-step mean that a fit scores must be positive.
+
+    Past zero lie only wild optima, so such a point has no finite value, and a search draws back.
+    The likelihood itself rises towards zero. Another loss does not, and would end against the wall
+    with relative errors beyond all measure, so it is given this.
+    """
+
+    floor: Lanes  # a mean above this costs nothing
+    height: Lanes  # the cost of one at half the floor
+
+    def at(self, spread: Values) -> Values:
+        """The cost of each step, with two derivatives."""
+        return self.height * jnp.maximum(self.floor * reciprocal(spread) - 1, 0) ** 3
 
 
 def sums(steps: Step, weights: Rows | float = 1.0) -> Sums:

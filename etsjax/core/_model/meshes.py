@@ -13,6 +13,8 @@ import numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec, auto_axes, use_abstract_mesh
 
+from etsjax.core._model.arrays import partition
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -22,14 +24,14 @@ def on_any_mesh(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
 
     @wraps(function)
     def wrapper(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
-        leaves, structure = jax.tree.flatten((args, options))
-        arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
+        leaves = jax.tree.leaves((args, options))
+        arrays, rebuild = partition((args, options), [isinstance(a, jax.Array) for a in leaves])
 
-        def run(arrays: dict[int, jax.Array]) -> Result:
-            given = jax.tree.unflatten(structure, (dict(enumerate(leaves)) | arrays).values())
-            return function(*given[0], **given[1])
+        def run(arrays: list[jax.Array]) -> Result:
+            args, options = rebuild(arrays)
+            return function(*args, **options)
 
-        types = [jax.typeof(array) for array in arrays.values()]
+        types = [jax.typeof(array) for array in arrays]
         if axes := frozenset().union(*(each.manual_axis_type.varying for each in types)):
             return _on_each_device(run, axes, _varying(arrays, axes))
         for mesh in (each.sharding.mesh for each in types):

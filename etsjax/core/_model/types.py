@@ -1,14 +1,13 @@
 """A model's form, parameters and state, as pytrees."""
 
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
-from etsjax.core._model.arrays import LaneMask, Lanes, PerCandidate, PerSeries, Scalar, Season, Tree
+from etsjax.core._model.arrays import LaneMask, Lanes, PerCandidate, Record, Scalar, Season, Tree
 
 if TYPE_CHECKING:  # Python's own has no `default` before 3.13
     from typing_extensions import TypeVar
@@ -64,15 +63,16 @@ class Form(NamedTuple):
         return self.multiplicative & (self.family != COUNTS)
 
     @property
+    def more_seasons(self) -> int:
+        """How many it has beside the longest."""
+        return len(self.periods or [1]) - 1
+
+    @property
     def simulated(self) -> bool:
         """Whether its forecast is found from paths, since its moments have no closed form."""
         mixed = self.relative_season is not False and self.relative_error is False
         normal = self.family == NORMAL and self.periods is None
         return normal and (mixed or self.relative_trend is not False)
-
-    def variance_factor(self, factor: Lanes) -> Lanes:
-        """What a change of units does to `sigma2`, which for a count is a variance over a mean."""
-        return factor if self.family == COUNTS else choose(self.relative_error, 1, factor**2)
 
 
 _DATA = ...  # marks a flag that is an array
@@ -92,9 +92,7 @@ def _unflatten_form(static: tuple[Any, ...], leaves: list[Any]) -> Form:
 jax.tree_util.register_pytree_node(Form, _flatten_form, _unflatten_form)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class State(Generic[Seasons]):
+class State(Record, Generic[Seasons]):
     """The state before an observation. What the model lacks is None.
 
     `season` is in order of use: `season[0]` belongs to the next observation. Several seasons
@@ -106,13 +104,8 @@ class State(Generic[Seasons]):
     season: Seasons | None = None
     elapsed: Lanes | None = None  # with several seasons, the steps since the initial state
 
-    def replace(self, **changes: Any) -> "State[Seasons]":
-        return replace(self, **changes)
 
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, kw_only=True)
-class Params:
+class Params(Record, kw_only=True):
     """State-space parameters (β = αβ*, γ = (1 − α)γ*). What the model lacks is None."""
 
     alpha: Float[Array, "*time"]
@@ -126,8 +119,21 @@ class Params:
     # What each regressor is measured from; None is 0.
     centres: Float[Array, "regressors"] | None = None
 
-    def replace(self, **changes: Any) -> "Params":
-        return replace(self, **changes)
+
+class Filtered(NamedTuple):
+    """A value for each row of y. At a missing one, the residual and the innovation are 0.
+
+    For a choice of models, `states` and `final` are dicts with each candidate's `State`. The
+    default's are its recursions' weighted states, and its `season` is the sum of its seasons.
+    """
+
+    fitted: Float[Array, "time"]  # the one-step forecast
+    residuals: Float[Array, "time"]
+    # The residuals, over the model's mean if the error is multiplicative.
+    innovations: Float[Array, "time"]
+    observed: Bool[Array, "time"]
+    states: State | dict[str, State]  # after each row; `season` is the one that the row updated
+    final: State | dict[str, State]  # after the last row, or `length` rows
 
 
 class Smoothing(NamedTuple, Generic[Each]):
@@ -156,12 +162,30 @@ class Group(NamedTuple):
     tail: PerCandidate | None = None  # the degrees of freedom of Student errors
     gammas: Float[Array, "seasons candidates series"] | None = None  # where the form has `periods`
 
-    def rescaled(self, factor: PerSeries) -> "Group":
+    def rescaled(self, factor: Lanes) -> "Group":
         """The same models for series that are multiplied by `factor`."""
         initial, final = (s and rescaled(self.form, s, factor) for s in (self.initial, self.final))
-        sigma2 = self.sigma2 * self.form.variance_factor(factor)
+        squared = choose(self.form.relative_error, 1, factor**2)
+        # A count's `sigma2` is a variance over a mean.
+        sigma2 = self.sigma2 * (factor if self.form.family == COUNTS else squared)
         coefficients = None if self.coefficients is None else self.coefficients * factor
         return self._replace(initial=initial, final=final, sigma2=sigma2, coefficients=coefficients)
+
+    def params(self, centres: Float[Array, "regressors *lanes"] | None) -> Params:
+        """As the public parameters. Where the form is data, one that it lacks stays neutral."""
+        form, initial, (alpha, beta, gamma, phi) = self.form, self.initial, self.smoothing
+        plain = isinstance(form.trended, bool) and initial.season is None
+        return Params(
+            alpha=alpha,
+            beta=None if form.trended is False else beta,
+            gamma=None if plain else gamma if self.gammas is None else self.gammas,
+            phi=None if form.damped is False else phi,
+            initial=initial.replace(slope=None) if form.trended is False else initial,
+            sigma2=self.sigma2,
+            dof=self.tail,
+            coefficients=self.coefficients,
+            centres=centres,
+        )
 
 
 def rescaled(form: Form, state: State, factor: Lanes) -> State:

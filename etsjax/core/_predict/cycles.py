@@ -14,8 +14,8 @@ from etsjax.core._predict.future import Ahead, Draws
 
 
 def cycle_means(group: Group, ahead: Ahead) -> CandidatesAhead:
-    state, steps = group.final, time_axis(ahead.steps, 2) + ahead.gap
-    trend = state.level + present(state.slope) * damped_sum(group.smoothing.phi, steps[:, None] + 1)
+    state, steps = group.final, time_axis(ahead.steps, 3) + ahead.gap
+    trend = state.level + present(state.slope) * damped_sum(group.smoothing.phi, steps + 1)
     pairs = zip(tables_of(state), present(group.form.periods), strict=True)
     parts = [read(table, period, steps, present(state.elapsed)) for table, period in pairs]
     season = combined(group.form, parts)

@@ -3,8 +3,8 @@
 A distribution's arrays have a value for each step. The argument of a method broadcasts with them.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
 from typing import Protocol
 
 import jax
@@ -13,10 +13,9 @@ import numpy as np
 from jax import lax
 from jax.scipy import stats
 from jax.scipy.special import betaln, ndtr, ndtri
-from jax.tree_util import register_dataclass
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from etsjax.core._model.arrays import Horizon, Values
+from etsjax.core._model.arrays import Horizon, Record, Values
 from etsjax.core._model.meshes import on_any_mesh
 from etsjax.core._predict.special import incomplete_beta, student
 
@@ -53,31 +52,38 @@ class Distribution(Protocol):
         return jnp.sum(width * (chance.mean(axis=0) - (y < edges[1:])) ** 2, axis=0)
 
 
-@register_dataclass
-@dataclass(frozen=True)
-class Normal(Distribution):
+class Warped(Distribution):
+    """A rising function of a standard normal."""
+
+    @abstractmethod
+    def score_of(self, y: Values) -> tuple[Values, Values]:
+        """The inverse of `at_score`, and that function's slope there."""
+
+    def cdf(self, y: Values) -> Values:
+        return ndtr(self.score_of(y)[0])
+
+    def log_prob(self, y: Values) -> Values:
+        score, slope = self.score_of(y)
+        return stats.norm.logpdf(score) - jnp.log(slope)
+
+
+class Normal(Record, Warped):
     mean: Horizon
     variance: Horizon
 
     def at_score(self, score: Values) -> Values:
         return self.mean + jnp.sqrt(self.variance) * score
 
-    def cdf(self, y: Values) -> Values:
-        return stats.norm.cdf(y, self.mean, jnp.sqrt(self.variance))
-
-    def log_prob(self, y: Values) -> Values:
-        return stats.norm.logpdf(y, self.mean, jnp.sqrt(self.variance))
+    def score_of(self, y: Values) -> tuple[Values, Values]:
+        return (y - self.mean) / jnp.sqrt(self.variance), jnp.sqrt(self.variance)
 
     def crps(self, y: Values) -> Values:
         """σ(z(2Φ(z) − 1) + 2φ(z) − 1/√π), from Gneiting and Raftery (2007)."""
-        scale = jnp.sqrt(self.variance)
-        z = (y - self.mean) / scale
+        z, scale = self.score_of(y)
         return scale * (z * (2 * ndtr(z) - 1) + 2 * stats.norm.pdf(z) - np.pi**-0.5)
 
 
-@register_dataclass
-@dataclass(frozen=True)
-class StudentT(Distribution):
+class StudentT(Record, Distribution):
     mean: Horizon
     scale: Horizon
     dof: Horizon
@@ -97,9 +103,7 @@ class StudentT(Distribution):
         return stats.t.logpdf(y, self.dof, self.mean, self.scale)
 
 
-@register_dataclass
-@dataclass(frozen=True)
-class NegativeBinomial(Distribution):
+class NegativeBinomial(Record, Distribution):
     mean: Horizon
     dispersion: Horizon  # the variance over the mean
 
@@ -167,9 +171,7 @@ def _count_at_jvp(
     return count, jax.jvp(shortfall, primals, tangents)[1] / mass
 
 
-@register_dataclass
-@dataclass(frozen=True)
-class ShiftedLognormal(Distribution):
+class ShiftedLognormal(Record, Warped):
     mean: Horizon
     variance: Horizon
     skewness: Horizon
@@ -178,17 +180,11 @@ class ShiftedLognormal(Distribution):
         size, sigma = self._lognormal
         return self.mean + size * jnp.expm1(sigma * score - sigma**2 / 2)
 
-    def cdf(self, y: Values) -> Values:
-        return ndtr(self._score_of(y))
-
-    def log_prob(self, y: Values) -> Values:
+    def score_of(self, y: Values) -> tuple[Values, Values]:
         size, sigma = self._lognormal
+        score = jnp.log1p(((y - self.mean) / size).clip(-1)) / sigma + sigma / 2
         slope = sigma * (y - self.mean + size)
-        return stats.norm.logpdf(self._score_of(y)) - jnp.log(jnp.where(slope > 0, slope, 1))
-
-    def _score_of(self, y: Values) -> Values:
-        size, sigma = self._lognormal
-        return jnp.log1p(((y - self.mean) / size).clip(-1)) / sigma + sigma / 2
+        return score, jnp.where(slope > 0, slope, 1)
 
     @property
     def _lognormal(self) -> tuple[Horizon, Horizon]:
@@ -197,9 +193,7 @@ class ShiftedLognormal(Distribution):
         return jnp.sqrt(self.variance) / c, jnp.sqrt(jnp.log1p(c**2))
 
 
-@register_dataclass
-@dataclass(frozen=True)
-class Sampled(Distribution):
+class Sampled(Record, Warped):
     """Straight lines between the quantiles of some paths. Past those it goes on as a normal."""
 
     quantiles: tuple[Horizon, ...]  # at each of `SCORES`
@@ -212,13 +206,6 @@ class Sampled(Distribution):
         low, high = self._around(below)
         return low + (place - below) * (high - low) + jnp.sqrt(self.variance) * (score - inside)
 
-    def cdf(self, y: Values) -> Values:
-        return ndtr(self._score_of(y)[0])
-
-    def log_prob(self, y: Values) -> Values:
-        score, slope = self._score_of(y)
-        return stats.norm.logpdf(score) - jnp.log(slope)
-
     def _around(self, below: Values) -> tuple[Values, Values]:
         """The quantiles at these places in `SCORES`, and at the next."""
         shape = jnp.broadcast_shapes(below.shape, self.variance.shape)
@@ -227,8 +214,7 @@ class Sampled(Distribution):
         found = jnp.take_along_axis(grid, pair, axis=-1, mode="clip")
         return found[..., 0], found[..., 1]
 
-    def _score_of(self, y: Values) -> tuple[Values, Values]:
-        """The inverse of `at_score`, and that function's slope there."""
+    def score_of(self, y: Values) -> tuple[Values, Values]:
         passed = jnp.sum(jnp.stack(self.quantiles, axis=-1) <= y[..., None], axis=-1)
         below = (passed - 1).clip(0)
         low, high = self._around(below)
@@ -237,9 +223,7 @@ class Sampled(Distribution):
         return jnp.asarray(SCORES, y.dtype)[below] + (y - low) / slope, slope
 
 
-@register_dataclass
-@dataclass(frozen=True)
-class Censored(Distribution):
+class Censored(Record, Distribution):
     """What lies beyond a limit counts as that limit, which so has a probability of its own."""
 
     inner: Distribution
@@ -260,9 +244,7 @@ class Censored(Distribution):
         return jnp.where((y < self.low) | (y > self.high), -jnp.inf, found)
 
 
-@register_dataclass
-@dataclass(frozen=True)
-class Forecast:
+class Forecast(Record):
     """The distribution of each future step. It unpacks as `mean, variance, point`.
 
     Every method has derivatives, in its argument and in all that the forecast was made from.
@@ -346,7 +328,7 @@ class Forecast:
         ends = (-jnp.inf if low is None else low, jnp.inf if high is None else high)
         censored = Censored(self._distribution, *(jnp.full_like(self.mean, end) for end in ends))
         mean, point = jax.tree.map(lambda part: jnp.clip(part, low, high), (self.mean, self.point))
-        return replace(self, mean=mean, point=point, distribution=censored)
+        return self.replace(mean=mean, point=point, distribution=censored)
 
     @property
     def _distribution(self) -> Distribution:

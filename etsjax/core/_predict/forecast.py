@@ -4,7 +4,6 @@ Arrays end in the series, and are NaN for one that has no model.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TypeAlias
 
 import jax
@@ -31,7 +30,7 @@ def forecast(
     found = _averaged(ensemble, lambda one: _forecast(one, ahead, regressors, key))
     # Very far ahead, a variance may overflow.
     overflows = jnp.isnan(found.variance) & ensemble.has_model
-    return replace(found, variance=jnp.where(overflows, jnp.inf, found.variance))
+    return found.replace(variance=jnp.where(overflows, jnp.inf, found.variance))
 
 
 def point_forecast(ensemble: Ensemble, ahead: Ahead, regressors: Future) -> SeriesAhead:
@@ -75,11 +74,11 @@ def _averaged(ensemble: Ensemble, result_of: Callable[[Ensemble], Tree]) -> Tree
             one = ensemble.candidate(heaviest_first[rank])
             return jax.tree.map(lambda part: one.weights[0] * part, result_of(one))
 
-        def add(total: Tree, rank: Index, _: None) -> Tree:
+        def add(total: Tree, rank: Index) -> Tree:
             return jax.tree.map(jnp.add, total, share(rank))
 
         zeros = jax.tree.map(jnp.zeros_like, share.eval_shape(jnp.int32(0)))
-        total = repeat(add, zeros, None, count, len(ensemble.weights))
+        total = repeat(add, zeros, count, len(ensemble.weights))
     return jax.tree.map(lambda part: jnp.where(ensemble.has_model, part, jnp.nan), total)
 
 

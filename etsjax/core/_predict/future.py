@@ -19,18 +19,19 @@ from etsjax.core._model.arrays import (
     Season,
     SeriesAhead,
     SeriesInts,
-    Tree,
+    row,
     take_lanes,
     time_axis,
+    with_row,
 )
 from etsjax.core._model.recursion import drawn, paths, step, varying
 from etsjax.core._model.types import Group, Smoothing, State, present
 from etsjax.core._predict.distributions import SCORES, Forecast, Sampled, ShiftedLognormal
 from etsjax.core._predict.moments import Track, moments_from, track_step, tracks_of
 from etsjax.core._settings import FENCES
-from etsjax.core._solve.loops import Advance, repeat
+from etsjax.core._solve.loops import repeat
 from etsjax.core._solve.sort import sort
-from etsjax.core._solve.xla import kernel_if, materialised, row, with_row
+from etsjax.core._solve.xla import kernel_if, materialised
 
 Steps: TypeAlias = Int[Array, "steps"]
 Normals: TypeAlias = Float[Array, "steps paths"]
@@ -53,10 +54,11 @@ def exact_moments(group: Group, ahead: Ahead) -> tuple[CandidatesAhead, Candidat
     """Means and variances, for the models of classes 1 to 3."""
     form, sigma2, period = group.form, group.sigma2, _period(group)
 
-    def advance(tracks: Track, i: Index, smoothing: Smoothing) -> Track:
+    def advance(tracks: Track, i: Index) -> Track:
+        smoothing = _smoothing_at(group, ahead.start + i)
         return track_step(form, smoothing, tracks, sigma2, i % period)[0]
 
-    tracks = _across_gap(advance, tracks_of(form, group.final), group, ahead)
+    tracks = repeat(advance, tracks_of(form, group.final), ahead.gap, ahead.longest_gap)
     tracks = Track(*(_due(part, ahead) for part in tracks))
     run = partial(moments_from, form, _smoothing_ahead(group, ahead), tracks, sigma2, ahead.steps)
     return kernel_if(ahead.fused, run)()
@@ -71,14 +73,15 @@ def future_paths(
     """
     form, period = group.form, _period(group)
 
-    def advance(state: State, i: Index, smoothing: Smoothing) -> State:
+    def advance(state: State, i: Index) -> State:
+        smoothing = _smoothing_at(group, ahead.start + i)
         due = state.replace(season=row(state.season, i % period))
         y = drawn(form, smoothing.phi, due, in_gap(i))
         after = step(form, smoothing, due, y, True)
         return State(after.level, after.slope, with_row(state.season, i % period, after.season))
 
     state = jax.tree.map(lambda a: a + jnp.zeros_like(innovations[0]), group.final)
-    state = _across_gap(advance, state, group, ahead)
+    state = repeat(advance, state, ahead.gap, ahead.longest_gap)
     state = state.replace(season=None if state.season is None else _due(state.season, ahead))
     return paths(form, _smoothing_ahead(group, ahead), state, innovations)
 
@@ -185,16 +188,6 @@ def _period(group: Group) -> int:
     return 1 if group.final.season is None else len(group.final.season)
 
 
-def _across_gap(advance: Advance[Tree], carry: Tree, group: Group, ahead: Ahead) -> Tree:
-    """`advance(carry, i, smoothing)` for each step `i` of each series' gap."""
-    smoothing = _smoothing_from(group, ahead.start, ahead.longest_gap)
-
-    def with_smoothing(carry: Tree, i: Index, now: dict[str, Lanes]) -> Tree:
-        return advance(carry, i, smoothing._replace(**now))
-
-    return repeat(with_smoothing, carry, varying(smoothing, 3), ahead.gap, ahead.longest_gap)
-
-
 def _due(cycle: Season, ahead: Ahead) -> Season:
     """The positions of a cycle that the steps after the gap use, in order."""
     used = min(ahead.steps, len(cycle))
@@ -205,11 +198,10 @@ def _due(cycle: Season, ahead: Ahead) -> Season:
 
 
 def _smoothing_ahead(group: Group, ahead: Ahead) -> Smoothing:
-    return _smoothing_from(group, ahead.start + ahead.gap[0], ahead.steps)
+    return _smoothing_at(group, ahead.start + ahead.gap[0] + jnp.arange(ahead.steps))
 
 
-def _smoothing_from(group: Group, first: Index | int, steps: int) -> Smoothing:
+def _smoothing_at(group: Group, rows: Index | Steps) -> Smoothing:
     """Those parameters that vary over time, cut to these rows. Only a lone series has any."""
-    rows = first + jnp.arange(steps)
     cut = {name: p.take(rows, 0, mode="clip") for name, p in varying(group.smoothing, 3).items()}
     return group.smoothing._replace(**cut)

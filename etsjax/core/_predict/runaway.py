@@ -18,9 +18,10 @@ def overshoot(group: Group, lowest: Lanes, highest: Lanes, count: Lanes) -> Lane
 
     Plausible is the range of the data, which is of unit size, and more at each step: a short
     series may have only begun to move. A linear model with additive errors cannot run away.
+    Counts and several seasons are not judged.
     """
     form, state = group.form, group.final
-    if form.multiplicative is False or form.family == COUNTS:
+    if form.multiplicative is False or form.family == COUNTS or form.periods:
         return jnp.zeros_like(state.level)
     peak = _at_peak(group)
     tracks = tracks_of(peak.form, peak.final)

@@ -11,27 +11,17 @@ from jax.custom_derivatives import SymbolicZero
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
-from etsjax.core._model.arrays import Matrix, Position, Vector
+from etsjax.core._model.arrays import Matrix, Position, Vector, partition
 from etsjax.core._solve.linalg import inverse, orthonormalised
+from etsjax.core._solve.xla import hoisted
 
 # x -> (the value to minimise, the slacks of the constraints: identically 0 for an inactive one)
 Function = Callable[[Position], Any]
 
 
-def _hoisted(function: Callable[..., Any], *args: Any) -> Partial:
-    """The function as a pytree, whose leaves are all the arrays that it closes over."""
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-    program, structure = traced.jaxpr, jax.tree.structure(shapes)
-
-    def closed(constants: list[Array], *args: Any) -> Any:
-        return jax.tree.unflatten(structure, jax.core.eval_jaxpr(program, constants, *args))
-
-    return Partial(closed, list(traced.consts))
-
-
 def undifferentiated(search: Callable[[], Any]) -> Any:
     """Run a search where no derivative can reach it, even through what it closes over."""
-    return lax.stop_gradient(_hoisted(search))()
+    return lax.stop_gradient(hoisted(search))()
 
 
 def at_optimum(function: Function, solve: Partial, optimum: Position) -> Position:
@@ -41,7 +31,7 @@ def at_optimum(function: Function, solve: Partial, optimum: Position) -> Positio
     rule is itself differentiable, so derivatives of every order are right. Unlike
     `lax.custom_root`, this traces no Hessian until a derivative is asked for.
     """
-    return _optimum(_hoisted(function, optimum), solve, optimum)
+    return _optimum(hoisted(function, optimum), solve, optimum)
 
 
 @jax.custom_jvp
@@ -58,15 +48,10 @@ def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Position, Position]:
 
 def _jvp(function: Callable[[Any], Any], tree: Any, tangents: Any) -> tuple[Any, Any]:
     """`jax.jvp` in only those leaves that move: 0 times another's derivative might be NaN."""
-    leaves, structure = jax.tree.flatten(tree)
-    indexed = enumerate(jax.tree.leaves(tangents))
-    moving = {i: t for i, t in indexed if not isinstance(t, SymbolicZero)}
-
-    def of_moving(moved: dict[int, Array]) -> Any:
-        now = [moved.get(i, leaf) for i, leaf in enumerate(leaves)]
-        return function(jax.tree.unflatten(structure, now))
-
-    return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
+    moves = [not isinstance(tangent, SymbolicZero) for tangent in jax.tree.leaves(tangents)]
+    moving, rebuild = partition(tree, moves)
+    changes = partition(tangents, moves)[0]
+    return jax.jvp(lambda moved: function(rebuild(moved)), (moving,), (changes,))
 
 
 def _gradient(function: Function, x: Position) -> Position:
@@ -110,7 +95,7 @@ def inverse_hessian(function: Function, x: Vector, shortcut: Partial | None = No
     if shortcut is None:
         gradient, hessian = _derivatives(function, x)
     else:
-        gradient, hessian = _by_shortcut(_hoisted(function, x), x, shortcut)
+        gradient, hessian = _by_shortcut(hoisted(function, x), x, shortcut)
     # At a corner, more constraints may be active than are independent.
     normals, mixture = orthonormalised(jax.jacfwd(slacks)(x))
     multipliers = (normals @ gradient) @ mixture
@@ -118,13 +103,6 @@ def inverse_hessian(function: Function, x: Vector, shortcut: Partial | None = No
     held = normals.T @ normals
     free = jnp.eye(len(x), dtype=x.dtype) - held
     return free @ inverse(_ridged(free @ hessian @ free + held)) @ free
-
-
-def lane_step(function: Function, x: Position, change: Position) -> Position:
-    """Newton's step where x is (axes, lanes...), and lanes do not meet."""
-    axes = jnp.eye(len(x), dtype=x.dtype).reshape(len(x), len(x), *[1] * (x.ndim - 1))
-    columns = lax.map(lambda v: jax.jvp(partial(_gradient, function), (x,), (v + 0 * x,))[1], axes)
-    return -jnp.sum(inverse(columns + 1e-6 * axes) * change, axis=1)
 
 
 @jax.default_matmul_precision("highest")

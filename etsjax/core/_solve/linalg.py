@@ -11,8 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from etsjax.core._model.arrays import Index, Matrix, Vector, time_axis
-from etsjax.core._solve.xla import row
+from etsjax.core._model.arrays import Index, Matrix, Vector, row, time_axis
 
 Matrices: TypeAlias = Float[Array, "axes axes *lanes"]
 

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array, Int, Shaped
+from jaxtyping import Array, Int
 
 from etsjax.core._model.arrays import Index, LaneInts, Tree
 
-Advance: TypeAlias = Callable[[Tree, Index, Any], Tree]
+Advance: TypeAlias = Callable[[Tree, Index], Tree]
 _MAX_PARTS = 32
 
 
-def repeat(advance: Advance[Tree], carry: Tree, inputs: Any, count: LaneInts, most: int) -> Tree:
-    """`advance(carry, i, inputs[i])` for each `i` below each lane's `count`, at most `most`.
+def repeat(advance: Advance[Tree], carry: Tree, count: LaneInts, most: int) -> Tree:
+    """`advance(carry, i)` for each `i` below each lane's `count`, at most `most`.
 
     A `while_loop` has no reverse mode, and a scan of `most` steps would make room for them all.
     Here the range is cut into parts, and those again. A part past `count` is skipped, and a
@@ -28,24 +28,18 @@ def repeat(advance: Advance[Tree], carry: Tree, inputs: Any, count: LaneInts, mo
     depth = max(1, math.ceil(math.log(most, _MAX_PARTS)))
     parts, longest = math.ceil(most ** (1 / depth) + 1e-6), _largest_of_batch(count.max())
 
-    def in_parts(a: Shaped[Array, "most ..."]) -> Array:
-        padding = [(0, parts**depth - most)] + [(0, 0)] * (a.ndim - 1)
-        return jnp.pad(a, padding).reshape((parts,) * depth + a.shape[1:])
-
     @jax.checkpoint
-    def over(carry: Tree, part: tuple[Int[Array, "..."], Any]) -> tuple[Tree, None]:
-        steps, inputs = part
-
+    def over(carry: Tree, steps: Int[Array, "..."]) -> tuple[Tree, None]:
         def run(carry: Tree) -> Tree:
             if steps.ndim:
-                return lax.scan(over, carry, part)[0]
-            after = advance(carry, steps, inputs)
+                return lax.scan(over, carry, steps)[0]
+            after = advance(carry, steps)
             return jax.tree.map(lambda new, old: jnp.where(steps < count, new, old), after, carry)
 
         return lax.cond(steps[(0,) * steps.ndim] < longest, run, lambda carry: carry, carry), None
 
     steps = jnp.arange(parts**depth, dtype=jnp.int32).reshape((parts,) * depth)
-    return over(carry, (steps, jax.tree.map(in_parts, inputs)))[0]
+    return over(carry, steps)[0]
 
 
 @custom_vmap

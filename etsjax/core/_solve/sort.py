@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from etsjax.core._model.arrays import Index
-from etsjax.core._solve.xla import as_one_kernel, row, with_row
+from etsjax.core._model.arrays import Index, row, with_row
+from etsjax.core._solve.xla import kernel_if
 
 _Keys: TypeAlias = Int[Array, "n lanes"]
 
@@ -28,7 +28,7 @@ def sort(fused: bool, values: Float[Array, "n *lanes"]) -> Float[Array, "n *lane
 
     keys = flipped(lax.bitcast_convert_type(values, jnp.int32))
     keys = keys.reshape(len(values), -1)
-    on_cpu = as_one_kernel(_in_place) if fused else _by_passes
+    on_cpu = kernel_if(fused, _in_place if fused else _by_passes)
     keys = lax.platform_dependent(keys, cpu=on_cpu, default=partial(jnp.sort, axis=0))
     return lax.bitcast_convert_type(flipped(keys), jnp.float32).reshape(values.shape)
 

@@ -13,12 +13,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from etsjax.core._model.arrays import Coefficients, Index, LaneInts, Lanes, Rows, in_cycles
-from etsjax.core._model.errors import Sums
-from etsjax.core._model.positivity import Barrier
+from etsjax.core._model.arrays import Coefficients, Index, LaneInts, Lanes, in_cycles, row, with_row
+from etsjax.core._model.errors import Barrier, Sums
 from etsjax.core._model.recursion import Step, less_regression, reciprocal, step
 from etsjax.core._model.types import Form, Smoothing, State, present
-from etsjax.core._solve.xla import row, with_row
 from etsjax.core.losses import ErrorLoss
 
 UNROLLED = 12  # the fewest steps in a row of `by_cycles`
@@ -69,8 +67,8 @@ class Sweep(NamedTuple):
         return total._replace(squares=total.squares + after.innovation**2, loss=loss)
 
 
-def blank_tape(y: Rows, period: int) -> Tape:
-    def rows(extra: int) -> Rows:
+def blank_tape(y: Float[Array, "capacity *lanes"], period: int) -> Tape:
+    def rows(extra: int) -> Float[Array, "rows *lanes"]:
         return jnp.zeros((len(y) + extra, *y.shape[1:]), y.dtype)
 
     season = rows(period) if period > 1 else None
@@ -91,7 +89,7 @@ def forward(sweep: Sweep, inputs: Inputs, initial: State, tape: Tape) -> tuple[S
         )
         # Reading the next season after the write lets XLA update the tape in place.
         state = State(after.level, after.slope, row(states.season, t + 1))
-        # A mean that is not positive leaves no finite `log_spread`; `positivity` says why.
+        # A mean that is not positive leaves no finite `log_spread`; `Barrier` says why.
         return state, states, sweep.added(total, t, after), product * jnp.maximum(after.spread, 0)
 
     def advance_run(index: Index, carry: Any) -> Any:

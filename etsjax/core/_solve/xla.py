@@ -1,22 +1,35 @@
 """What it takes to make XLA run loops over lanes quickly."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
-from jaxtyping import Array, Int, Num, Shaped
+from jax.tree_util import Partial
+from jaxtyping import Array, Num, Shaped
 
-from etsjax.core._model.arrays import Index, MaybeArray, Rows, Scalar, Tree
+from etsjax.core._model.arrays import Index, Scalar, Tree, added, partition
 
 InLanes: TypeAlias = Shaped[Array, "... lanes"]
 
 
-def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Have XLA compile a function, loops and all, into one CPU kernel.
+def hoisted(function: Callable[..., Any], *args: Any) -> Partial:
+    """The function as a pytree, whose leaves are all the arrays that it closes over."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+    program, structure = traced.jaxpr, jax.tree.structure(shapes)
+
+    def closed(constants: list[Array], *args: Any) -> Any:
+        outputs = jax.core.eval_jaxpr(program, constants, *jax.tree.leaves(args))
+        return jax.tree.unflatten(structure, outputs)
+
+    return Partial(closed, list(traced.consts))
+
+
+def kernel_if(fused: bool, function: Callable[..., Any]) -> Callable[..., Any]:
+    """If `fused`, have XLA compile a function, loops and all, into one CPU kernel.
 
     Left alone, it dispatches each operation of a loop by itself, which costs more than a step's
     arithmetic. The attribute is the one that XLA puts on loops that it finds small; a compiler
@@ -25,27 +38,20 @@ def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     def kernel(*args: Any) -> Any:
-        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-
         @jax.jit
-        def fused(constants: list[Array], inputs: list[Array]) -> tuple[Scalar, list[Array]]:
+        def whole(closed: Partial, args: Any) -> tuple[Scalar, Any]:
             # XLA aborts on a kernel with an input that it has found no use for, so use each.
-            firsts = [a[(0,) * a.ndim].astype(jnp.float32) for a in constants + inputs if a.size]
-            return cast(Array, sum(firsts)), jax.core.eval_jaxpr(traced.jaxpr, constants, *inputs)
+            inputs = jax.tree.leaves((closed, args))
+            firsts = [a[(0,) * a.ndim].astype(jnp.float32) for a in inputs if a.size]
+            return added(firsts), closed(*args)
 
         # It also aborts on an input that it has found to be constant, so hide what they are.
-        inputs = lax.optimization_barrier((list(traced.consts), jax.tree.leaves(args)))
-        witness, outputs = fused(*inputs)
+        witness, outputs = whole(*lax.optimization_barrier((hoisted(function, *args), args)))
         # The attribute goes on the operation that made the value, which is the whole call.
         witness = set_xla_metadata(witness, xla_cpu_small_call="true", inlineable="false")
-        outputs = lax.optimization_barrier((witness, outputs))[1]
-        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+        return lax.optimization_barrier((witness, outputs))[1]
 
-    return kernel
-
-
-def kernel_if(fused: bool, function: Callable[..., Any]) -> Callable[..., Any]:
-    return as_one_kernel(function) if fused else function
+    return kernel if fused else function
 
 
 def kept(values: Tree) -> Tree:
@@ -72,31 +78,9 @@ def materialised(values: Tree) -> Tree:
 
 def running_sum(values: Num[Array, "time *lanes"]) -> Num[Array, "time *lanes"]:
     """Over time. For short series side by side, a scan is several times as fast as `cumsum`."""
-    if values.ndim == 1 or len(values) > 512:
+    if len(values) > 512:
         return jnp.cumsum(values, axis=0, dtype=values.dtype)
     return lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(values[0]), values)[1]
-
-
-def row(array: MaybeArray, t: Index | int) -> MaybeArray:
-    if array is None:
-        return array
-    return lax.dynamic_index_in_dim(array, t, keepdims=False, allow_negative_indices=False)
-
-
-def with_row(array: MaybeArray, t: Index | int, values: Array | None) -> MaybeArray:
-    """Overwrite row `t`, or several rows from there on."""
-    if array is None:
-        return array
-    return lax.dynamic_update_index_in_dim(array, values, t, 0, allow_negative_indices=False)
-
-
-def gather_rows(y: Rows, columns: Int[Array, "lanes"], steps: Index, out: Rows) -> Rows:
-    """`y[:, columns]`, written into only the first `steps` rows of `out`."""
-
-    def copy_row(t: Index, out: Rows) -> Rows:
-        return with_row(out, t, row(y, t)[..., columns])
-
-    return lax.fori_loop(jnp.int32(0), jnp.int32(steps), copy_row, out)
 
 
 def with_lanes_merged(function: Callable[..., Any], *args: Any) -> Any:
@@ -123,15 +107,7 @@ def with_lanes_merged(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _split_scalars(tree: Any) -> tuple[list[InLanes], Callable[[list[InLanes]], Any]]:
-    """The leaves that have lanes, and a function that rebuilds the tree around others like them."""
-    leaves, structure = jax.tree.flatten(tree)
-    places = [i for i, leaf in enumerate(leaves) if getattr(leaf, "ndim", 0)]
-
-    def rebuild(arrays: list[InLanes]) -> Any:
-        merged = dict(enumerate(leaves)) | dict(zip(places, arrays, strict=True))
-        return jax.tree.unflatten(structure, list(merged.values()))
-
-    return [leaves[i] for i in places], rebuild
+    return partition(tree, [getattr(leaf, "ndim", 0) > 0 for leaf in jax.tree.leaves(tree)])
 
 
 def each_lane(function: Callable[..., Any], *args: Any) -> Any:

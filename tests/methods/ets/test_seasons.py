@@ -34,6 +34,15 @@ def test_a_named_model_has_a_gamma_and_a_component_for_each_season(code, tmp_pat
         np.testing.assert_allclose(core.forecast(*fit.to_core(), Y, 30).mean, forecast.mean)
 
 
+def test_a_fixed_gamma_is_each_seasons_and_free_ones_share_the_range():
+    fixed, bounded = (
+        etsjax.fit(Y[:110], etsjax.ETS("ANA", gamma=gamma), (3, 10)).summary().iloc[0]
+        for gamma in (0.1, (0.2, 0.3))
+    )
+    np.testing.assert_allclose([*fixed[["gamma_3", "gamma_10", "gamma"]]], [0.1, 0.1, 0.2])
+    np.testing.assert_allclose([*bounded[["gamma_3", "gamma_10"]]], 0.1, atol=1e-3)
+
+
 @pytest.mark.slow
 def test_a_fit_of_several_seasons_has_a_gradient():
     model = core.Model("ANA", (3, 10))

@@ -10,8 +10,7 @@ from support import floats, reference_params
 
 import etsjax
 from etsjax import core
-from etsjax.core._api.combined import Series
-from etsjax.core._api.rows import filtered, rows_of
+from etsjax.core._api.rows import filtered, rows_of, series_of
 from etsjax.core._estimate.objective import error_loss
 
 CASES = [
@@ -33,7 +32,7 @@ def at_fables_estimates(case, table):
 
     @jax.jit
     def three_steps_ahead(params):
-        past = filtered(model, params, rows_of(model, Series(y)))
+        past = filtered(model, params, rows_of(model, series_of(model, y, None, None)))
         smoothing, values = past.ensemble.groups[0].smoothing, y[:, None, None]
         loss, states = core.losses.MultiStep(3), past.states[0]
         return error_loss(loss, model.form, smoothing.phi, states, values, values * 0 + 1, None)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from etsjax._batch.panel import Panel, ranges
@@ -39,6 +40,6 @@ def moving_average(panel: Panel, weights: np.ndarray, lead: int = 0) -> np.ndarr
     k = len(weights)
     if k > panel.lengths.max(initial=0):
         return np.full(len(panel.values), np.nan)
-    averages = np.convolve(panel.values, weights[::-1])[: len(panel.values)]
+    averages = scipy.ndimage.correlate1d(panel.values, weights, origin=(k - 1) // 2)
     averages[ranges(panel.offsets, panel.lengths.clip(max=k - 1))] = np.nan
     return np.roll(averages, -lead)  # which brings the next series' NaN to the end of each

@@ -75,6 +75,6 @@ class Best:
         steps = int(test.lengths.max(initial=1))
         regressors = test.regressors_over(steps)
         fitted = method.fit(panel.windows(rows, 0 * rows, stops), runtime)
-        mean = fitted.forecast(Horizon(steps, regressors, runtime.workers, test.dates)).mean
+        mean = fitted.forecast(Horizon(steps, regressors, runtime, test.dates)).mean
         errors = (test.values - mean[test.rows, test.positions]) / panel.units[rows][test.rows]
         return test.mean(errors**2).reshape(-1, windows)

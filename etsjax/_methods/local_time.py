@@ -95,4 +95,4 @@ class LocalTimeFit(Wrapper):
             regressors[name] = np.repeat(column[:, :1], steps, axis=1)
             regressors[name][rows, places[:, ::-1]] = column[:, ::-1]
         dates = replace(horizon.dates, starts=self.reached)
-        return Horizon(steps, regressors, horizon.workers, dates), places
+        return Horizon(steps, regressors, horizon.runtime, dates), places

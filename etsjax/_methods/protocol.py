@@ -10,7 +10,7 @@ import numpy as np
 
 from etsjax._batch.dates import Dates
 from etsjax._batch.panel import Panel
-from etsjax._batch.runtime import Runtime
+from etsjax._batch.runtime import QUIET, Runtime
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.streams import Streams
 
@@ -23,7 +23,7 @@ Columns = dict[str, np.ndarray]
 class Horizon:
     steps: int
     regressors: Columns  # each (series, steps) and complete
-    workers: int | None = 1  # as in `Runtime`
+    runtime: Runtime = QUIET
     dates: Dates | None = None  # from the first step
 
     def take(self, rows: np.ndarray) -> "Horizon":

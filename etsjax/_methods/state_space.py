@@ -105,7 +105,7 @@ class StateSpace:
             (self._origin(horizon, steps),),
             sizes=_gap_sizes(self.gap),
             width=lambda _: max(1, lanes // steps) if simulated else self._width(steps, 1),
-            runtime=replace(QUIET, workers=horizon.workers),
+            runtime=replace(horizon.runtime, progress=False),
         )
         return Predicted(found, self.unit, horizon.steps)
 
@@ -120,7 +120,7 @@ class StateSpace:
         padded[:steps, :n] = np.moveaxis(shocks, -1, 0)
         rows, seeds = np.tile(np.arange(series), batches), streams.seeds(batches).ravel()
         draws: Any = padded.reshape(size, each, -1), seeds
-        runtime = replace(QUIET, workers=horizon.workers)
+        runtime = replace(QUIET, workers=horizon.runtime.workers)
         if streams.shared:  # a total is good to a percent, so it needs no double precision
             draws = Common((draws[0], seeds[:1]))
             runtime = replace(runtime, dtype="float32")

@@ -47,7 +47,7 @@ class FittedMethod:
         return cls(fit_locally(method, panel, runtime), takes, method, runtime)
 
     def horizon(self, steps: int, regressors: Columns, dates: Dates | None) -> Horizon:
-        return Horizon(steps, regressors, self.runtime.workers, dates)
+        return Horizon(steps, regressors, self.runtime, dates)
 
     @property
     def is_default(self) -> bool:

@@ -68,7 +68,7 @@ def test_few_programs_serve_all_lengths_horizons_and_models():
     """,
         JAX_ENABLE_COMPILATION_CACHE="false",
     )
-    assert (int(first), int(later)) == (6, 0)  # four stages of a fit, the moments, a quantile
+    assert (int(first), int(later)) == (5, 0)  # four stages of a fit, and the moments
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Turn the records of format 1, which etsjax 0.1 wrote, into those of today."""
+"""Today's objects from the records of format 1, which etsjax 0.1 wrote."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,38 +12,27 @@ from etsjax._methods.protocol import Method
 from etsjax._methods.random_walk import Drift, Naive, SeasonalNaive
 from etsjax._methods.regression import Mean
 from etsjax._methods.remaking import Pending
-from etsjax._methods.state_space import unfitted
+from etsjax._methods.state_space import StateSpace, unfitted
 from etsjax._methods.transformed import LimitedFit, Transformed
-from etsjax._storage.archive import Record, map_nodes
+from etsjax._storage import records
 from etsjax._storage.format2 import old_default, warn_of_lost
 from etsjax._storage.options import options_of
-from etsjax._storage.records import to_records
 from etsjax.core._model.errors import residual_dof
-from etsjax.core._model.names import Model, by_group, parameters_of
+from etsjax.core._model.names import Model, by_group, form_of, parameters_of
 
-_RENAMED = {
-    "Ids": "key",
-    "MovingAverageFit": "moving-average",
-    "RegressionFit": "regression",
-    "LeastSquares": "least-squares",
-    "DeseasonalisedFit": "deseasonalised",
-    "BoxCoxFit": "box-cox",
-}
+# A record's tag was the name of its class, which most still have.
+_TAGS = {schema.kind.__name__: tag for tag, schema in records.SCHEMAS.items()}
 
 
-def upgraded(node: Any) -> Any:
-    if not isinstance(node, Record):
-        return map_nodes(upgraded, node)
-    if node.tag in _RENAMED:
-        return Record(_RENAMED[node.tag], upgraded(node.fields))
-    return _REBUILT[node.tag](**node.fields)
+def built(kind: str, old: dict[str, Any]) -> Any:
+    if kind in _REBUILT:
+        return _REBUILT[kind](**old)
+    return records.built(_TAGS[kind], old) if kind in _TAGS else old
 
 
-def completed(content: dict[str, Any]) -> dict[str, Any]:
-    """With what format 1 did not store of each model."""
-    for each in content["models"].values():
-        each.update(method=options_of(_method_of(each["fitted"])), runtime=None, refitted=None)
-    return content
+def _model(**old: Any) -> dict[str, Any]:
+    method = options_of(_method_of(old["fitted"]))
+    return old | {"method": method, "runtime": None, "refitted": None}
 
 
 def _method_of(fitted: Any) -> Method | None:
@@ -63,18 +52,16 @@ def _all_free(codes: Sequence[str], estimated: np.ndarray) -> bool:
     return [sum(parameters_of(code)) for code in codes] == estimated.tolist()
 
 
-def _data(names: Record, ids: Record, calendar: Record, stretches: Any, **data: Any) -> Record:
-    columns, panel, grid = names.fields, stretches[0].fields, dict(calendar.fields)
-    grid |= grid.pop("clock").fields | grid.pop("frequency").fields | {"arrow": False}
-    data |= {"key": columns["id"], "time": columns["time"], "target": columns["target"]}
-    data |= {"ids": upgraded(ids), "columns": (*panel["regressors"],), "levels": {}}
-    data |= {name: panel[name] for name in ("values", "period", "regressors")}
-    return Record("data", data | {"calendar": Record("calendar", grid)})
+def _data(names: Any, calendar: Any, stretches: Any, **old: Any) -> Any:
+    grid = calendar | calendar["clock"] | calendar["frequency"] | {"arrow": False}
+    data = names | stretches[0] | old | {"calendar": records.built("calendar", grid)}
+    columns = {"key": names["id"], "columns": (*data["regressors"],), "levels": {}}
+    return records.built("data", data | columns)
 
 
 def _recursions(
     old: dict[str, Any], codes: Sequence[str], code: np.ndarray, period: int, dof: np.ndarray
-) -> Record:
+) -> StateSpace:
     """Format 1 kept a lane for each candidate that had weight. Now every candidate has a place."""
     series, columns, groups = len(old["unit"]), len(old["centres"]), []
     blanks = unfitted(Model("auto", period), codes, series, columns).groups
@@ -92,11 +79,11 @@ def _recursions(
             np.asarray(state.level)[at], np.asarray(state.slope)[at] = rows[:2, lanes]
             if state.season is not None and len(lanes):
                 state.season[:, *at] = rows[2:, lanes]
-        if old["classical"]:
-            blank = blank._replace(form=blank.form._replace(relative_error=True, classical=True))
-        groups.append(to_records(blank))
-    places = {name: old[name] for name in ("unit", "first", "gap")}
-    return Record("recursions", {"groups": tuple(groups), "columns": (*old["centres"],), **places})
+        classical = form_of(alike[0])._replace(relative_error=True, classical=True)
+        groups.append(blank._replace(form=classical) if old["classical"] else blank)
+    centres = np.stack([*old["centres"].values()]) if columns else None
+    parts = {"groups": tuple(groups), "columns": (*old["centres"],), "centres": centres}
+    return records.built("recursions", old | parts)
 
 
 def _period(old: dict[str, Any]) -> int:
@@ -104,27 +91,22 @@ def _period(old: dict[str, Any]) -> int:
     return max(len(old["final"]) - 2, 2)
 
 
-def _ets(
-    recursions: Record, code: np.ndarray, codes: tuple[str, ...], combined: bool, **old: Any
-) -> Record:
-    lanes, loglik, parameters = recursions.fields, old["loglik"].T, old["parameters"].T
-    row = lanes["row"]
+def _ets(recursions: Any, code: np.ndarray, combined: bool, **old: Any) -> ETSFit | Pending:
+    codes, row, parameters = old["codes"], recursions["row"], old["parameters"].T
     if combined:
         if not _all_free(codes, old["estimated"]):
             warn_of_lost("its fixed parameters")
         kept = parameters > 0
         kept[code, row] = True
         return old_default(Combined(), kept, old["count"])
-    period = _period(lanes)
+    if recursions["centres"]:
+        recursions["errors"] = np.zeros(old["ranges"].shape[1:])
+        recursions["errors"][:, row] = old["standard_errors"]
+    period = _period(recursions)
     dof = residual_dof(old["count"][row], parameters[code, row])
-    space = _recursions(lanes, codes, code, period, np.asarray(dof))
-    if lanes["centres"]:
-        errors = np.zeros(old["ranges"].shape[1:])
-        errors[:, row] = old["standard_errors"]
-        space.fields.update(centres=np.stack([*lanes["centres"].values()]), errors=errors)
-    fields = {name: old[name] for name in ("status", "estimated", "count")}
-    fields |= {"model": to_records(Model(_name_of(codes), period)), "codes": codes, "space": space}
-    return Record("ets", fields | {"loglik": loglik, "parameters": parameters})
+    space = _recursions(recursions, codes, code, period, np.asarray(dof))
+    old |= {"loglik": old["loglik"].T, "parameters": parameters}
+    return records.built("ets", old | {"model": Model(_name_of(codes), period), "space": space})
 
 
 def _name_of(codes: tuple[str, ...]) -> str:
@@ -133,23 +115,23 @@ def _name_of(codes: tuple[str, ...]) -> str:
     return "".join(part[0] if len(set(part)) == 1 else "Z" for part in parts)
 
 
-def _holt_winters(recursions: Record, has_variance: np.ndarray, **old: Any) -> Record:
-    lanes = recursions.fields
-    code = np.zeros_like(lanes["row"])
-    space = _recursions(lanes, [old["code"]], code, _period(lanes), has_variance[lanes["row"]])
-    return Record("holt-winters", old | {"space": space})
+def _holt_winters(recursions: Any, has_variance: np.ndarray, **old: Any) -> Any:
+    row = recursions["row"]
+    space = _recursions(recursions, [old["code"]], 0 * row, _period(recursions), has_variance[row])
+    return records.built("holt-winters", old | {"space": space})
 
 
-def _random_walk(recursions: Record, **old: Any) -> Record:
-    lanes, lag = recursions.fields, old["missed"].shape[1]
-    name, code = "ANA" if lag > 1 else "ANN" if old["span"] is None else "AAN", 0 * lanes["row"]
-    return Record("random-walk", old | {"space": _recursions(lanes, [name], code, lag, code + 1)})
+def _random_walk(recursions: Any, **old: Any) -> Any:
+    code, lag = 0 * recursions["row"], old["missed"].shape[1]
+    name = "ANA" if lag > 1 else "ANN" if old["span"] is None else "AAN"
+    space = _recursions(recursions, [name], code, lag, code + 1)
+    return records.built("random-walk", old | {"space": space})
 
 
 _REBUILT: dict[str, Callable[..., Any]] = {
     "Dataset": _data,
-    "Model": lambda **fields: upgraded(fields),
-    "NonnegativeFit": lambda **old: Record("limited", upgraded(old) | {"floor": 0.0}),
+    "Model": _model,
+    "NonnegativeFit": lambda **old: LimitedFit(**old, floor=0.0, ceiling=None),
     "ETSFit": _ets,
     "HoltWintersFit": _holt_winters,
     "RandomWalkFit": _random_walk,

@@ -1,27 +1,44 @@
-"""Turn the records of format 2, which etsjax 0.2 wrote, into those of today."""
+"""Today's objects from the records of format 2, which etsjax 0.2 wrote."""
 
 import warnings
+from operator import itemgetter
 from typing import Any
 
+import jax
 import numpy as np
 
 from etsjax._methods.default import Combined
+from etsjax._methods.local_time import LocalTimeFit
 from etsjax._methods.remaking import Pending
-from etsjax._storage.archive import Record, map_nodes
-from etsjax._storage.records import to_records
-from etsjax.core._model.types import Form, Group, Smoothing, State
+from etsjax._methods.state_space import forms_for
+from etsjax._storage import records
+from etsjax._storage.options import options_of
+from etsjax.core._model.names import code_of
+from etsjax.core._model.types import Group, State
 
 _CHOICE_ROWS = 7  # from so many values, a fit of the old default had several candidates
 
 
-def upgraded(content: dict[str, Any]) -> dict[str, Any]:
-    content = _upgraded(content)
+def built(tag: str, old: dict[str, Any]) -> Any:
+    if tag in ("model", "recursions", "form", "state") or tag not in records.SCHEMAS:
+        return old  # until it is known whether it is a part of the old default
+    if tag == "ets":
+        if old["model"]["code"] == "combined":
+            return _default(**old)
+        old["model"] = records.built("model", old["model"])
+    if space := old.get("space"):
+        groups = {"groups": tuple(_group(**each) for each in space["groups"])}
+        old["space"] = records.built("recursions", space | groups | (space["regressors"] or {}))
+    return records.built(tag, old)
+
+
+def completed(content: dict[str, Any]) -> dict[str, Any]:
     for each in content["models"].values():
         fitted = each["fitted"]
-        fitted = fitted.fields["inner"] if fitted.tag == "local-time" else fitted
-        if fitted.tag == "default" and each["method"] is None:
+        fitted = fitted.inner if isinstance(fitted, LocalTimeFit) else fitted
+        if isinstance(fitted, Pending) and each["method"] is None:
             warn_of_lost("its parameters, or its loss function or optimiser")
-            each["method"] = fitted.fields["method"]
+            each["method"] = options_of(fitted.method)
     return content
 
 
@@ -33,52 +50,32 @@ def warn_of_lost(what: str) -> None:
     )
 
 
-def old_default(method: Combined, kept: np.ndarray, count: np.ndarray) -> Record:
+def old_default(method: Combined, kept: np.ndarray, count: np.ndarray) -> Pending:
     """`kept` is (candidates, series): those with weight or figures, of which `best()` left one."""
     candidates = kept.sum(axis=0)
     alone = candidates.max() == 1 and count[candidates == 1].max() >= _CHOICE_ROWS
-    return to_records(Pending(method, bool(alone)))
+    return Pending(method, bool(alone))
 
 
-def _upgraded(node: Any) -> Any:
-    if not isinstance(node, Record):
-        return map_nodes(_upgraded, node)
-    if node.tag in _REBUILT:
-        return _REBUILT[node.tag](**node.fields)
-    kept = {name: part for name, part in node.fields.items() if name != "regressed"}
-    return Record(node.tag, _upgraded(kept))
+def _default(model: Any, space: Any, parameters: Any, count: Any, **_: Any) -> Pending:
+    weights = np.concatenate([group["weight"] for group in space["groups"]])
+    method = Combined(nonnegative=model["nonnegative"], ceiling=model["ceiling"])
+    return old_default(method, (weights > 0) | (parameters > 0), count)
 
 
-def _ets(model: Record, space: Record, watch: Any, holidays: Any = (), **old: Any) -> Record:
-    own = model.fields
-    if own["code"] == "combined":
-        weights = np.concatenate([group.fields["weight"] for group in space.fields["groups"]])
-        kept = (weights > 0) | (old["parameters"] > 0)
-        method = Combined(nonnegative=own["nonnegative"], ceiling=own["ceiling"])
-        return old_default(method, kept, old["count"])
-    names = "code", "period", "family", "nonnegative", "ceiling", "skip_leading"
-    model = Record("model", {name: own[name] for name in names})
-    return Record("ets", old | {"model": model, "space": _upgraded(space)})
-
-
-def _recursions(groups: tuple[Record, ...], regressors: Record | None, **old: Any) -> Record:
-    seen = {} if regressors is None else regressors.fields
-    fields = {name: old[name] for name in ("unit", "first", "gap", "columns")}
-    fields |= {name: seen.get(name) for name in ("centres", "errors")}
-    return Record("recursions", fields | {"groups": _upgraded(groups)})
-
-
-def _group(form: Record, initial: Record, final: Record, **old: Any) -> Record:
-    flags = Form(**{name: form.fields[name] for name in Form._fields})
-    smoothing = Smoothing(*map(old.pop, Smoothing._fields))
-    states = _state(**initial.fields), _state(**final.fields)
-    return to_records(Group(flags, smoothing, *states, **old))
+def _group(form: Any, initial: Any, final: Any, **old: Any) -> Group:
+    """With the flags laid out as a fit's are today, so that new series can join it."""
+    form = records.built("form", form)
+    if not form.classical:
+        candidates, series = old["weight"].shape
+        each = (jax.tree.map(itemgetter((i, 0)), form) for i in range(candidates))
+        codes = [code_of(own, seasonal=bool(final["seasons"])) for own in each]
+        form = forms_for(codes, series, form.family)._replace(periods=form.periods)
+    parts = {"form": form, "initial": _state(**initial), "final": _state(**final)}
+    return records.built("candidates", old | parts)
 
 
 def _state(level: Any, slope: Any, seasons: tuple[Any, ...], elapsed: Any) -> State[Any]:
     if elapsed is None:
         return State(level, slope, *seasons)
     return State(level, slope, seasons, elapsed)
-
-
-_REBUILT: dict[str, Any] = {"ets": _ets, "recursions": _recursions, "group": _group}

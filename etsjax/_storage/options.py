@@ -17,7 +17,7 @@ from etsjax._methods.protocol import Method
 from etsjax._methods.random_walk import Drift, Naive, SeasonalNaive
 from etsjax._methods.regression import Mean, Regression
 from etsjax._methods.transformed import Transformed
-from etsjax._storage.archive import NewerFormat
+from etsjax._storage import NewerFormat
 from etsjax.core import losses
 from etsjax.core._default import learned
 

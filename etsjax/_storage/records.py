@@ -8,10 +8,8 @@ needs only its name in a schema: earlier versions refuse just the files that use
 """
 
 from collections.abc import Callable
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any, NamedTuple
-
-import jax
 
 from etsjax._batch.panel import Panel
 from etsjax._methods import transformed
@@ -27,9 +25,9 @@ from etsjax._methods.moving_average import MovingAverageFit
 from etsjax._methods.random_walk import RandomWalkFit
 from etsjax._methods.regression import RegressionFit
 from etsjax._methods.remaking import Pending
-from etsjax._methods.state_space import StateSpace, forms_for
+from etsjax._methods.state_space import StateSpace
 from etsjax._statistics.least_squares import LeastSquares
-from etsjax._storage.archive import NewerFormat, Record, map_nodes
+from etsjax._storage import NewerFormat
 from etsjax._storage.options import method_of, options_of
 from etsjax._tables.calendar.clock import Clock
 from etsjax._tables.calendar.frequency import Frequency
@@ -39,8 +37,8 @@ from etsjax._tables.dataset import Dataset, Hierarchy
 from etsjax._tables.ids import Ids, Keys
 from etsjax._tables.rows import Names
 from etsjax.core._model.ensemble import Ensemble
-from etsjax.core._model.names import Model, code_of, form_of
-from etsjax.core._model.types import Group, Smoothing, State
+from etsjax.core._model.names import Model
+from etsjax.core._model.types import Form, Group, Smoothing, State
 
 
 class Schema(NamedTuple):
@@ -76,34 +74,8 @@ def _read_recursions(groups: tuple[Group, ...], **saved: Any) -> StateSpace:
     return StateSpace(Ensemble(groups, saved.pop("centres"), saved.pop("errors")), **saved)
 
 
-def _write_candidates(group: Group) -> tuple[Any, ...]:
-    """The models go by name, and each state is its level, its slope and then its seasons."""
-    form = group.form
-    seasonal = group.final.season is not None
-    each = (jax.tree.map(itemgetter((i, 0)), form) for i in range(len(group.weight)))
-    codes = tuple(code_of(own, seasonal) for own in each)
-    states = ((s.level, s.slope, *jax.tree.leaves(s.season)) for s in (group.initial, group.final))
-    elapsed = None if form.periods is None else (group.initial.elapsed, group.final.elapsed)
-    names = codes, form.family, form.periods, form.classical
-    figures = group.sigma2, group.coefficients, group.weight, group.dof, group.tail, group.gammas
-    return *names, *group.smoothing, *states, elapsed, *figures
-
-
-def _read_candidates(codes: tuple[str, ...], family: str, elapsed: Any, **saved: Any) -> Group:
-    periods, classical = saved.pop("periods"), saved.pop("classical")
-
-    def state(parts: tuple[Any, ...], steps: Any) -> State[Any]:
-        return State(*parts) if periods is None else State(parts[0], parts[1], parts[2:], steps)
-
-    form = form_of(codes[0]) if classical else forms_for(codes, saved["weight"].shape[1], family)
-    smoothing = Smoothing(*map(saved.pop, Smoothing._fields))
-    initial, final = map(state, map(saved.pop, ("initial", "final")), elapsed or (None, None))
-    form = form._replace(periods=periods, classical=classical)
-    return Group(form, smoothing, initial, final, **saved)
-
-
-def _schema(kind: type, fields: str, write: Callable[..., Any], read: Callable[..., Any]) -> Schema:
-    return Schema(kind, tuple(fields.split()), write, read)
+def _read_candidates(**saved: Any) -> Group:
+    return Group(smoothing=Smoothing(*map(saved.pop, Smoothing._fields)), **saved)
 
 
 SCHEMAS = {
@@ -124,9 +96,9 @@ SCHEMAS = {
         "time_of_day anchors",
         _read_calendar,
     ),
-    "default": _schema(
-        Pending,
-        "method alone lesson",
+    "default": Schema(  # its data gives all the rest
+        CombinedFit,
+        ("method", "alone", "lesson"),
         lambda default: (options_of(default.method), default.alone, default.kept),
         lambda method, alone, lesson: Pending(method_of(method), alone, lesson),
     ),
@@ -136,13 +108,17 @@ SCHEMAS = {
         "ensemble.groups ensemble.centres ensemble.errors unit first gap columns",
         _read_recursions,
     ),
-    "candidates": _schema(
+    "candidates": plain(
         Group,
-        "codes family periods classical alpha beta gamma phi initial final elapsed sigma2 "
+        "form smoothing.alpha smoothing.beta smoothing.gamma smoothing.phi initial final sigma2 "
         "coefficients weight dof tail gammas",
-        _write_candidates,
         _read_candidates,
     ),
+    "form": plain(
+        Form,
+        "relative_error trended damped relative_trend relative_season classical family periods",
+    ),
+    "state": plain(State, "level slope season elapsed"),
     "model": plain(Model, "code period family nonnegative ceiling skip_leading"),
     "ets": plain(ETSFit, "status model codes space estimated count loglik parameters converged"),
     "holt-winters": plain(
@@ -163,21 +139,25 @@ SCHEMAS = {
 }
 
 
-def to_records(value: Any) -> Any:
-    if isinstance(value, CombinedFit):  # its data gives all the rest
-        value = Pending(value.method, value.alone, value.kept)
+def record_of(value: Any) -> tuple[str, dict[str, Any]] | None:
+    """An object's tag and fields, if its class has a schema."""
     for tag, schema in SCHEMAS.items():
         if type(value) is schema.kind:
             pairs = zip(schema.fields, schema.write(value), strict=True)
-            return Record(tag, {name: to_records(part) for name, part in pairs if part is not None})
-    return map_nodes(to_records, value)
+            return tag, {name: part for name, part in pairs if part is not None}
+    return None
 
 
-def from_records(node: Any) -> Any:
-    if not isinstance(node, Record):
-        return map_nodes(from_records, node)
-    if (schema := SCHEMAS.get(node.tag)) is None:
-        raise NewerFormat(f"it holds a {node.tag!r}, which this one does not know")
-    if unknown := node.fields.keys() - set(schema.fields):
-        raise NewerFormat(f"its {node.tag!r} has {min(unknown)!r}, which this one does not know")
-    return schema.read(**(dict.fromkeys(schema.fields) | from_records(node.fields)))
+def built(tag: str, fields: dict[str, Any]) -> Any:
+    """The reverse. It passes over other fields, such as an earlier format had."""
+    schema = SCHEMAS[tag]
+    return schema.read(**{name: fields.get(name) for name in schema.fields})
+
+
+def checked(tag: str, fields: dict[str, Any]) -> Any:
+    """As `built`, for today's format, in which anything else is from a later version."""
+    if tag not in SCHEMAS:
+        raise NewerFormat(f"it holds a {tag!r}, which this one does not know")
+    if unknown := fields.keys() - set(SCHEMAS[tag].fields):
+        raise NewerFormat(f"its {tag!r} has {min(unknown)!r}, which this one does not know")
+    return built(tag, fields)

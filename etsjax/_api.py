@@ -9,19 +9,19 @@ import pandas as pd
 
 from etsjax import core
 from etsjax._batch.runtime import QUIET
+from etsjax._chunks import forecast_table
 from etsjax._methods.ets.exchange import Given, default_of
 from etsjax._methods.ets.method import ETS
 from etsjax._methods.local_time import fit_locally
 from etsjax._methods.transformed import limited
-from etsjax._options import Models, Options, refuse_unknown
-from etsjax._results.chunks import forecast_table
+from etsjax._options import Models, Options, Schedule, refuse_unknown
 from etsjax._results.fit import Fit
 from etsjax._results.models import FittedMethod, FitWarning, report_failures
-from etsjax._tables import limits, matching
+from etsjax._tables import limits
 from etsjax._tables.frames import Frame
 from etsjax._tables.limits import Levels
 from etsjax._tables.shapes import is_dask
-from etsjax._windows import Schedule, backtest_table
+from etsjax._windows import backtest_table
 from etsjax.core._api import checks
 from etsjax.core._api.mixture import codes_in
 
@@ -113,16 +113,13 @@ def forecast(
         future: The regressors' values over the horizon, matched by id and date.
     """
     refuse_unknown(forecast, options)
-    settings, levels = Options(**options), limits.percentages(level)
-    methods, runtime = settings.methods(model), settings.runtime()
+    job = Options(**options).job(model, h, level)
     if is_dask(data):
-        from etsjax._dask import Job, forecast_lazily
+        from etsjax._dask import forecast_lazily
 
-        return forecast_lazily(data, future, Job(settings, methods, h, levels))
-    dataset = settings.read(data, methods.values())
-    steps = dataset.horizon(h)
-    regressors = matching.future_regressors(dataset, future, steps)
-    table, statuses = forecast_table(dataset, methods, runtime, steps, levels, regressors)
+        return forecast_lazily(data, future, job)
+    dataset = job.options.read(data, job.methods.values())
+    table, statuses = forecast_table(dataset, job, future)
     report_failures(dataset, statuses)
     return table
 
@@ -156,16 +153,14 @@ def backtest(
         level: The intervals to add, in percent, such as [80, 95].
     """
     refuse_unknown(backtest, options)
-    settings, levels = Options(**options), limits.percentages(level)
-    methods, runtime = settings.methods(model), settings.runtime()
+    job = Options(**options).job(model, h, level)
     windows = limits.whole_number(windows, "windows")
     schedule = Schedule(windows, step, train_size, limits.flag(refit, "refit"))
     if is_dask(data):
-        from etsjax._dask import Job, forecast_lazily
+        from etsjax._dask import forecast_lazily
 
-        return forecast_lazily(data, None, Job(settings, methods, h, levels, schedule))
-    dataset = settings.read(data, methods.values())
-    table, message = backtest_table(dataset, methods, runtime, h, schedule, levels)
+        return forecast_lazily(data, None, job._replace(schedule=schedule))
+    table, message = backtest_table(job.options.read(data, job.methods.values()), job, schedule)
     if message:
         warnings.warn(message, FitWarning, stacklevel=2)
     return table

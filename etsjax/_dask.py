@@ -6,8 +6,8 @@ into one frequency, and each partition is then forecast as a pandas table is.
 
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from numbers import Real
 from typing import Any
@@ -16,10 +16,9 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
+from etsjax._chunks import forecast_table
 from etsjax._methods.distributions import Student
-from etsjax._methods.protocol import Method
-from etsjax._options import Options
-from etsjax._results.chunks import forecast_table
+from etsjax._options import Job, Options
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import FitWarning, failure_message
 from etsjax._tables import frames, limits, matching, shapes
@@ -27,20 +26,9 @@ from etsjax._tables.calendar.frequency import parse_frequency, parse_span
 from etsjax._tables.calendar.survey import Survey, survey
 from etsjax._tables.dataset import HORIZON, Dataset
 from etsjax._tables.rows import Names
-from etsjax._windows import Schedule, TooShort, backtest_table
+from etsjax._windows import TooShort, backtest_table
 
 _GROUP = "etsjax group"
-
-
-@dataclass(frozen=True)
-class Job:
-    """What is asked of every partition."""
-
-    options: Options
-    methods: Mapping[str, Method]
-    h: int | str
-    levels: list[float]
-    schedule: Schedule | None = None  # of a backtest
 
 
 def forecast_lazily(data: Any, future: Any, job: Job) -> dd.DataFrame:
@@ -63,8 +51,8 @@ def forecast_lazily(data: Any, future: Any, job: Job) -> dd.DataFrame:
     if job.options.freq is None or job.options.absent == "zero":
         surveyed = parts.reduction(partial(_survey, job.options), _merge, meta=_boxed(Survey())[:0])
     # Dask already runs a partition on each core.
-    workers = job.options.workers or (1 if partitions > 1 else None)
-    job = replace(job, options=replace(job.options, workers=workers, progress=False))
+    workers = job.runtime.workers or (1 if partitions > 1 else None)
+    job = job._replace(runtime=replace(job.runtime, workers=workers, progress=False))
     forecast = partial(_forecast_partition, job, empty)
     h = job.h
     if partitions > 1 and _may_vary(job):  # all series get the same number of steps
@@ -203,15 +191,13 @@ def _forecast_partition(
             f"{dataset.ids.label(0)}: in a Dask frame, times cannot be text with a UTC offset. "
             f"Convert {names.time!r} with dask.dataframe.to_datetime(..., utc=True)"
         )
-    methods, runtime, levels = job.methods, job.options.runtime(), job.levels
+    job = job._replace(h=h)
     if job.schedule is None:
-        steps = dataset.horizon(h)
-        regressors = matching.future_regressors(dataset, future, steps, whole=False)
-        table, statuses = forecast_table(dataset, methods, runtime, steps, levels, regressors)
+        table, statuses = forecast_table(dataset, job, future, whole=False)
         message = failure_message(dataset, statuses)
     else:
         try:
-            table, message = backtest_table(dataset, methods, runtime, h, job.schedule, levels)
+            table, message = backtest_table(dataset, job, job.schedule)
         except TooShort as error:  # another partition may have longer series
             table, message = empty.copy(), str(error)
     if message:

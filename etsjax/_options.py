@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -170,6 +170,9 @@ class Options:
             raise ValueError("signs need the default model: others fit a plain regression")
         return methods
 
+    def job(self, model: Models, h: int | str, level: limits.Levels) -> "Job":
+        return Job(self, self.methods(model), self.runtime(), h, limits.percentages(level))
+
     def _pool(self, usual: tuple[str, ...] | None) -> tuple[str, ...] | None:
         pool = self.pool
         if pool is None:
@@ -219,6 +222,26 @@ class Options:
         if self.transform is None and not nonnegative and ceiling is None:
             return model
         return Transformed(model, self.transform, bool(nonnegative), ceiling)
+
+
+class Schedule(NamedTuple):
+    """The arguments of `backtest` that lay its windows out."""
+
+    windows: int
+    step: object
+    train_size: object
+    refit: bool
+
+
+class Job(NamedTuple):
+    """What `forecast` or `backtest` is asked for, of a table or of each of its partitions."""
+
+    options: Options
+    methods: Mapping[str, Method]
+    runtime: Runtime
+    h: int | str
+    levels: list[float]
+    schedule: Schedule | None = None  # of a backtest
 
 
 def _is_default(method: Method) -> bool:

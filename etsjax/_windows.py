@@ -1,6 +1,6 @@
 """Rolling-origin evaluation: forecast the past from earlier cutoffs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.protocol import OK, Columns, Method
+from etsjax._options import Job, Schedule
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import NAMED_IN_WARNING, FittedMethod, failure_message
 from etsjax._results.reconciled import reconciled
@@ -19,15 +20,6 @@ from etsjax._tables.frames import Frame
 
 class TooShort(ValueError):
     """No series has room for the windows."""
-
-
-class Schedule(NamedTuple):
-    """The arguments of `backtest` that lay its windows out."""
-
-    windows: int
-    step: object
-    train_size: object
-    refit: bool
 
 
 class _Batch(NamedTuple):
@@ -71,22 +63,15 @@ class _Windows:
         }
 
 
-def backtest_table(
-    dataset: Dataset,
-    methods: Mapping[str, Method],
-    runtime: Runtime,
-    h: object,
-    schedule: Schedule,
-    levels: list[float],
-) -> tuple[Frame, str]:
+def backtest_table(dataset: Dataset, job: Job, schedule: Schedule) -> tuple[Frame, str]:
     """Also gives a warning of the windows that failed or are left out, or nothing."""
-    plan = _layout(dataset, h, schedule)
+    plan = _layout(dataset, job.h, schedule)
     batches = _refitting if schedule.refit else _advancing
     columns, statuses = [], {}
-    for name, method in methods.items():
+    for name, method in job.methods.items():
         parts, status = [], []
-        for batch in batches(plan, method, runtime):
-            parts.append(plan.forecast(name, levels, batch))
+        for batch in batches(plan, method, job.runtime):
+            parts.append(plan.forecast(name, job.levels, batch))
             status.append(batch.model.fitted.status.reshape(batch.stops.shape))
         columns.append({header: np.hstack([part[header] for part in parts]) for header in parts[0]})
         statuses[name] = _first_failures(dataset, plan, np.hstack(status))

@@ -99,7 +99,7 @@ def test_chunks_change_nothing(monkeypatch):
         return out
 
     whole, walk = run(Walk(takes_regressors=True)), Walk(takes_regressors=True)
-    monkeypatch.setattr("etsjax._results.chunks.CHUNK_SERIES", 3)
+    monkeypatch.setattr("etsjax._chunks.CHUNK_SERIES", 3)
     pd.testing.assert_frame_equal(run(walk), whole)
     assert [len(panel) for panel, _ in walk.calls] == [2, 2, 3]
 
@@ -112,8 +112,8 @@ def test_one_bar_counts_the_series_of_all_chunks(monkeypatch):
         bars.append([runtime.progress, series])
         yield bars[-1].append
 
-    monkeypatch.setattr("etsjax._results.chunks.CHUNK_SERIES", 3)
-    monkeypatch.setattr("etsjax._results.chunks.progress_bar", progress_bar)
+    monkeypatch.setattr("etsjax._chunks.CHUNK_SERIES", 3)
+    monkeypatch.setattr("etsjax._chunks.progress_bar", progress_bar)
     etsjax.forecast(np.ones((7, 4)), 1, walk)
     assert bars == [[True, 7, 2, 2, 3]]
     assert not any(runtime.progress for _, runtime in walk.calls)

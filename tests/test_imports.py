@@ -18,7 +18,7 @@ def check_unused(*more):
 
 check_unused("scipy.special")
 print(etsjax.load(sys.argv[1]).report("north").partition("\\n\\n\\n")[2])  # all but the default's
-etsjax._results.chunks.CHUNK_SERIES = 1
+etsjax._chunks.CHUNK_SERIES = 1
 etsjax.forecast([[1, 2, 4], [3, 5, 4]], 2, etsjax.Mean(), level=80)
 check_unused("polars")
 

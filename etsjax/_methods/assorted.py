@@ -8,7 +8,7 @@ import numpy as np
 
 from etsjax._batch.panel import Panel, ranges
 from etsjax._methods.base import Details
-from etsjax._methods.distributions import Distribution
+from etsjax._methods.distributions import Distribution, Mapped
 from etsjax._methods.protocol import Columns, Fitted, Horizon, Trace
 from etsjax._methods.streams import Streams
 
@@ -69,13 +69,16 @@ class Assorted:
 
     def forecast(self, horizon: Horizon) -> Distribution:
         parts = [part.forecast(horizon.take(rows)) for part, rows in self.shares]
-        return _Interleaved(parts, self.rows)
+        return Mapped(parts, self._interleaved)
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         paths = np.empty(shocks.shape)
         for part, rows in self.shares:
             paths[:, rows] = part.simulate(horizon.take(rows), shocks[:, rows], streams.take(rows))
         return paths
+
+    def _interleaved(self, *values: np.ndarray) -> np.ndarray:
+        return _placed([*values], self.rows)
 
     def _points(self, panel: Panel) -> list[np.ndarray]:
         return [ranges(panel.offsets[rows], panel.lengths[rows]) for rows in self.rows]
@@ -86,19 +89,6 @@ class Assorted:
         order = np.argsort(np.concatenate(owners), kind="stable")
         places = np.split(np.argsort(order), np.cumsum([*map(len, owners)])[:-1])
         return _merged(tables, places) | {"row": np.concatenate(owners)[order]}
-
-
-@dataclass(frozen=True)
-class _Interleaved:
-    parts: list[Distribution]
-    rows: list[np.ndarray]
-
-    @cached_property
-    def mean(self) -> np.ndarray:
-        return _placed([part.mean for part in self.parts], self.rows)
-
-    def quantile(self, probability: float) -> np.ndarray:
-        return _placed([part.quantile(probability) for part in self.parts], self.rows)
 
 
 def _placed(values: list[Any], places: list[np.ndarray]) -> np.ndarray:

@@ -161,7 +161,7 @@ class Wrapper:
         return replace(self, status=status, inner=inner)
 
     def forecast(self, horizon: Horizon) -> Distribution:
-        return Mapped(self.inner.forecast(horizon), partial(self.restored, horizon))
+        return Mapped([self.inner.forecast(horizon)], partial(self.restored, horizon))
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         return self.restored(horizon, self.inner.simulate(horizon, shocks, streams))

@@ -13,7 +13,7 @@ from etsjax._methods.base import check_method
 from etsjax._methods.ets import ETS
 from etsjax._methods.gathering import gathered
 from etsjax._methods.protocol import OK, Fitted, Horizon, Method
-from etsjax._statistics.averages import is_whole
+from etsjax._statistics.averages import check_count
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,8 @@ class Best:
         for method in methods.values():
             check_method(method, "Best")
         object.__setattr__(self, "methods", methods)
-        for name, value in (("h", self.h), ("windows", self.windows)):
-            if not is_whole(value, 1, 100_000):
-                raise ValueError(
-                    f"Best's {name} must be a whole number from 1 to 100,000, not {value!r}"
-                )
+        check_count(self.h, "Best's h", 100_000)
+        check_count(self.windows, "Best's windows", 100_000)
 
     @property
     def choices(self) -> list[Method]:

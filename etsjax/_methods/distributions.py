@@ -1,6 +1,6 @@
 """Forecast distributions, one for each series and step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -45,14 +45,14 @@ class Tabulated:
 
 @dataclass(frozen=True)
 class Mapped:
-    """Another distribution, with its mean and quantiles put through a function that keeps order."""
+    """Other distributions, whose means and quantiles go through a function that keeps order."""
 
-    inner: Distribution
-    function: Callable[[np.ndarray], np.ndarray]
+    parts: Sequence[Distribution]
+    function: Callable[..., np.ndarray]  # of an array from each
 
     @cached_property
     def mean(self) -> np.ndarray:
-        return self.function(self.inner.mean)
+        return self.function(*(part.mean for part in self.parts))
 
     def quantile(self, probability: float) -> np.ndarray:
-        return self.function(self.inner.quantile(probability))
+        return self.function(*(part.quantile(probability) for part in self.parts))

@@ -78,7 +78,7 @@ class LocalTimeFit(Wrapper):
 
     def forecast(self, horizon: Horizon) -> Distribution:
         local, places = self.local_horizon(horizon)
-        return Mapped(self.inner.forecast(local), partial(rearranged, places))
+        return Mapped([self.inner.forecast(local)], partial(rearranged, places))
 
     def simulate(self, horizon: Horizon, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         local, places = self.local_horizon(horizon)

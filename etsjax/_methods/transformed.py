@@ -11,7 +11,7 @@ import scipy
 
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
-from etsjax._methods.base import Details, Fault, Wrapper, check_method, statuses
+from etsjax._methods.base import Details, Fault, Wrapper, statuses
 from etsjax._methods.distributions import Distribution, Mapped
 from etsjax._methods.protocol import OK, Columns, Fitted, Horizon, Method
 from etsjax._statistics.boxcox import guerrero, inverse_boxcox
@@ -40,7 +40,6 @@ class Transformed:
     ceiling: float | None = None
 
     def __post_init__(self) -> None:
-        check_method(self.method, "Transformed")
         transform = self.transform
         if isinstance(transform, Real) and not isinstance(transform, bool):
             valid = math.fabs(transform) <= _MAX_POWER
@@ -52,8 +51,6 @@ class Transformed:
                 f"transform must be 'log', 'boxcox' or a Box-Cox lambda from -{_MAX_POWER} to "
                 f"{_MAX_POWER}, not {transform!r}"
             )
-        if not isinstance(self.nonnegative, bool):
-            raise ValueError(f"nonnegative must be True or False, not {self.nonnegative!r}")
 
     @property
     def name(self) -> str:
@@ -162,7 +159,8 @@ class BoxCoxFit(Wrapper):
         return replace(moved, largest=np.fmax(self.largest, new.extremes[1]))
 
     def forecast(self, horizon: Horizon) -> Distribution:
-        return BackTransformed(self.inner.forecast(horizon), partial(self.restored, horizon), self)
+        inner = self.inner.forecast(horizon)
+        return BackTransformed([inner], partial(self.restored, horizon), self)
 
 
 @dataclass(frozen=True)
@@ -176,8 +174,9 @@ class BackTransformed(Mapped):
         The exact mean is infinite under Student's tails, hence the normal, and for a negative
         lambda, hence outcomes count as at most halfway from the centre to the pole.
         """
-        centre, power = self.inner.mean, self.fit.power[:, None]
-        low, high = (self.inner.quantile(scipy.special.ndtr(score)) for score in (-1.0, 1.0))
+        (inner,) = self.parts
+        centre, power = inner.mean, self.fit.power[:, None]
+        low, high = (inner.quantile(scipy.special.ndtr(score)) for score in (-1.0, 1.0))
         spread = np.nan_to_num((high - low) / 2)
         pole = np.divide(-1.0, power, out=np.full_like(power, np.inf), where=power < 0)
         limit = (centre + pole) / 2  # the origin is 0 where there is a pole

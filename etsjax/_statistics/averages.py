@@ -11,14 +11,14 @@ from etsjax._batch.panel import Panel, ranges
 MAX_WINDOW = 1_000_000
 
 
-def is_whole(value: Any, least: int, most: int) -> bool:
-    return np.issubdtype(type(value), np.integer) and least <= value <= most
+def check_count(value: Any, name: str, most: int) -> None:
+    if not (np.issubdtype(type(value), np.integer) and 1 <= value <= most):
+        raise ValueError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}")
 
 
 def window_weights(k: Any, weights: ArrayLike | None) -> np.ndarray:
     """A user's window as `k` weights that sum to 1, oldest first."""
-    if not is_whole(k, 1, MAX_WINDOW):
-        raise ValueError(f"the window k must be a whole number from 1 to {MAX_WINDOW:,}, not {k!r}")
+    check_count(k, "the window k", MAX_WINDOW)
     given = np.ones(int(k)) if weights is None else np.asarray(weights)
     if given.shape != (k,) or given.dtype.kind not in "iuf":
         raise ValueError(f"weights must be k = {k} numbers, oldest first, not {weights!r}")

@@ -2,7 +2,9 @@
 
 import datetime
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,15 +39,20 @@ def read_times(column: Column) -> tuple[np.ndarray, Clock]:
         column = column.cast(int) if str(dtype).endswith("128") else column
         return _from_array(column.to_numpy(), getattr(dtype, "time_zone", None))
     # Text and objects are slow to read, and a panel has few distinct ones.
+    codes, (ticks, clock) = once_each(column, lambda values: _from_objects(pd.Index(values)))
+    if not isinstance(column, pd.Series) and clock.dated:
+        ticks, clock = _for_polars(ticks, clock)
+    return ticks[codes], clock
+
+
+def once_each(column: Column, read: Callable[[list[Any]], Any]) -> tuple[np.ndarray, Any]:
+    """A code for each row, and `read` of the distinct values. A `SeriesError` gives a row."""
     is_pandas = isinstance(column, pd.Series)
     codes, distinct = column.factorize() if is_pandas else frames.factorize(column)
     try:
-        ticks, clock = _from_objects(pd.Index(distinct.to_list()))
+        return codes, read(distinct.to_list())
     except SeriesError as error:
         raise SeriesError(int((codes == error.row).argmax()), error.cause) from None
-    if not is_pandas and clock.dated:
-        ticks, clock = _for_polars(ticks, clock)
-    return ticks[codes], clock
 
 
 def _from_array(values: np.ndarray, zone: str | None = None) -> tuple[np.ndarray, Clock]:

@@ -2,17 +2,14 @@
 
 import datetime
 import re
-from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from etsjax._batch.panel import SeriesError, refuse_rows
+from etsjax._tables.times import once_each
 from etsjax.cli._files import days
-
-Result = TypeVar("Result")
 
 FORMATS = (*days.ORDERS, "excel", "unix", "integer")
 
@@ -102,8 +99,8 @@ def _are_split_years(texts: pd.Index) -> bool:
 def _from_stamps(texts: pd.Index, order: str | None, steady: bool) -> tuple[pd.Index, str | None]:
     parts = pd.Series(texts).str.extract(_STAMP).fillna("")
     read_days = partial(days.read_days, order=order, steady=steady)
-    day_codes, (dates, order) = _once_each(parts[0], read_days)
-    clock_codes, (clocks, offsets) = _once_each(parts[1], _read_clocks)
+    day_codes, (dates, order) = once_each(parts[0], read_days)
+    clock_codes, (clocks, offsets) = once_each(parts[1], _read_clocks)
     local = dates[day_codes] + clocks[clock_codes].astype("timedelta64[us]")
     zoned = ~np.isnan(offsets)
     if not zoned.any():
@@ -114,14 +111,6 @@ def _from_stamps(texts: pd.Index, order: str | None, steady: bool) -> tuple[pd.I
         return utc.tz_convert(datetime.timezone(datetime.timedelta(seconds=offsets[0]))), order
     # Days across a clock change are regular on the wall, and hours are regular in UTC.
     return pd.DatetimeIndex(local) if np.ptp(clocks) == 0 else utc, order
-
-
-def _once_each(texts: pd.Series, read: Callable[[list[str]], Result]) -> tuple[np.ndarray, Result]:
-    codes, distinct = texts.factorize()
-    try:
-        return codes, read(distinct.tolist())
-    except SeriesError as error:
-        raise SeriesError(int((codes == error.row).argmax()), error.cause) from None
 
 
 def _read_clocks(texts: list[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,19 +1,21 @@
 """Forecasts of a large panel, made a chunk of series at a time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.runtime import Runtime, progress_bar
 from etsjax._methods.default import CombinedFit
-from etsjax._methods.protocol import Columns, Method
+from etsjax._methods.protocol import Columns
+from etsjax._options import Job
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import FittedMethod, with_plans
 from etsjax._results.reconciled import reconciled
-from etsjax._tables import limits
+from etsjax._tables import limits, matching
 from etsjax._tables.dataset import Dataset
 from etsjax._tables.frames import Frame
 
@@ -21,17 +23,18 @@ CHUNK_SERIES = 50_000
 
 
 def forecast_table(
-    dataset: Dataset,
-    methods: Mapping[str, Method],
-    runtime: Runtime,
-    steps: int,
-    levels: list[float],
-    regressors: Columns,
-) -> tuple[Frame, dict[str, np.ndarray]]:
-    """The forecasts and each model's statuses, holding only one chunk's fits at a time."""
-    columns: dict[str, Columns] = {name: {} for name in methods}
-    statuses = {name: np.empty(len(dataset), dtype=object) for name in methods}
-    probabilities = [p for level in levels for p in limits.tails(level)]
+    dataset: Dataset, job: Job, future: Any, whole: bool = True
+) -> tuple[Frame, Columns]:
+    """The forecasts and each model's statuses, holding only one chunk's fits at a time.
+
+    A dataset that is not the `whole` table may have no rows in `future`.
+    """
+    steps = dataset.horizon(job.h)
+    regressors = matching.future_regressors(dataset, future, steps, whole)
+    runtime = job.runtime
+    columns: dict[str, Columns] = {name: {} for name in job.methods}
+    statuses = {name: np.empty(len(dataset), dtype=object) for name in job.methods}
+    probabilities = [p for level in job.levels for p in limits.tails(level)]
     most = CHUNK_SERIES
     if not Hardware.of(runtime).on_cpu:  # it needs several blocks at a time, and copies are dear
         most *= 20
@@ -40,17 +43,18 @@ def forecast_table(
         most = len(dataset)
     for chunk, chunk_runtime in _chunks(len(dataset), most, runtime):
         panel = dataset.history.take(np.arange(chunk.start, chunk.stop))
-        future = {name: column[chunk] for name, column in regressors.items()}
-        for name, method in methods.items():
+        ahead = {name: column[chunk] for name, column in regressors.items()}
+        for name, method in job.methods.items():
             model = FittedMethod.fit(method, panel, chunk_runtime)
-            horizon = model.horizon(steps, future, panel.later)
+            horizon = model.horizon(steps, ahead, panel.later)
             if isinstance(model.fitted, CombinedFit) and dataset.hierarchy is None:
                 distribution = model.fitted.tabulated(horizon, probabilities)
             else:
                 distribution = reconciled(dataset.hierarchy, model.fitted, panel, horizon)
-            plans = future if model.takes_regressors else {}
+            plans = ahead if model.takes_regressors else {}
             statuses[name][chunk] = with_plans(model.fitted.status, plans)
-            for header, values in forecast_columns(name, distribution, levels, copy=None).items():
+            found = forecast_columns(name, distribution, job.levels, copy=None)
+            for header, values in found.items():
                 if header not in columns[name]:
                     columns[name][header] = np.empty(len(dataset) * steps)
                 columns[name][header][chunk.start * steps : chunk.stop * steps] = values

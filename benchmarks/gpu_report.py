@@ -27,7 +27,7 @@ from jax.experimental import topologies
 
 import etsjax
 from etsjax._batch.hardware import Hardware
-from etsjax._batch.programs import Program
+from etsjax._batch.programs import Program, untargeted
 
 LENGTH, SERIES = 60, 131_072
 _LINE = re.compile(r"\s+(?:ROOT )?(%\S+) = (.*?) ([a-z-]+)\((.*?)\)(.*)")
@@ -138,8 +138,9 @@ def waits_on(chip: Path, model: str) -> int:
         text = executable.as_text()
         total = cost(computations(text), "ENTRY")
         waits.append(total["waits"])
+        function = program._static[0] if program._function is untargeted else program._function
         print(
-            f"{program._function.__name__:15}{total['launches']:6} launches, "
+            f"{function.__name__:15}{total['launches']:6} launches, "
             f"{total['waits']} waits, {total['bytes'] / 1e9:.1f} GB moved, "
             f"{executable.memory_analysis().temp_size_in_bytes / 1e9:.1f} GB held"
             + ", with a Mosaic GPU kernel"

@@ -60,16 +60,12 @@ def train(
 
     panel = whole.window
     origins = _origins(panel, horizon)
-    rows = np.arange(len(panel))
-    earlier = panel.windows(
-        rows, 0 * rows, np.where(origins > 0, origins, panel.lengths[:, None]).min(axis=1)
-    )
+    earlier = panel.between(0, np.where(origins > 0, origins, panel.lengths[:, None]).min(axis=1))
     values = whole.method.fit(earlier, whole.runtime).adjusted()
     # A long series has more windows, though they overlap.
     chances = np.sqrt(earlier.counts) * (earlier.counts > 2)
-    corpus = windows.Corpus(
-        values, earlier.lengths, _first_days(earlier), chances, 0 * chances + 0.05
-    )
+    eventful = np.full(len(panel), 0.05)
+    corpus = windows.Corpus(values, earlier.lengths, _first_days(earlier), chances, eventful)
 
     timescale = timescale_of(panel)
     size = int(earlier.lengths.max().clip(2, timescale.window))

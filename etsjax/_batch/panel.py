@@ -152,6 +152,12 @@ class Panel:
     def take(self, rows: np.ndarray) -> "Panel":
         return self.windows(rows, np.zeros_like(rows), self.lengths[rows])
 
+    def between(self, starts: Any, stops: np.ndarray) -> "Panel":
+        """These steps of every series."""
+        if (stops - starts == self.lengths).all():  # which keeps what has been worked out
+            return self
+        return self.windows(np.arange(len(self)), starts, stops)
+
     def windows(self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> "Panel":
         """A panel whose series `i` is steps `starts[i]:stops[i]` of series `rows[i]`."""
         lengths = stops - starts

@@ -1,6 +1,5 @@
 """A hierarchy's forecast, whose means and paths add up. `core._reconcile` has the mathematics."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -11,10 +10,8 @@ import scipy
 
 from etsjax import core
 from etsjax._batch.blocks import rounded_up
-from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel
-from etsjax._batch.programs import Target, run_whole
-from etsjax._batch.runtime import QUIET
+from etsjax._batch.programs import run_whole
 from etsjax._methods.distributions import Distribution
 from etsjax._methods.protocol import OK, Fitted, Horizon
 from etsjax._methods.streams import Streams
@@ -118,7 +115,7 @@ class Reconciled:
 
     def quantile(self, probability: float) -> np.ndarray:
         own = self._padded(self.own.quantile(probability))
-        found = _run(distributions.quantile, (), self._margins, own, np.array(probability))
+        found = run_whole(distributions.quantile, (), self._margins, own, np.array(probability))
         return found[self._rows]
 
     def normal(self, streams: Streams, own: np.ndarray) -> np.ndarray:
@@ -151,7 +148,8 @@ class Reconciled:
             draws = np.zeros((2, each, *self._mean.shape))
             part = own[first : first + each]
             draws[:, : len(part), self._rows] = part, uniform[first : first + each]
-            part[:] = _run(_paths, (), self._groups, self._margins, *draws)[: len(part), self._rows]
+            found = run_whole(_paths, (), self._groups, self._margins, *draws)
+            part[:] = found[: len(part), self._rows]
         return own
 
     @cached_property
@@ -166,16 +164,17 @@ class Reconciled:
 
     @cached_property
     def _mean(self) -> np.ndarray:
-        return _run(_mean, (self.tree.method,), self._groups, self._base)
+        return run_whole(_mean, (self.tree.method,), self._groups, self._base)
 
     @cached_property
     def _scores(self) -> np.ndarray:
-        return _run(distributions.reconciled_scores, (self.tree.method,), self._groups, self._base)
+        static = (self.tree.method,)
+        return run_whole(distributions.reconciled_scores, static, self._groups, self._base)
 
     @cached_property
     def _margins(self) -> Margins:
         arrays = self._groups, self._base, self._mean, self._scores, self._padded(self.counts)
-        return _run(distributions.margins_of, (), *arrays)
+        return run_whole(distributions.margins_of, (), *arrays)
 
     @cached_property
     def _base(self) -> Base:
@@ -206,10 +205,6 @@ class Reconciled:
         return padded
 
 
-def _run(function: Callable[..., Any], static: tuple[Any, ...], *args: Any) -> Any:
-    return run_whole(Hardware.of(QUIET), (_call, (function, *static), args))
-
-
 def _mean(method: str, groups: Groups, base: Base) -> Steps:
     mean, deviations, errors, nonnegative, closed = base
     reconcile = partial(core.reconcile, method=method, nonnegative=nonnegative, closed=closed)
@@ -218,7 +213,3 @@ def _mean(method: str, groups: Groups, base: Base) -> Steps:
 
 def _paths(*args: Any) -> Any:
     return jax.vmap(distributions.path, (None, None, 0, 0))(*args)
-
-
-def _call(target: Target, function: Callable[..., Any], *args: Any) -> Any:
-    return function(*args)

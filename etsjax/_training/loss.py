@@ -12,7 +12,8 @@ from jaxtyping import PRNGKeyArray
 from etsjax.core._default.bank import Bank, smooth
 from etsjax.core._default.evidence import Evidence, evidence_of
 from etsjax.core._default.gate import Gate, Gated, gated
-from etsjax.core._default.model import Given, prepare
+from etsjax.core._default.learned import Learned
+from etsjax.core._default.model import Given, Job, prepare
 from etsjax.core._default.paths import correlated
 from etsjax.core._default.timescale import Timescale
 from etsjax.core._effects.profiles import Steps
@@ -34,7 +35,7 @@ class Examples(NamedTuple):
 
 
 def examples_of(timescale: Timescale, bank: Bank, given: Given, actual: SeriesAhead) -> Examples:
-    units, _, views = prepare(timescale, given, jnp.nan, actual.dtype)
+    units, _, views = prepare(Job(timescale, actual.dtype, Learned(bank=bank), given))
     evidence = evidence_of(timescale, units, views, smooth(timescale, bank, views), given.ahead)
     pairs = views.weights[1:] * views.weights[:-1]
     change = jnp.sum(pairs * jnp.abs(jnp.diff(views.u, axis=0)), axis=0) / pairs.sum(axis=0).clip(1)

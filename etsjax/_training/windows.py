@@ -11,7 +11,7 @@ from jaxtyping import PRNGKeyArray
 from etsjax._training.events import with_events
 from etsjax.core._default.model import Given
 from etsjax.core._default.timescale import Timescale
-from etsjax.core._effects.regression import Known
+from etsjax.core._effects.terms import Known
 from etsjax.core._model.arrays import SeriesAhead, time_axis
 
 STEPS = 12  # leads that are scored in each window

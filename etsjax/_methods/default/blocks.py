@@ -1,7 +1,7 @@
 """How a panel goes to the default model: in blocks of a few shapes, aligned at the end."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,17 +9,17 @@ import numpy as np
 
 from etsjax._batch.blocks import MANY, PerBlock, map_blocks, rounded_up
 from etsjax._batch.panel import Panel
+from etsjax._batch.programs import Common, untargeted
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.protocol import Columns
-from etsjax.core._default.model import Given
+from etsjax.core._default.model import Given, Job
 from etsjax.core._default.timescale import Timescale
 from etsjax.core._effects.pooling import Group
-from etsjax.core._effects.regression import Known
+from etsjax.core._effects.terms import Known
 from etsjax.core._model.dates import holiday_sides
 
-_ALONE = 4  # series, up to which each has a block to itself
+ALONE = 4  # series, up to which each has a block to itself
 _VECTOR = 16  # series, which fill a CPU's vector
-_HASTY_ROWS = 2048  # up to which a few series take far longer to compile than to run
 _BLOCK_VALUES = 24_000  # rows × series, so that the bank's states stay in a CPU's cache
 _NAMES = 16  # holidays, up to which all tables share one program
 _SHORT = 160  # rows, up to which all series share one program
@@ -33,10 +33,6 @@ def timescale_of(panel: Panel) -> Timescale:
     if given is None and almanac is not None:
         periods = None
     return Timescale.of(periods, almanac, bool(panel.regressors))
-
-
-def is_small(panel: Panel) -> bool:
-    return len(panel) <= _ALONE and bool(panel.lengths.max(initial=0) <= _HASTY_ROWS)
 
 
 def steps_size(steps: int, series: int) -> int:
@@ -54,47 +50,40 @@ def regressors_size(panel: Panel) -> int:
 class Blocks:
     """Some series, with the steps to forecast after a gap of missing rows."""
 
-    timescale: Timescale
+    job: Job  # which is given each block in turn
+    runtime: Runtime
     panel: Panel
     gaps: np.ndarray  # (series,)
     steps: int
     future: Columns  # the regressors, as (series, any steps); empty where they do not matter
     signs: np.ndarray  # of their effects
+    whole: bool = False  # whether a block has every row, and not only the window's
     group: Callable[[np.ndarray, int], Group] | None = None  # of some series, for so many rows
+    _common_dates: dict[int, Any] = field(default_factory=dict, init=False)  # by a block's size
 
-    def map(
-        self, function: Callable[..., Any], runtime: Runtime, *args: Any, by_row: bool = False
-    ) -> Any:
-        """`function(target, timescale, dtype, given, *args)` for every series."""
-        given = PerBlock(
-            lambda *block: self._given(runtime, *block), self.panel if by_row else None
-        )
-        return map_blocks(
-            function,
-            (self.timescale, np.dtype(runtime.dtype or "float32")),
-            (given, *args),
-            sizes=self._sizes,
-            width=self._width,
-            runtime=runtime,
-        )
+    def map(self, function: Callable[..., Any], *args: Any, by_row: bool = False) -> Any:
+        """`function(job, *args)` for every series. `by_row` if it has a result for each row."""
+        given = PerBlock(self._given, self.panel if by_row else None)
+        timescale = replace(self.job.timescale, unlimited=by_row)
+        job = self.job.replace(timescale=timescale, learned=Common(self.job.learned), given=given)
+        shapes: Any = {"sizes": self._sizes, "width": self._width}
+        return map_blocks(untargeted, (function,), (job, *args), runtime=self.runtime, **shapes)
 
     @property
     def _sizes(self) -> np.ndarray:
         """A few series take the program that others are likely to have compiled. Many series
         repay one that fits them closely."""
-        lengths, timescale = self.panel.lengths.clip(2), self.timescale
+        lengths, timescale = self.panel.lengths.clip(2), self.job.timescale
         sizes = rounded_up(lengths, _SHORT if timescale.smoothed <= _SHORT else 512, 4)
         for size in np.unique(sizes) if len(sizes) > MANY else ():
             if (own := sizes == size).sum() > MANY:
                 sizes[own] = _fitting(int(lengths[own].max()), timescale)
-        if timescale.unlimited:
-            return np.maximum(sizes, lengths)
-        return sizes.clip(max=timescale.window)
+        return np.maximum(sizes, lengths) if self.whole else sizes.clip(max=timescale.window)
 
     def _width(self, size: int) -> int:
-        if len(self.panel) <= _ALONE:
+        if len(self.panel) <= ALONE:
             return 1
-        rows = min(size, 4 * self.timescale.smoothed) + 2 * self.steps
+        rows = min(size, 4 * self.job.timescale.smoothed) + 2 * self.steps
         most = 5 * _VECTOR if len(self.panel) > MANY else _VECTOR
         fitting = min(most, _BLOCK_VALUES // rows)
         return fitting // _VECTOR * _VECTOR or (_VECTOR if fitting >= 6 else 1)
@@ -109,20 +98,16 @@ class Blocks:
             return True
         return dates.almanac.alike(dates.series, dates.starts + self.panel.lengths)
 
-    @cached_property
-    def _common_dates(self) -> dict[int, Any]:
-        return {}
-
-    def _given(self, runtime: Runtime, rows: np.ndarray, size: int, width: int) -> Given:
-        panel, dtype = self.panel, runtime.dtype or "float32"
-        columns = rows[:1] if self._alike else np.resize(rows, width)
+    def _given(self, rows: np.ndarray, size: int, width: int) -> Given:
+        panel, dtype = self.panel, self.job.dtype
+        every = np.resize(rows, width)
+        columns = rows[:1] if self._alike else every
         ahead = (self.gaps[columns] + np.arange(1, self.steps + 1)[:, None]).astype(np.int32)
-        y = panel.ending(rows, size, width).astype(runtime.dtype or float, copy=False)
+        y = panel.ending(rows, size, width).astype(self.runtime.dtype or float, copy=False)
         regressors = signs = days = holidays = closed = None
         if panel.regressors:
-            regressors = np.stack(
-                [self._regressor(name, rows, size, width) for name in panel.regressors], 1
-            )
+            each = [self._regressor(name, rows, size, width) for name in panel.regressors]
+            regressors = np.stack(each, axis=1)
             y[np.isnan(regressors[:size]).any(axis=1)] = np.nan
             regressors = _widened(regressors, regressors_size(panel))
             signs = _widened(self.signs[None], regressors_size(panel)).T.astype(dtype)
@@ -131,9 +116,8 @@ class Blocks:
         if dates is not None and dates.almanac is not None:
             almanac, ends = dates.almanac, dates.starts + panel.lengths
             if (found := self._common_dates.get(size)) is None:
-                steps = np.vstack(
-                    [np.arange(-size, 0)[:, None] + np.zeros_like(columns), ahead - 1]
-                )
+                past = np.arange(-size, 0)[:, None] + np.zeros_like(columns)
+                steps = np.vstack([past, ahead - 1])
                 days, holidays = almanac.days(dates.series[columns], ends[columns] + steps)
                 if holidays is not None:
                     sides = len(holiday_sides(almanac.days_per_step))
@@ -144,10 +128,9 @@ class Blocks:
                     self._common_dates[size] = found
             days, holidays = found
             if almanac.closes:
-                every = np.resize(rows, width)
                 closed = almanac.closed(dates.series[every], ends[every] + ahead - 1)
         given: Any = y, ahead, Known(regressors, days, holidays, signs), None, closed  # type: ignore[arg-type]
-        return Given(*given)._replace(group=self.group and self.group(np.resize(rows, width), size))
+        return Given(*given)._replace(group=self.group and self.group(every, size))
 
     def _regressor(self, name: str, rows: np.ndarray, size: int, width: int) -> np.ndarray:
         past = self.panel.ending(rows, size, width, self.panel.regressors[name])

@@ -1,6 +1,6 @@
 """The default's recursions and seasons, in words."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,9 +28,8 @@ class Recursions(NamedTuple):
         model = f"ETS(A,Ad,{'A' if found.gammas else 'N'})"
         views = VIEWS if timescale.cycles else ("y", "y", "y", "log y")
         labels = np.repeat([f"{model} of {view}" for view in views], PER_VIEW).astype(object)
-        return cls(
-            labels, {name: np.ravel(each).astype(float) for name, each in parameters.items()}
-        )
+        figures = {name: np.ravel(each).astype(float) for name, each in parameters.items()}
+        return cls(labels, figures)
 
     @property
     def titles(self) -> list[str]:
@@ -39,7 +38,7 @@ class Recursions(NamedTuple):
         return [f"{label}, alpha {alpha:.4f}" for label, alpha in pairs]
 
 
-def seasons_kept(timescale: Timescale, strengths: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+def seasons_kept(timescale: Timescale, strengths: Any, deviations: np.ndarray) -> np.ndarray:
     """Such as "day, week, year", for each series."""
     days = timescale.days_per_step or np.inf
     spans = {f"season_{count / days:g}": word for count, word in ((1, "day"), (7, "week"))}

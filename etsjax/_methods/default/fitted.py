@@ -18,13 +18,7 @@ from etsjax._batch.programs import Common
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import NO_VALUES, Details, coefficient_table, named_effects, statuses
 from etsjax._methods.default import programs
-from etsjax._methods.default.blocks import (
-    Blocks,
-    is_small,
-    regressors_size,
-    steps_size,
-    timescale_of,
-)
+from etsjax._methods.default.blocks import ALONE, Blocks, regressors_size, steps_size, timescale_of
 from etsjax._methods.default.describing import Recursions, seasons_kept
 from etsjax._methods.default.paths import Predicted
 from etsjax._methods.default.pooling import Lesson, learn
@@ -32,14 +26,16 @@ from etsjax._methods.distributions import Distribution, Tabulated
 from etsjax._methods.protocol import OK, Columns, Horizon, Trace
 from etsjax._methods.streams import Streams
 from etsjax.core._api.combined import Combination
-from etsjax.core._default.components import Parts
+from etsjax.core._default.components import Parts, parts_ahead
 from etsjax.core._default.learned import Learned, checked, shipped
-from etsjax.core._default.model import Options
+from etsjax.core._default.model import Job, Options
 from etsjax.core._default.timescale import Timescale
 from etsjax.core._model.dates import holiday_sides
 from etsjax.core._model.names import Model
+from etsjax.core._model.types import UNSET
 
 _CRITERIA = "loglik", "aic", "aicc", "bic"  # which it has none of
+_HASTY_ROWS = 2048  # up to which a few series take far longer to compile than to run
 _EVIDENT = 3  # standard errors, past which the effect of a day beside a holiday is listed
 
 Signs = tuple[tuple[str, int], ...]  # each a regressor's name, and 1 or -1
@@ -58,7 +54,8 @@ class Combined:
 
     def fit(self, panel: Panel, runtime: Runtime) -> "CombinedFit":
         status = statuses((panel.counts == 0, NO_VALUES))
-        return CombinedFit(status, self, panel, replace(runtime, hasty=is_small(panel)))
+        small = len(panel) <= ALONE and bool(panel.lengths.max(initial=0) <= _HASTY_ROWS)
+        return CombinedFit(status, self, panel, replace(runtime, hasty=small))
 
     def window_rows(self, panel: Panel) -> int:
         """A forecast depends on this many rows, up to the last observed value."""
@@ -91,17 +88,17 @@ class CombinedFit:
         heaviest = self._weights.argmax(axis=0)
         figures = {name: values[heaviest] for name, values in recursions.parameters.items()}
         figures |= {"sigma2": variance, **dict.fromkeys(_CRITERIA, np.nan)}
-        figures |= {"weight": self._shares.max(axis=0), "chance_of_sale": chance}
+        figures |= {"weight": self._weights.max(axis=0), "chance_of_sale": chance}
         return {
             "model": np.where(fitted, recursions.labels[heaviest], "ETS"),
             **{name: np.where(fitted, values, np.nan) for name, values in figures.items()},
-            "seasons": seasons_kept(self._timescale, self._strengths, deviation),
+            "seasons": seasons_kept(self._timescale, self._first.found.strengths, deviation),
             "converged": fitted,
         }
 
     def candidates(self) -> Columns:
         order = np.argsort(-self._weights.T, axis=1, kind="stable")
-        weights = np.take_along_axis(self._shares.T, order, axis=1)
+        weights = np.take_along_axis(self._weights.T, order, axis=1)
         rows, places = np.nonzero(weights > 0 if self.alone else ~np.isnan(weights))
         chosen, recursions = order[rows, places], self._recursions
         return {
@@ -131,7 +128,7 @@ class CombinedFit:
         effects = dict(zip(terms, map(tuple, found[..., row].T), strict=True))
         regressors = {name: effects.pop(name) for name in self.window.regressors}
         scale = " of log y" * bool(logarithmic[row])
-        cycles = zip(self._timescale.cycles, self._strengths[:, row], strict=False)
+        cycles = zip(self._timescale.cycles, self._first.found.strengths[:, row], strict=False)
         return {
             "Smoothing parameters": {name: value for name, value in own.items() if value > 0},
             "Heaviest recursions, by weight": {
@@ -159,8 +156,7 @@ class CombinedFit:
     def advance(self, new: Panel) -> "CombinedFit":
         panel = join([self.window, new])
         starts = (panel.last_observed - self._timescale.window).clip(0)
-        if starts.any():
-            panel = panel.windows(np.arange(len(panel)), starts, panel.lengths)
+        panel = panel.between(starts, panel.lengths)
         return replace(self.method.fit(panel, self.runtime), alone=self.alone, kept=self.kept)
 
     def taken(self, rows: np.ndarray) -> Self:
@@ -169,7 +165,7 @@ class CombinedFit:
 
     def forecast(self, horizon: Horizon) -> Predicted:
         found = self._run(programs.forecasts, horizon)
-        return Predicted(found, self._gaps, horizon.steps, replace(self.runtime, progress=False))
+        return Predicted(found, horizon.steps, replace(self.runtime, progress=False))
 
     def tabulated(self, horizon: Horizon, probabilities: Sequence[float]) -> Distribution:
         """A forecast that need give only these quantiles."""
@@ -188,9 +184,7 @@ class CombinedFit:
 
     def forecast_components(self, horizon: Horizon) -> Columns:
         """(series, steps) parts that add up to the mean."""
-        parts = self._run(programs.components, horizon)
-        if "regressors" in parts.effects:
-            parts.effects["regressors"] = parts.effects["regressors"].swapaxes(0, 1)
+        parts = self._run(parts_ahead, horizon)
         columns = self._named({"trend": parts.trend}, parts, True)
         return {name: column[: horizon.steps].T for name, column in columns.items()}
 
@@ -216,7 +210,7 @@ class CombinedFit:
         dates = self.window.dates
         if self.kept is not None or dates is None or dates.pool is None:
             return self.kept
-        return learn(self._blocks(1, {}), self.runtime, self._options()[1].signed)
+        return learn(self._blocks(1, {}))
 
     @cached_property
     def _timescale(self) -> Timescale:
@@ -231,18 +225,11 @@ class CombinedFit:
     def _first(self) -> Predicted:
         return self.forecast(Horizon(1, {}))
 
-    @property
+    @cached_property
     def _weights(self) -> np.ndarray:
-        return np.where(self.status == OK, self._first.found.weights, np.nan)
-
-    @property
-    def _shares(self) -> np.ndarray:
-        """The weights as they are shown, which add up to 1 in float64 too."""
-        return self._weights / self._weights.sum(axis=0, dtype=float)
-
-    @property
-    def _strengths(self) -> np.ndarray:
-        return np.asarray(self._first.found.strengths)
+        """They add up to 1 in float64 too."""
+        weights = np.where(self.status == OK, self._first.found.weights, np.nan)
+        return weights / weights.sum(axis=0)
 
     @cached_property
     def _recursions(self) -> Recursions:
@@ -261,43 +248,32 @@ class CombinedFit:
             return terms, np.zeros((2, 0, len(self.status))), np.zeros(len(self.status), bool)
         found, logarithmic = self._run(programs.coefficients, Horizon(1, {}))
         count = len(self.window.regressors)
-        found = np.delete(found, np.s_[count : regressors_size(self.window)], axis=1)[
-            :, : len(terms)
-        ]
-        return terms, np.where(self.status == OK, found, np.nan), logarithmic
+        found = np.delete(found, np.s_[count : regressors_size(self.window)], axis=1)
+        return terms, np.where(self.status == OK, found[:, : len(terms)], np.nan), logarithmic
 
     def _named(self, first: Columns, parts: Parts, with_seasons: bool) -> Columns:
         """Each season and effect under its own name, in the order that they are shown."""
         cycles = self._timescale.cycles if with_seasons else ()
-        effects: dict[str, Any] = dict(parts.effects)
-        regressors = zip(self.window.regressors, effects.pop("regressors", ()), strict=False)
-        seasons: dict[str, Any] = {cycle.name: parts.seasons[cycle.name] for cycle in cycles}
-        return named_effects(first | seasons | effects, dict(regressors))
-
-    def _options(self) -> tuple[Common, Options]:
-        options = Options.of(self.method.nonnegative, self.method.ceiling)
-        return Common(self.method.numbers), options._replace(alone=self.alone)
+        seasons: Any = {cycle.name: parts.seasons[cycle.name] for cycle in cycles}
+        regressors: Any = zip(self.window.regressors, parts.regressors, strict=False)
+        return named_effects(first | seasons | parts.effects, dict(regressors))
 
     def _blocks(self, steps: int, future: Columns) -> Blocks:
-        panel = self.window
-        if self._gaps.any():
-            panel = panel.windows(np.arange(len(panel)), 0 * self._gaps, panel.lengths - self._gaps)
+        method = self.method
+        options = Options.of(method.nonnegative, method.ceiling)._replace(alone=self.alone)
+        dtype = np.dtype(self.runtime.dtype or "float32")
+        job = Job(self._timescale, dtype, method.numbers, UNSET, options)
+        panel = self.window.between(0, self.window.lengths - self._gaps)
+        signs = method.signs_of(panel.regressors)
         steps = steps_size(steps, len(panel))
-        signs = self.method.signs_of(panel.regressors)
-        return Blocks(self._timescale, panel, self._gaps, steps, future, signs)
+        return Blocks(job, self.runtime, panel, self._gaps, steps, future, signs)
 
     def _pooled(self, blocks: Blocks) -> Blocks:
-        return blocks if self.lesson is None else self.lesson.told(blocks, self.runtime)
+        return blocks if self.lesson is None else self.lesson.told(blocks)
 
     def _run(self, function: Any, horizon: Horizon, *args: Any) -> Any:
-        blocks = self._pooled(self._blocks(horizon.steps, horizon.regressors))
-        return blocks.map(function, self.runtime, *self._options(), *args)
+        return self._pooled(self._blocks(horizon.steps, horizon.regressors)).map(function, *args)
 
     def _over(self, function: Any, history: Panel, *args: Any) -> Any:
-        signs = self.method.signs_of(history.regressors)
-        blocks = Blocks(
-            replace(self._timescale, unlimited=True), history, 0 * self._gaps, 1, {}, signs
-        )
-        return self._pooled(blocks).map(
-            function, self.runtime, *self._options(), *args, by_row=True
-        )
+        blocks = replace(self._blocks(1, {}), panel=history, gaps=0 * self._gaps, steps=1)
+        return self._pooled(replace(blocks, whole=True)).map(function, *args, by_row=True)

@@ -5,16 +5,16 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Float, Int
 
 from etsjax._batch.blocks import MANY, map_blocks, width_for
 from etsjax._batch.panel import Panel
-from etsjax._batch.programs import Common, Target
+from etsjax._batch.programs import Common, untargeted
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.default import programs
 from etsjax._methods.streams import Streams
+from etsjax.core._default.distribution import Piecewise
 from etsjax.core._default.paths import Future
-from etsjax.core._model.arrays import Paths, take_lanes
+from etsjax.core._model.arrays import take_lanes
 
 _PATHS = 256  # in a block
 _SUMMED = 32  # how many times more values a block may have when they are only added up
@@ -25,7 +25,6 @@ class Predicted:
     """Its arrays are (steps, series), and may run past the horizon."""
 
     found: programs.Found
-    gaps: np.ndarray  # (series,) the missing rows before the first step
     steps: int
     runtime: Runtime
 
@@ -35,7 +34,7 @@ class Predicted:
 
     def quantile(self, probability: float) -> np.ndarray:
         score = np.float64(NormalDist().inv_cdf(probability))
-        return self.map(programs.quantiles, score)[: self.steps].T
+        return self.map(Piecewise.at_score, score)[: self.steps].T
 
     def crps(self, actual: Panel) -> np.ndarray:
         """Of each point of series that start at the first step."""
@@ -43,16 +42,10 @@ class Predicted:
         return self.map(programs.crps, y)[actual.positions, actual.rows]
 
     def map(self, function: Any, *args: Any) -> Any:
-        """`function(target, distribution, *args)` for every series."""
-        most = 16 if len(self.gaps) <= MANY else 1024
-        return map_blocks(
-            function,
-            (),
-            (self.found.distribution, *args),
-            sizes=np.zeros(len(self.gaps), np.int8),
-            width=lambda _: width_for(len(self.found.mean), most),
-            runtime=self.runtime,
-        )
+        """`function(distribution, *args)` for every series."""
+        size, series = self.found.mean.shape
+        width = width_for(size, 16 if series <= MANY else 1024)
+        return self._run(function, series, width, self.found.future.distribution, *args)
 
     def paths(self, shocks: np.ndarray, streams: Streams) -> np.ndarray:
         """From `(paths, series, steps)` normal scores. Each batch of a series' paths is a lane."""
@@ -65,15 +58,10 @@ class Predicted:
             draws = draws.reshape(batches, _PATHS, series, size)
             return draws.transpose(3, 1, 0, 2).reshape(size, _PATHS, -1)
 
-        future = self._future(np.tile(np.arange(series), batches))
-        values = map_blocks(
-            _paths,
-            (),
-            (future, in_lanes(shocks), in_lanes(streams.uniform(steps))),
-            sizes=np.zeros(batches * series, np.int8),
-            width=lambda _: width_for(size * _PATHS // 4, 16),
-            runtime=self.runtime,
-        )
+        future = take_lanes(self.found.future, np.tile(np.arange(series), batches))
+        draws = in_lanes(shocks), in_lanes(streams.uniform(steps))
+        width = width_for(size * _PATHS // 4, 16)
+        values = self._run(Future.paths, batches * series, width, future, *draws)
         values = values[:steps].reshape(steps, _PATHS, batches, series).transpose(2, 1, 3, 0)
         return values.reshape(-1, series, steps)[:n]
 
@@ -85,26 +73,12 @@ class Predicted:
         draws = np.zeros((2, size, len(shocks)), np.float32)
         draws[0, : self.steps] = shocks.T
         draws[1, : self.steps] = streams.take(np.zeros(1, int)).uniform(self.steps)[:, 0].T
+        future = take_lanes(self.found.future, rows)
+        width = width_for(size * len(shocks) // _SUMMED, 32)
+        return self._run(Future.sums, len(rows), width, future, steps, *map(Common, draws))
+
+    def _run(self, function: Any, lanes: int, width: int, *args: Any) -> Any:
+        sizes = np.zeros(lanes, np.int8)
         return map_blocks(
-            _sums,
-            (),
-            (self._future(rows), steps, Common(draws)),
-            sizes=np.zeros(len(rows), np.int8),
-            width=lambda _: width_for(size * len(shocks) // _SUMMED, 32),
-            runtime=self.runtime,
+            untargeted, (function,), args, sizes=sizes, width=lambda _: width, runtime=self.runtime
         )
-
-    def _future(self, rows: np.ndarray) -> Future:
-        own = take_lanes((self.found.distribution, self.found.dependence), rows)
-        ahead = self.gaps[rows] + np.arange(1, len(self.found.mean) + 1)[:, None]
-        return Future(*own, ahead=ahead)
-
-
-def _paths(target: Target, future: Future, shocks: Paths, uniform: Paths) -> Paths:
-    return future.paths(shocks, uniform)
-
-
-def _sums(
-    target: Target, future: Future, steps: Int[Array, "series"], draws: Common
-) -> Float[Array, "paths series"]:
-    return future.sums(steps, *draws.value)

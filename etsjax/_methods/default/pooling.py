@@ -3,19 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from etsjax._batch.blocks import ByRow, rounded_up
-from etsjax._batch.hardware import Hardware
 from etsjax._batch.panel import Panel, ranges
-from etsjax._batch.programs import Target, run_whole
-from etsjax._batch.runtime import Runtime
+from etsjax._batch.programs import run_whole
 from etsjax._methods.default.blocks import Blocks, regressors_size, steps_size
-from etsjax.core._default.model import Given, design_for, prepare, scaled
-from etsjax.core._default.timescale import Timescale
+from etsjax.core._default.model import Job, Options, design_for, prepare, scaled
 from etsjax.core._default.views import RATIO
 from etsjax.core._effects.pooling import (
     Group,
@@ -26,7 +22,7 @@ from etsjax.core._effects.pooling import (
     likelihood_of,
     prior_of,
 )
-from etsjax.core._model.arrays import PerSeries, Scalar, take_lanes
+from etsjax.core._model.arrays import PerSeries, take_lanes
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,16 +46,16 @@ class Lesson:
         firsts = self.firsts[used]
         return Lesson(members, index.values, index.lengths, firsts, self.swings[rows], prior)
 
-    def told(self, blocks: Blocks, runtime: Runtime) -> Blocks:
+    def told(self, blocks: Blocks) -> Blocks:
         """With what each series' group shows up to that series' own last row."""
-        panel, timescale = blocks.panel, blocks.timescale
+        panel = blocks.panel
         keys = pd.MultiIndex.from_arrays([self.members, _ends(panel), blocks.gaps])
         lane = keys.factorize()[0]
         examples = np.unique(lane, return_index=True)[1]
-        index = self._up_to(panel, lane, examples, timescale.window)
-        steps = steps_size(blocks.steps, 1)
-        own = Blocks(timescale, index, blocks.gaps[examples], steps, {}, np.zeros(0))
-        past, ahead, dated = own.map(_patterns, replace(runtime, progress=False), by_row=True)
+        index = self._up_to(panel, lane, examples, blocks.job.timescale.window)
+        own = replace(_quiet(blocks), panel=index, gaps=blocks.gaps[examples])
+        own = replace(own, steps=steps_size(blocks.steps, 1))
+        past, ahead, dated = own.map(_patterns, by_row=True)
         prior = None
         if self.prior is not None:
             spare = (0, regressors_size(panel) - len(panel.regressors)), (0, 0)
@@ -89,25 +85,27 @@ class Lesson:
         return Panel(values, lengths, panel.period, dates=dates)
 
 
-def learn(blocks: Blocks, runtime: Runtime, signed: Any) -> Lesson | None:
+def learn(blocks: Blocks) -> Lesson | None:
     """None if no series has another in its group."""
     panel = blocks.panel
     members = _members(panel)
     if (members < 0).all():
         return None
-    runtime = replace(runtime, progress=False)
-    starts = (panel.lengths - blocks.timescale.window).clip(0)
-    if starts.any():
-        blocks = replace(blocks, panel=panel.windows(np.arange(len(panel)), starts, panel.lengths))
-    lesson = _indexed(blocks, members, runtime, signed)
-    own = lesson.told(blocks, runtime).map(_likelihood, runtime, signed)
+    starts = (panel.lengths - blocks.job.timescale.window).clip(0)
+    blocks = replace(_quiet(blocks), panel=panel.between(starts, panel.lengths))
+    lesson = _indexed(blocks, members)
+    own = lesson.told(blocks).map(_likelihood)
 
     rows = np.resize(np.arange(len(members)), rounded_up(len(members), 16, 4))
     padded = np.pad(members, (0, len(rows) - len(members)), constant_values=-1)
     static = (rounded_up(len(lesson.lengths), 16, 4),)
-    prior = run_whole(Hardware.of(runtime), (_prior, static, (take_lanes(own, rows), padded)))
+    prior = run_whole(prior_of, static, take_lanes(own, rows), padded, runtime=blocks.runtime)
     loadings, *rest = take_lanes(prior, np.arange(len(members)))
     return replace(lesson, prior=(loadings, *(x[: len(panel.regressors)] for x in rest)))
+
+
+def _quiet(blocks: Blocks) -> Blocks:
+    return replace(blocks, runtime=replace(blocks.runtime, progress=False))
 
 
 def _members(panel: Panel) -> np.ndarray:
@@ -131,9 +129,9 @@ def _ends(panel: Panel) -> np.ndarray:
     return dates.pool.origins[dates.series] + dates.starts + panel.lengths
 
 
-def _indexed(blocks: Blocks, members: np.ndarray, runtime: Runtime, signed: Any) -> Lesson:
+def _indexed(blocks: Blocks, members: np.ndarray) -> Lesson:
     """An index reaches two windows from where most of its series end, however far one strays."""
-    panel, reach = blocks.panel, 2 * blocks.timescale.window
+    panel, reach = blocks.panel, 2 * blocks.job.timescale.window
     ends = _ends(panel)
     spans = pd.DataFrame({"start": ends - panel.lengths, "end": ends})[members >= 0]
     spans = spans.groupby(members[members >= 0])
@@ -144,7 +142,7 @@ def _indexed(blocks: Blocks, members: np.ndarray, runtime: Runtime, signed: Any)
     # The regressors' effects are taken out, or promotions would blur the group's holidays.
     bare = replace(blocks, panel=replace(panel, dates=None), future={})
     swings = _swings(panel, members)
-    u, weight = bare.map(_contribution, runtime, signed, swings, by_row=True)
+    u, weight = bare.map(_contribution, swings, by_row=True)
     steps = ranges(ends - panel.lengths - firsts[members], panel.lengths)
     used = (steps >= 0) & (steps < lengths[members][panel.rows]) & ~np.isnan(u)
     cells = ((lengths.cumsum() - lengths)[members][panel.rows] + steps)[used]
@@ -161,40 +159,28 @@ def _swings(panel: Panel, members: np.ndarray) -> np.ndarray:
     return np.divide(sums, totals, out=panel.units.copy(), where=totals > 0)
 
 
-def _contribution(
-    target: Target,
-    timescale: Timescale,
-    dtype: np.dtype,
-    given: Given,
-    signed: Scalar,
-    swing: PerSeries,
-) -> tuple[ByRow, PerSeries]:
-    units, _, views = prepare(replace(timescale, unlimited=True), given, signed, dtype)
-    period = max((cycle.period for cycle in timescale.cycles), default=1)
+def _contribution(job: Job, swing: PerSeries) -> tuple[ByRow, PerSeries]:
+    units, _, views = prepare(job)
+    period = max((cycle.period for cycle in job.timescale.cycles), default=1)
     gain = gain_of(units.base, units.size, swing)
     values, weight = contribution(views.u, views.weights, gain, period)
     return ByRow(values, at_end=True), weight
 
 
-def _patterns(target: Target, timescale: Timescale, dtype: np.dtype, given: Given) -> Any:
-    _, effects, views = prepare(replace(timescale, unlimited=True), given, 0.0, dtype)
+def _patterns(job: Job) -> Any:
+    _, effects, views = prepare(job.replace(options=Options(signed=0.0)))
     logs = jnp.log1p(jnp.stack([pattern.effect[:, RATIO - 1] for pattern in views.patterns]))
-    past, ahead = jnp.split(logs, [len(given.y)], axis=1)
+    past, ahead = jnp.split(logs, [len(job.given.y)], axis=1)
     terms = {} if effects is None else effects.terms
     dated = {name: terms[name] for name in ("holidays", "calendar") if name in terms}
     return ByRow(list(past), at_end=True), ahead.swapaxes(0, 1), dated
 
 
-def _likelihood(
-    target: Target, timescale: Timescale, dtype: np.dtype, given: Given, signed: Scalar
-) -> Likelihood:
-    units, u, weights = scaled(timescale, given, signed, dtype)
-    known = given.known._replace(holidays=None, signs=None)  # holidays are most of a fit's cost
-    design = design_for(timescale, given._replace(known=known), units, u, weights)
+def _likelihood(job: Job) -> Likelihood:
+    units, u, weights = scaled(job)
+    known = job.given.known._replace(holidays=None, signs=None)  # holidays are most of a fit's cost
+    given = job.given._replace(known=known)
+    design = design_for(job.replace(given=given), units, u, weights)
     assert design is not None
     assert given.group is not None
     return likelihood_of(design, u, weights, gain_of(units.base, units.size, given.group.swing))
-
-
-def _prior(target: Target, groups: int, own: Likelihood, members: jax.Array) -> Prior:
-    return prior_of(own, members, groups)

@@ -39,8 +39,7 @@ def search(
     bounds = make_bounds(limits)
     kept, stop = with_own_baselines(panel), panel.last_observed
     first = np.minimum(panel.first_observed, stop)
-    if (stop - first < panel.lengths).any():
-        kept = kept.windows(np.arange(len(panel)), first, stop)
+    kept = kept.between(first, stop)
     unit = unit_for(model, kept)
 
     data = data_of(kept, unit, [*kept.regressors])

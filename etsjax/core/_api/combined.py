@@ -13,9 +13,8 @@ from etsjax.core._api.rows import Series
 from etsjax.core._default import model as default
 from etsjax.core._default.components import past_of
 from etsjax.core._default.learned import Learned, checked, shipped
-from etsjax.core._default.paths import correlated
 from etsjax.core._default.timescale import Timescale
-from etsjax.core._effects.regression import Known
+from etsjax.core._effects.terms import Known
 from etsjax.core._model.arrays import Record, Values, added, take_lanes
 from etsjax.core._model.names import Model
 from etsjax.core._model.types import Filtered, State
@@ -44,12 +43,11 @@ def fit(model: Model, series: Series, learned: Any, signs: Any) -> Combination:
 
 @partial(jax.jit, static_argnums=0)
 def filter(model: Model, params: Combination, series: Series) -> Filtered:
-    first_weights = _outcome(model, params, series, 0)[0].gated.first_weights
-    timescale = replace(_timescale(model, params, series), unlimited=True)
-    given, places = _block(params, series, 0, None)
-    past = past_of(timescale, params.learned, given, _options(model), first_weights)
+    first_weights = _outcome(model, params, series, 0).gated.first_weights
+    job, places = _job(model, params, series, 0, unlimited=True)
+    past = past_of(job, first_weights)
     past = jax.tree.map(lambda part: part[places, ..., 0], past)
-    observed = ~jnp.isnan(given.y[places, 0]) & series.seen
+    observed = ~jnp.isnan(job.given.y[places, 0]) & series.seen
     residuals = jnp.where(observed, series.y - past.fitted, 0)
     seasons = [*past.parts.seasons.values()]
     states = State(past.level, past.slope, added(seasons) if seasons else None)
@@ -59,7 +57,7 @@ def filter(model: Model, params: Combination, series: Series) -> Filtered:
 
 @partial(jax.jit, static_argnums=(0, 3))
 def forecast(model: Model, params: Combination, series: Series, h: int) -> Forecast:
-    distribution = take_lanes(_outcome(model, params, series, h)[0].distribution, 0)
+    distribution = take_lanes(_outcome(model, params, series, h).future.distribution, 0)
     median = distribution.amount(jnp.zeros(h, series.y.dtype))
     # As floats, so that the whole forecast can be differentiated.
     distribution = distribution._replace(counts=distribution.counts.astype(median.dtype))
@@ -70,23 +68,20 @@ def forecast(model: Model, params: Combination, series: Series, h: int) -> Forec
 def simulate(
     model: Model, params: Combination, series: Series, h: int, key: PRNGKeyArray, n: int
 ) -> Float[Array, "n h"]:
-    outcome, given = _outcome(model, params, series, h)
     keys = jax.vmap(lambda step: jax.random.split(jax.random.fold_in(key, step)))(jnp.arange(h))
     shocks = jax.vmap(lambda key: jax.random.normal(key, (n, 1), series.y.dtype))(keys[:, 0])
     uniform = jax.vmap(lambda key: jax.random.uniform(key, (n, 1), series.y.dtype))(keys[:, 1])
-    scores = correlated(outcome.gated.dependence, given.ahead, shocks)
-    return outcome.distribution.drawn(scores.swapaxes(0, 1), uniform.swapaxes(0, 1))[..., 0]
+    return _outcome(model, params, series, h).future.paths(shocks, uniform)[..., 0].T
 
 
-def _outcome(
-    model: Model, params: Combination, series: Series, h: int
-) -> tuple[default.Outcome, default.Given]:
-    timescale, options = _timescale(model, params, series), _options(model)
-    given = _block(params, series, h, timescale.window)[0]
-    return default.forecast(timescale, params.learned, given, options, series.y.dtype), given
+def _outcome(model: Model, params: Combination, series: Series, h: int) -> default.Outcome:
+    return default.forecast(_job(model, params, series, h)[0])
 
 
-def _timescale(model: Model, params: Combination, series: Series) -> Timescale:
+def _job(
+    model: Model, params: Combination, series: Series, h: int, unlimited: bool = False
+) -> tuple[default.Job, Int[Array, "time"]]:
+    """With the places of y's rows, as `_block` gives them."""
     if not isinstance(params, Combination):
         raise ValueError(
             f"params of {model} must be a core.Combination, such as fit(...).params, "
@@ -94,11 +89,11 @@ def _timescale(model: Model, params: Combination, series: Series) -> Timescale:
         )
     if series.calendar is None and params.dated:
         raise ValueError(f"this {model} was fitted to dates, so it needs calendar=")
-    return Timescale.of(model.periods or None, series.calendar, series.regressors is not None)
-
-
-def _options(model: Model) -> default.Options:
-    return default.Options.of(model.nonnegative, model.ceiling)
+    timescale = Timescale.of(model.periods or None, series.calendar, series.regressors is not None)
+    timescale = replace(timescale, unlimited=unlimited)
+    given, places = _block(params, series, h, None if unlimited else timescale.window)
+    options = default.Options.of(model.nonnegative, model.ceiling)
+    return default.Job(timescale, series.y.dtype, params.learned, given, options), places
 
 
 def _block(

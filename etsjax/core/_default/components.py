@@ -12,63 +12,59 @@ from jaxtyping import Array, Float
 
 from etsjax.core._default.bank import RECURSIONS, ByRecursion, smooth
 from etsjax.core._default.evidence import paths_ahead
-from etsjax.core._default.learned import Learned
-from etsjax.core._default.model import Given, Options, Outcome, Prepared, floor_of, prepare
+from etsjax.core._default.model import Job, Prepared, floor_of, forecast, prepare
 from etsjax.core._default.timescale import Timescale
 from etsjax.core._default.views import Views, bounded
-from etsjax.core._model.arrays import Block, BlockMask, SeriesAhead, Values
+from etsjax.core._model.arrays import Block, BlockMask, SeriesAhead
 
 
 class Parts(NamedTuple):
     trend: Block
     seasons: dict[str, Block]  # by the cycle's name
-    effects: dict[str, Float[Array, "time *columns series"]]  # by their kind
+    effects: dict[str, Block]  # of the holidays and the calendar
+    regressors: tuple[Block, ...]
 
     @property
     def total(self) -> Block:
-        effects = (each.reshape(len(each), -1, each.shape[-1]) for each in self.effects.values())
-        return self.trend + sum(self.seasons.values()) + sum(each.sum(axis=1) for each in effects)
+        return self.trend + sum([*self.seasons.values(), *self.effects.values(), *self.regressors])
 
 
 class Past(NamedTuple):
     """For each row, and NaN before the first value."""
 
+    discounted: BlockMask  # whether the recursions gave the value under half its usual weight
     fitted: Block  # the one-step forecast
     level: Block  # after the row
     slope: Block
     parts: Parts  # of the one-step forecast
-    discounted: BlockMask  # whether the recursions gave the value under half its usual weight
 
 
-def parts_ahead(timescale: Timescale, outcome: Outcome, given: Given) -> Parts:
+def parts_ahead(job: Job) -> Parts:
     """They add up to the mean. The trend has what the gate and the limits add to the mixture."""
-    prepared, states, gated, distribution = outcome
+    given = job.given
+    prepared, states, gated, future = forecast(job)
     rows = slice(len(prepared.views.u), None)
     trend, due = paths_ahead(states, given.ahead)
-    trend, seasons = _seasons(timescale, prepared.views, gated.weights, trend, due, rows)
+    trend, seasons = _seasons(job.timescale, prepared.views, gated.weights, trend, due, rows)
     trend += gated.knots.mean(0.0) - gated.centre
     parts = _in_units(prepared, trend, seasons, slice(len(given.y), None))
-    rest = distribution.mean - parts.total
+    rest = future.distribution.mean - parts.total
     if given.closed is not None and parts.seasons:  # a closed time is the week's doing
-        week = f"season_{max(timescale.periods):g}"
+        week = f"season_{max(job.timescale.periods):g}"
         parts.seasons[week] += given.closed * rest
         rest *= ~given.closed
     return parts._replace(trend=parts.trend + rest)
 
 
-def past_of(
-    timescale: Timescale,
-    learned: Learned,
-    given: Given,
-    options: Options,
-    weights: Float[Array, "recursions series"],
-) -> Past:
+def past_of(job: Job, weights: Float[Array, "recursions series"]) -> Past:
     """The recursions over every row, mixed by these weights. The timescale is `unlimited`."""
-    bank = jax.tree.map(lambda part: jnp.asarray(part, weights.dtype), learned["bank"])
-    prepared = units, effects, views = prepare(timescale, given, options.signed, weights.dtype)
-    states = smooth(timescale, bank, views)
-    rows = slice(len(given.y))
-    observed = ~jnp.isnan(given.y)
+    y = job.given.y
+    weights = weights.astype(job.dtype)
+    bank = jax.tree.map(lambda part: jnp.asarray(part, job.dtype), job.learned["bank"])
+    prepared = units, effects, views = prepare(job)
+    states = smooth(job.timescale, bank, views)
+    rows = slice(len(y))
+    observed = ~jnp.isnan(y)
     first = jnp.argmax(observed, axis=0)
     row = jnp.arange(len(observed))[:, None]
 
@@ -76,23 +72,19 @@ def past_of(
     # The first value is the initial level, and so is its own forecast.
     trend = jnp.where((row > first)[:, None, None], jnp.roll(following, 1, axis=0), states.level)
     due = [season[rows] for season in states.seasons]
-    parts = _in_units(prepared, *_seasons(timescale, views, weights, trend, due, rows), rows)
+    parts = _in_units(prepared, *_seasons(job.timescale, views, weights, trend, due, rows), rows)
     level = units.size * _mixed(weights, views.restored(states.level))
     slope = units.size * _mixed(weights, views.restored(following)) - level
     if effects is not None:
         level = level / effects.mean_factor - units.size * effects.mean_shift
         slope /= effects.mean_factor
-    fitted = parts.total.clip(floor_of(units), options.ceiling)
+    fitted = parts.total.clip(floor_of(units), job.options.ceiling)
     influence = _mixed(weights, states.influence / states.trust.clip(1e-9))
 
-    def begun(values: Values) -> Values:
-        waiting = (row < first) | ~observed.any(axis=0)
-        return jnp.where(waiting.reshape(len(row), *[1] * (values.ndim - 2), -1), jnp.nan, values)
-
-    fitted, level, slope, parts = jax.tree.map(begun, (fitted, units.base + level, slope, parts))
-    return Past(
-        fitted, level, slope, parts, observed & ((influence < 0.5) | (bounded(given.y) != given.y))
-    )
+    discounted = observed & ((influence < 0.5) | (bounded(y) != y))
+    waiting = (row < first) | ~observed.any(axis=0)
+    found = fitted, units.base + level, slope, parts
+    return Past(discounted, *jax.tree.map(lambda part: jnp.where(waiting, jnp.nan, part), found))
 
 
 def _mixed(weights: Float[Array, "*time recursions series"], values: ByRecursion) -> Block:
@@ -133,4 +125,5 @@ def _in_units(
     seasons = {name: units.size * season for name, season in seasons.items()}
     if (pooled := parts.pop("seasons", None)) is not None:
         seasons = {name: own + pooled[:, i] for i, (name, own) in enumerate(seasons.items())}
-    return Parts(units.base + units.size * trend, seasons, parts)
+    regressors = jnp.unstack(parts.pop("regressors"), axis=1) if "regressors" in parts else ()
+    return Parts(units.base + units.size * trend, seasons, parts, regressors)

@@ -5,6 +5,8 @@ value. Rows of NaN in front change nothing, and nor do the other series.
 """
 
 import math
+from dataclasses import field
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -16,13 +18,14 @@ from etsjax.core._default.distribution import PIECES, Knots, Piecewise
 from etsjax.core._default.evidence import evidence_of
 from etsjax.core._default.gate import Gated, gated
 from etsjax.core._default.learned import Learned
+from etsjax.core._default.paths import Future
 from etsjax.core._default.timescale import Timescale
 from etsjax.core._default.views import Units, Views, bounded, units_of, views_of
 from etsjax.core._effects.pooling import Group, gain_of, pooled_design
 from etsjax.core._effects.profiles import Steps
-from etsjax.core._effects.regression import Effects, Known, effects_of
-from etsjax.core._effects.terms import Design, design_of
-from etsjax.core._model.arrays import Block, Scalar, SeriesAhead
+from etsjax.core._effects.regression import Effects, effects_of
+from etsjax.core._effects.terms import Design, Known, design_of
+from etsjax.core._model.arrays import Block, Record, Scalar, SeriesAhead
 
 _LEAST_FACTOR = 0.02  # a stray sale on a closed holiday is divided by no less
 
@@ -49,6 +52,16 @@ class Options(NamedTuple):
         return cls(signed, math.inf if ceiling is None else float(ceiling))
 
 
+class Job(Record):
+    """A block of series, and all else that their forecasts depend on."""
+
+    timescale: Timescale = field(metadata={"static": True})
+    dtype: jnp.dtype = field(metadata={"static": True})  # of all that follows the units
+    learned: Learned
+    given: Given
+    options: Options = Options()
+
+
 class Prepared(NamedTuple):
     """All that does not depend on the learned numbers."""
 
@@ -61,39 +74,33 @@ class Outcome(NamedTuple):
     prepared: Prepared
     states: States
     gated: Gated
-    distribution: Piecewise
+    future: Future
 
 
-def scaled(
-    timescale: Timescale, given: Given, signed: Scalar | float, dtype: jnp.dtype
-) -> tuple[Units, Block, Block]:
+def scaled(job: Job) -> tuple[Units, Block, Block]:
     """The units, which have the precision of y, and then u and its weights in `dtype`."""
-    y = bounded(given.y)
-    units = units_of(y, signed, timescale.smoothed)
-    observed = ~jnp.isnan(given.y)
-    u = ((jnp.where(observed, y, units.base) - units.base) / units.size).astype(dtype)
-    u = jnp.where(u < 0, 0, u)
-    weights = jnp.where(observed, 1 if given.weights is None else given.weights, 0).astype(dtype)
-    return units, u, weights
+    y = bounded(job.given.y)
+    units = units_of(y, job.options.signed, job.timescale.smoothed)
+    observed = ~jnp.isnan(job.given.y)
+    u = ((jnp.where(observed, y, units.base) - units.base) / units.size).astype(job.dtype)
+    weights = jnp.where(observed, 1 if job.given.weights is None else job.given.weights, 0)
+    return units, jnp.where(u < 0, 0, u), weights.astype(job.dtype)
 
 
-def design_for(
-    timescale: Timescale, given: Given, units: Units, u: Block, weights: Block
-) -> Design | None:
-    periods = tuple(int(period) for period in timescale.periods if period % 1 == 0)
-    known = periods, timescale.days_per_step, u, weights, given.known
-    if given.group is None:
-        return design_of(*known)
-    return pooled_design(*known, given.group, gain_of(units.base, units.size, given.group.swing))
+def design_for(job: Job, units: Units, u: Block, weights: Block) -> Design | None:
+    periods = tuple(int(period) for period in job.timescale.periods if period % 1 == 0)
+    design = partial(design_of, periods, job.timescale.days_per_step, u, weights, job.given.known)
+    if (group := job.given.group) is None:
+        return design()
+    gain = gain_of(units.base, units.size, group.swing)
+    return pooled_design(design, job.given.known, weights, group, gain)
 
 
-def prepare(
-    timescale: Timescale, given: Given, signed: Scalar | float, dtype: jnp.dtype
-) -> Prepared:
-    units, u, weights = scaled(timescale, given, signed, dtype)
-    observed = ~jnp.isnan(given.y)
-    trust = observed.astype(dtype)
-    design = design_for(timescale, given, units, u, weights)
+def prepare(job: Job) -> Prepared:
+    units, u, weights = scaled(job)
+    observed = ~jnp.isnan(job.given.y)
+    trust = observed.astype(job.dtype)
+    design = design_for(job, units, u, weights)
     effects = None if design is None else effects_of(design, u, weights)
     if effects is not None:
         factor = jnp.where(observed, effects.factor[: len(u)], 1)
@@ -101,18 +108,17 @@ def prepare(
         u = adjusted / factor.clip(_LEAST_FACTOR)
         trust *= factor.clip(max=1)  # a ratio to a small factor is noisy
         weights *= factor.clip(max=1)
-    views = views_of(timescale, u, trust, weights, given.ahead, given.known.days)
+    views = views_of(job.timescale, u, trust, weights, job.given.ahead, job.given.known.days)
     return Prepared(units, effects, views)
 
 
-def forecast(
-    timescale: Timescale, learned: Learned, given: Given, options: Options, dtype: jnp.dtype
-) -> Outcome:
-    learned = jax.tree.map(lambda part: jnp.asarray(part, dtype), learned)
-    prepared = units, effects, views = prepare(timescale, given, options.signed, dtype)
-    states = smooth(timescale, learned["bank"], views)
-    evidence = evidence_of(timescale, units, views, states, given.ahead)
-    found = gated(learned["gate"], evidence, options.alone)
+def forecast(job: Job) -> Outcome:
+    given = job.given
+    learned = jax.tree.map(lambda part: jnp.asarray(part, job.dtype), job.learned)
+    prepared = units, effects, views = prepare(job)
+    states = smooth(job.timescale, learned["bank"], views)
+    evidence = evidence_of(job.timescale, units, views, states, given.ahead)
+    found = gated(learned["gate"], evidence, job.options.alone)
 
     knots = found.knots
     if effects is not None:
@@ -124,8 +130,8 @@ def forecast(
         empty |= jnp.isnan(regressors[len(given.y) :]).any(axis=1)
     knots = knots.scaled(units.size, jnp.where(empty, jnp.nan, units.base))
 
-    nothing = jnp.zeros_like(knots.median)
-    ceiling = jnp.where(units.counts, jnp.floor(options.ceiling), options.ceiling) + nothing
+    ceiling = job.options.ceiling + jnp.zeros_like(knots.median)
+    ceiling = jnp.where(units.counts, jnp.floor(ceiling), ceiling)
     floor = jnp.minimum(floor_of(units), ceiling)
     # Zeros alone have no size to scale by.
     closed = ~jnp.any(jnp.abs(given.y) > 0, axis=0) & (units.signed < 1)
@@ -134,7 +140,8 @@ def forecast(
     floor = jnp.where(closed, 0, floor)
     ceiling = jnp.where(closed, 0, ceiling)
     distribution = Piecewise(knots, floor, ceiling, jnp.broadcast_to(units.counts, floor.shape))
-    return Outcome(prepared, states, found, distribution)
+    ahead = jnp.broadcast_to(given.ahead, floor.shape)
+    return Outcome(prepared, states, found, Future(distribution, found.dependence, ahead))
 
 
 def floor_of(units: Units) -> Float[Array, "series"]:

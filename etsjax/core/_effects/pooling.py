@@ -15,7 +15,7 @@ A regressor that never reaches zero, as a price, is compared relative to each se
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ from jaxtyping import Array, Float, Int
 from etsjax.core._effects import pairs
 from etsjax.core._effects.pairs import Terms
 from etsjax.core._effects.regression import problem_of
-from etsjax.core._effects.terms import Design, Known, Ranges, Term, design_of
+from etsjax.core._effects.terms import Design, Known, Ranges, Term
 from etsjax.core._model.arrays import Block, BlockColumns, PerRegressor, PerSeries
 from etsjax.core._settings import POOL_NOISE, POOL_ROWS, POOL_SPREADS, SIGNED_LEVEL
 from etsjax.core._solve.linalg import inverse
@@ -91,24 +91,18 @@ def contribution(
 
 
 def pooled_design(
-    periods: tuple[int, ...],
-    days_per_step: float | None,
-    u: Block,
-    weights: Block,
-    known: Known,
-    group: Group,
-    gain: PerSeries,
+    design_with: Callable[..., Any], known: Known, weights: Block, group: Group, gain: PerSeries
 ) -> Design:
+    """`design_with(ranges, first)` is `design_of` for these series."""
     prior, ranges = group.prior, None
-    seasons = Term((gain * group.seasons).astype(u.dtype), POOL_SPREADS[0], 1.0, 1.0)
+    seasons = Term((gain * group.seasons).astype(weights.dtype), POOL_SPREADS[0], 1.0, 1.0)
     if prior is not None:
         seasons = Term(seasons.columns, _SETTLED, _SETTLED, prior.loadings)
     if prior is not None and known.regressors is not None:
         own = Ranges.of(known.regressors, weights)
         shared = Ranges(prior.lowest, prior.highest, own.mean)
         ranges = jax.tree.map(partial(jnp.where, prior.scale > 0), shared, own)
-    design = design_of(periods, days_per_step, u, weights, known, ranges, {"seasons": seasons})
-    assert design is not None
+    design = design_with(ranges, {"seasons": seasons})
     terms = design.terms | {"seasons": seasons}
     for name in terms.keys() & group.dated:
         terms[name] = terms[name]._replace(mean=gain * group.dated[name])
@@ -139,7 +133,7 @@ def likelihood_of(design: Design, u: Block, weights: Block, gain: PerSeries) -> 
 
 
 @jax.default_matmul_precision("highest")
-def prior_of(own: Likelihood, members: Int[Array, "series"], groups: int) -> Prior:
+def prior_of(groups: int, own: Likelihood, members: Int[Array, "series"]) -> Prior:
     """Each series' prior for its second fit. One whose group is negative counts in none."""
 
     def in_group(values: Array, reduce: Callable[..., Array] = jax.ops.segment_sum) -> Array:

@@ -23,11 +23,9 @@ from jaxtyping import Array, Float
 
 from etsjax.core._effects import pairs
 from etsjax.core._effects.pairs import Problem, Solution, Terms
-from etsjax.core._effects.terms import Design, Known
+from etsjax.core._effects.terms import Design
 from etsjax.core._model.arrays import Block, PerSeries, SeriesAhead, SeriesMask
 from etsjax.core._settings import ADDITIVE_PENALTY
-
-__all__ = ["Effects", "Known", "effects_of"]
 
 # By their kind. That of the regressors has an axis of columns.
 Shares = dict[str, Float[Array, "time *columns series"]]

@@ -128,6 +128,10 @@ def studies(folder: Path, tasks: pd.DataFrame) -> None:
         {"holidays": "AU-VIC", "regressors": ["heat", "cold"]},
     ):
         print("Victoria", options, pd.Series(score(*split, task, **options)).round(3).to_dict())
+    for name, task in tasks.loc[["prices_be", "prices_de", "prices_np"]].iterrows():
+        table = read(folder, task)
+        split = windows(table, task["h"], task["windows"])
+        print(name, f"MASE {score(*split, task, regressors=[*table.columns[3:]])['mase']:.3f}")
     juice = pd.read_csv(folder / "data" / "orange_juice.csv.gz", parse_dates=["ds"])
     options = {"id_col": ["store", "brand"], "regressors": ["price", "deal", "feat"], "windows": 1}
     for more in ({}, {"transform": "log"}):

@@ -50,7 +50,7 @@ def sources(rng: np.random.Generator) -> list[Source]:
         Source(kind((5,), 1.4, (5, 10, 20, 40), 730, 8, 0.15), "daily", 0.5, _workdays),
         Source(kind((24, 168), 1 / 24, (24, 48, 168, 480), 2016, 24, 1.3), "hourly", 0.35),
         Source(kind((24,), None, (24, 48), 960, 8, 0.2), "hourly", 0.4),
-        Source(kind((48, 336), 1 / 48, (48, 96, 336), 3360, 12, 0.7), "half-hourly", 0.3),
+        Source(kind((48, 336), 1 / 48, (48, 96, 336), 3360, 8, 0.45), "half-hourly", 0.3),
         Source(
             kind((288, 2016), 1 / 288, (48, 288, 720), 6048, 2, 0.1), "hourly", 0.5, _five_minutely
         ),

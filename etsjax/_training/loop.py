@@ -4,8 +4,8 @@ Each round draws new windows of every kind, and steps the bank by the gradient t
 forecast. Their evidence is kept for a while, and the gate takes many cheap steps on it.
 """
 
+import operator
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,12 +18,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from etsjax._batch.hardware import Hardware
 from etsjax._batch.programs import CPU_OPTIONS
-from etsjax._batch.runtime import QUIET
+from etsjax._batch.runtime import Runtime
 from etsjax._training.loss import Examples, examples_of, loss_of
 from etsjax._training.windows import Corpus, Kind, windows_of
 from etsjax.core._default.bank import Bank
 from etsjax.core._default.learned import Learned
+from etsjax.core._default.model import Job
 from etsjax.core._model.arrays import Index, Scalar
+from etsjax.core._solve.queue import packed, unpacked
 
 _BATCH = 128  # windows in a step of the gate
 
@@ -68,30 +70,20 @@ def train(
     data = {kind: jax.device_put(corpus) for kind, corpus in corpora.items()}
     per_round = sum(kind.windows for kind in data)
     per_share = per_round / sum(kind.share for kind in data)
-    options = CPU_OPTIONS if Hardware.of(QUIET).on_cpu else None
-
-    def lowered(kind: Kind) -> jax.stages.Lowered:
-        draw = partial(_draw, kind, per_share * kind.share / kind.windows, schedule.bank_rate > 0)
-        return jax.jit(draw).lower(learned, data[kind], key)
-
-    with ThreadPoolExecutor(2) as pool:
-        draws = dict(
-            zip(data, pool.map(lambda f: f.compile(options), map(lowered, data)), strict=True)
-        )
-    learn = jax.jit(partial(_learn, schedule), donate_argnums=0, compiler_options=options)
+    hardware = Hardware.of(Runtime(dtype="float32"))
+    jit = partial(jax.jit, compiler_options=CPU_OPTIONS if hardware.on_cpu else None)
+    draw = jit(partial(_draw, per_share, schedule.bank_rate > 0), static_argnums=0)
+    learn = jit(partial(_learn, schedule), donate_argnums=0)
+    moments = schedule.for_bank.init(learned["bank"]), schedule.for_gate.init(learned["gate"])
 
     state = None
     for number in range(schedule.rounds):
         *keys, last = jax.random.split(jax.random.fold_in(key, number), len(data) + 1)
-        drawn = [
-            draws[kind](learned, data[kind], own) for kind, own in zip(data, keys, strict=True)
-        ]
+        pairs = zip(data, keys, strict=True)
+        draws = [partial(draw, kind, learned, data[kind], own) for kind, own in pairs]
+        drawn = list(hardware.map(operator.call, draws))  # so that they compile side by side
         if state is None:
             kept = jnp.zeros((schedule.memory * per_round, _in_rows(drawn[0][0]).shape[1]))
-            moments = (
-                schedule.for_bank.init(learned["bank"]),
-                schedule.for_gate.init(learned["gate"]),
-            )
             state = _State(learned, *moments, kept)
         state, loss = learn(state, drawn, number, last)
         learned = state.learned
@@ -100,17 +92,18 @@ def train(
 
 
 def _draw(
-    kind: Kind, weight: float, moves_bank: bool, learned: Learned, corpus: Corpus, key: PRNGKeyArray
+    per_share: float, with_bank: bool, kind: Kind, learned: Learned, corpus: Corpus, key: Array
 ) -> tuple[Examples, Bank]:
     """New examples, and the gradient of their total loss in the bank."""
     given, actual = windows_of(kind, corpus, key)
 
     def total_loss(bank: Bank) -> tuple[Scalar, Examples]:
-        examples = examples_of(kind.timescale, bank, given, actual)
-        examples = examples._replace(weight=weight * examples.weight)
+        job = Job(kind.timescale, actual.dtype, Learned(learned, bank=bank), given)
+        examples = examples_of(job, actual)
+        examples = examples._replace(weight=per_share * kind.share / kind.windows * examples.weight)
         return kind.windows * loss_of(learned["gate"], examples, key), examples
 
-    if not moves_bank:
+    if not with_bank:
         return total_loss(learned["bank"])[1], jax.tree.map(jnp.zeros_like, learned["bank"])
     gradient, examples = jax.grad(total_loss, has_aux=True)(learned["bank"])
     return examples, _finite(gradient)
@@ -131,14 +124,13 @@ def _learn(
     updates, bank_moments = schedule.for_bank.update(gradient, state.bank_moments, bank)
     bank = optax.apply_updates(bank, updates)
 
-    kept = lax.dynamic_update_slice_in_dim(
-        state.kept, rows, number % schedule.memory * len(rows), 0
-    )
+    oldest = number % schedule.memory * len(rows)
+    kept = lax.dynamic_update_slice_in_dim(state.kept, rows, oldest, 0)
     filled = jnp.minimum((number + 1) * len(rows), len(kept))
 
     def gate_step(carry: Any, key: PRNGKeyArray) -> tuple[Any, Scalar]:
         gate, moments = carry
-        batch = _from_rows(kept[jax.random.randint(key, (_BATCH,), 0, filled)], examples[0])
+        batch = unpacked(kept[jax.random.randint(key, (_BATCH,), 0, filled)].T, examples[0])
         loss, gradient = jax.value_and_grad(loss_of)(gate, batch, jax.random.fold_in(key, 1))
         updates, moments = schedule.for_gate.update(_finite(gradient), moments, gate)
         return (optax.apply_updates(gate, updates), moments), loss
@@ -152,13 +144,11 @@ def _adam(rate: float, steps: int, decay: float) -> optax.GradientTransformation
     """The rate rises, stays, and falls to nothing, which does the work of averaging."""
 
     def rate_at(step: Any) -> Scalar:
-        return rate * jnp.minimum((step + 1) / (steps / 50 + 1), 1.5 * (1 - step / steps)).clip(
-            0, 1
-        )
+        rising = (step + 1) / (steps / 50 + 1)
+        return rate * jnp.minimum(rising, 1.5 * (1 - step / steps)).clip(0, 1)
 
-    return optax.chain(
-        optax.clip_by_global_norm(1.0), optax.adamw(rate_at, b2=0.99, weight_decay=decay)
-    )
+    adam = optax.adamw(rate_at, b2=0.99, weight_decay=decay)
+    return optax.chain(optax.clip_by_global_norm(1.0), adam)
 
 
 def _finite(gradient: Any) -> Any:
@@ -169,15 +159,5 @@ def _finite(gradient: Any) -> Any:
 
 def _in_rows(examples: Examples) -> _Rows:
     """A window of no weight is all ones, so that nothing in it can spoil a gradient."""
-    parts = jnp.concatenate(
-        [part.reshape(-1, part.shape[-1]) for part in jax.tree.leaves(examples)]
-    )
+    parts = packed(examples, examples.actual.dtype)
     return jnp.where(examples.weight > 0, parts, 1).at[-1].set(examples.weight.clip(0)).T
-
-
-def _from_rows(rows: _Rows, like: Examples) -> Examples:
-    leaves, structure = jax.tree.flatten(like)
-    parts = lax.split(rows.T, [leaf.size // leaf.shape[-1] for leaf in leaves])
-    pairs = zip(parts, leaves, strict=True)
-    shaped = [part.reshape(*leaf.shape[:-1], -1) for part, leaf in pairs]
-    return jax.tree.unflatten(structure, shaped)

@@ -9,13 +9,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import PRNGKeyArray
 
-from etsjax.core._default.bank import Bank, smooth
+from etsjax.core._default.bank import smooth
 from etsjax.core._default.evidence import Evidence, evidence_of
 from etsjax.core._default.gate import Gate, Gated, gated
-from etsjax.core._default.learned import Learned
-from etsjax.core._default.model import Given, Job, prepare
+from etsjax.core._default.model import Job, prepare
 from etsjax.core._default.paths import correlated
-from etsjax.core._default.timescale import Timescale
 from etsjax.core._effects.profiles import Steps
 from etsjax.core._model.arrays import PerSeries, Scalar, SeriesAhead
 
@@ -34,9 +32,11 @@ class Examples(NamedTuple):
     weight: PerSeries
 
 
-def examples_of(timescale: Timescale, bank: Bank, given: Given, actual: SeriesAhead) -> Examples:
-    units, _, views = prepare(Job(timescale, actual.dtype, Learned(bank=bank), given))
-    evidence = evidence_of(timescale, units, views, smooth(timescale, bank, views), given.ahead)
+def examples_of(job: Job, actual: SeriesAhead) -> Examples:
+    given = job.given
+    units, _, views = prepare(job)
+    states = smooth(job.timescale, job.learned["bank"], views)
+    evidence = evidence_of(job.timescale, units, views, states, given.ahead)
     pairs = views.weights[1:] * views.weights[:-1]
     change = jnp.sum(pairs * jnp.abs(jnp.diff(views.u, axis=0)), axis=0) / pairs.sum(axis=0).clip(1)
     expected = lax.stop_gradient(evidence.scale.mean(axis=0))
@@ -55,13 +55,8 @@ def loss_of(gate: Gate, examples: Examples, key: PRNGKeyArray) -> Scalar:
     losses = _pinball(found, actual) + 0.7 * _squared(found, actual)
     losses *= _focus(found)
     losses += _of_totals(found, examples.ahead, actual, known, key)
-    expected = (
-        lax.stop_gradient(
-            jnp.sum(known * jnp.minimum(found.scale, 3 * examples.evidence.scale), axis=0)
-        )
-        + 1e-9
-    )
-    relative = jnp.sum(known * losses, axis=0) / expected
+    scale = lax.stop_gradient(jnp.minimum(found.scale, 3 * examples.evidence.scale))
+    relative = jnp.sum(known * losses, axis=0) / (jnp.sum(known * scale, axis=0) + 1e-9)
     return jnp.mean(examples.weight * 30 * jnp.log1p(relative / 30))  # no one window decides a step
 
 
@@ -94,9 +89,7 @@ def _of_totals(
     shocks = jax.random.normal(key, (len(actual), _PATHS, actual.shape[1]), actual.dtype)
     scores = correlated(found.dependence, ahead, shocks).swapaxes(0, 1)
     paths = lax.stop_gradient(found.knots).at_score(scores).clip(0)
-    running = (
-        np.tri(len(actual), dtype=np.float32) / np.arange(1, len(actual) + 1, dtype="f")[:, None]
-    )
-    errors = running @ (known * (paths - actual))
+    running = np.tri(len(actual), dtype=np.float32)
+    errors = (running / running.sum(axis=1, keepdims=True)) @ (known * (paths - actual))
     apart = jnp.abs(errors[:, None] - errors).sum(axis=(0, 1)) / (_PATHS * (_PATHS - 1))
     return jnp.abs(errors).mean(axis=0) - apart / 2

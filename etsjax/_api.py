@@ -113,13 +113,13 @@ def forecast(
         future: The regressors' values over the horizon, matched by id and date.
     """
     refuse_unknown(forecast, options)
-    job = Options(**options).job(model, h, level)
+    request = Options(**options).request(model, h, level)
     if is_dask(data):
         from etsjax._dask import forecast_lazily
 
-        return forecast_lazily(data, future, job)
-    dataset = job.options.read(data, job.methods.values())
-    table, statuses = forecast_table(dataset, job, future)
+        return forecast_lazily(data, future, request)
+    dataset = request.options.read(data, request.methods.values())
+    table, statuses = forecast_table(dataset, request, future)
     report_failures(dataset, statuses)
     return table
 
@@ -153,14 +153,16 @@ def backtest(
         level: The intervals to add, in percent, such as [80, 95].
     """
     refuse_unknown(backtest, options)
-    job = Options(**options).job(model, h, level)
+    request = Options(**options).request(model, h, level)
     windows = limits.whole_number(windows, "windows")
     schedule = Schedule(windows, step, train_size, limits.flag(refit, "refit"))
     if is_dask(data):
         from etsjax._dask import forecast_lazily
 
-        return forecast_lazily(data, None, job._replace(schedule=schedule))
-    table, message = backtest_table(job.options.read(data, job.methods.values()), job, schedule)
+        return forecast_lazily(data, None, request._replace(schedule=schedule))
+    table, message = backtest_table(
+        request.options.read(data, request.methods.values()), request, schedule
+    )
     if message:
         warnings.warn(message, FitWarning, stacklevel=2)
     return table

@@ -11,7 +11,7 @@ from etsjax._batch.hardware import Hardware
 from etsjax._batch.runtime import Runtime, progress_bar
 from etsjax._methods.default import CombinedFit
 from etsjax._methods.protocol import Columns
-from etsjax._options import Job
+from etsjax._options import Request
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import FittedMethod, with_plans
 from etsjax._results.reconciled import reconciled
@@ -23,18 +23,18 @@ CHUNK_SERIES = 50_000
 
 
 def forecast_table(
-    dataset: Dataset, job: Job, future: Any, whole: bool = True
+    dataset: Dataset, request: Request, future: Any, whole: bool = True
 ) -> tuple[Frame, Columns]:
     """The forecasts and each model's statuses, holding only one chunk's fits at a time.
 
     A dataset that is not the `whole` table may have no rows in `future`.
     """
-    steps = dataset.horizon(job.h)
+    steps = dataset.horizon(request.h)
     regressors = matching.future_regressors(dataset, future, steps, whole)
-    runtime = job.runtime
-    columns: dict[str, Columns] = {name: {} for name in job.methods}
-    statuses = {name: np.empty(len(dataset), dtype=object) for name in job.methods}
-    probabilities = [p for level in job.levels for p in limits.tails(level)]
+    runtime = request.runtime
+    columns: dict[str, Columns] = {name: {} for name in request.methods}
+    statuses = {name: np.empty(len(dataset), dtype=object) for name in request.methods}
+    probabilities = [p for level in request.levels for p in limits.tails(level)]
     most = CHUNK_SERIES
     if not Hardware.of(runtime).on_cpu:  # it needs several blocks at a time, and copies are dear
         most *= 20
@@ -44,7 +44,7 @@ def forecast_table(
     for chunk, chunk_runtime in _chunks(len(dataset), most, runtime):
         panel = dataset.history.take(np.arange(chunk.start, chunk.stop))
         ahead = {name: column[chunk] for name, column in regressors.items()}
-        for name, method in job.methods.items():
+        for name, method in request.methods.items():
             model = FittedMethod.fit(method, panel, chunk_runtime)
             horizon = model.horizon(steps, ahead, panel.later)
             if isinstance(model.fitted, CombinedFit) and dataset.hierarchy is None:
@@ -53,7 +53,7 @@ def forecast_table(
                 distribution = reconciled(dataset.hierarchy, model.fitted, panel, horizon)
             plans = ahead if model.takes_regressors else {}
             statuses[name][chunk] = with_plans(model.fitted.status, plans)
-            found = forecast_columns(name, distribution, job.levels, copy=None)
+            found = forecast_columns(name, distribution, request.levels, copy=None)
             for header, values in found.items():
                 if header not in columns[name]:
                     columns[name][header] = np.empty(len(dataset) * steps)

@@ -18,7 +18,7 @@ import pandas as pd
 
 from etsjax._chunks import forecast_table
 from etsjax._methods.distributions import Student
-from etsjax._options import Job, Options
+from etsjax._options import Options, Request
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import FitWarning, failure_message
 from etsjax._tables import frames, limits, matching, shapes
@@ -31,16 +31,16 @@ from etsjax._windows import TooShort, backtest_table
 _GROUP = "etsjax group"
 
 
-def forecast_lazily(data: Any, future: Any, job: Job) -> dd.DataFrame:
-    names, partitions = job.options.names(), data.npartitions
-    if job.options.hierarchy is not None:
+def forecast_lazily(data: Any, future: Any, request: Request) -> dd.DataFrame:
+    names, partitions = request.options.names(), data.npartitions
+    if request.options.hierarchy is not None:
         raise ValueError("a hierarchy needs all its series together: .compute() the Dask frame")
-    if job.schedule is None:
+    if request.schedule is None:
         matching.check_future(names.regressors, future)
     data = data.to_frame(names.target) if data.ndim == 1 else data
     values = (names.target, *names.regressors, *(names.pool or ()))
     parts = _whole_series(data, names, values, partitions)
-    empty = _empty_result(parts._meta, job)
+    empty = _empty_result(parts._meta, request)
     plans = None
     if future is not None:  # equal ids hash alike, so its partitions line up with the data's
         plans = _whole_series(_as_dask(future), names, names.regressors, partitions)
@@ -48,23 +48,25 @@ def forecast_lazily(data: Any, future: Any, job: Job) -> dd.DataFrame:
         plans = None if plans is None else _whole_groups(plans, parts, names)
         parts = _whole_groups(parts, parts, names)
     surveyed = None
-    if job.options.freq is None or job.options.absent == "zero":
-        surveyed = parts.reduction(partial(_survey, job.options), _merge, meta=_boxed(Survey())[:0])
+    if request.options.freq is None or request.options.absent == "zero":
+        surveyed = parts.reduction(
+            partial(_survey, request.options), _merge, meta=_boxed(Survey())[:0]
+        )
     # Dask already runs a partition on each core.
-    workers = job.runtime.workers or (1 if partitions > 1 else None)
-    job = job._replace(runtime=replace(job.runtime, workers=workers, progress=False))
-    forecast = partial(_forecast_partition, job, empty)
-    h = job.h
-    if partitions > 1 and _may_vary(job):  # all series get the same number of steps
-        h = parts.map_partitions(partial(_steps, job), surveyed, meta=(None, "int64")).max()
+    workers = request.runtime.workers or (1 if partitions > 1 else None)
+    request = request._replace(runtime=replace(request.runtime, workers=workers, progress=False))
+    forecast = partial(_forecast_partition, request, empty)
+    h = request.h
+    if partitions > 1 and _may_vary(request):  # all series get the same number of steps
+        h = parts.map_partitions(partial(_steps, request), surveyed, meta=(None, "int64")).max()
     return parts.map_partitions(forecast, plans, surveyed, h, meta=empty, clear_divisions=True)
 
 
-def _may_vary(job: Job) -> bool:
+def _may_vary(request: Request) -> bool:
     """In finer data, the steps in a month depend on where a series ends."""
-    if not isinstance(job.h, str) or parse_span(job.h, HORIZON).unit != "month":
+    if not isinstance(request.h, str) or parse_span(request.h, HORIZON).unit != "month":
         return False
-    return job.options.freq is None or parse_frequency(job.options.freq).unit != "month"
+    return request.options.freq is None or parse_frequency(request.options.freq).unit != "month"
 
 
 def _as_dask(future: Any) -> dd.DataFrame:
@@ -111,34 +113,34 @@ def _select(names: Names, columns: list[str], part: pd.DataFrame) -> pd.DataFram
     return pd.DataFrame({name: shapes.column_of(part, name) for name in columns})
 
 
-def _empty_result(meta: pd.DataFrame, job: Job) -> pd.DataFrame:
+def _empty_result(meta: pd.DataFrame, request: Request) -> pd.DataFrame:
     """The result's columns and their types, which Dask needs before any row is read."""
-    names, nothing = job.options.names(), np.zeros((0, 1))
-    times = _empty_times(meta[names.time], job)
+    names, nothing = request.options.names(), np.zeros((0, 1))
+    times = _empty_times(meta[names.time], request)
     columns = [*((key, meta[key]) for key in names.keys), (names.time, times)]
-    if job.schedule is not None:
+    if request.schedule is not None:
         columns += [("cutoff", times), (names.target, np.zeros(0))]
-    for name in job.methods:
-        columns += forecast_columns(name, Student(nothing, nothing), job.levels).items()
+    for name in request.methods:
+        columns += forecast_columns(name, Student(nothing, nothing), request.levels).items()
     return frames.make_frame("pandas", columns)
 
 
-def _empty_times(times: pd.Series, job: Job) -> Any:
+def _empty_times(times: pd.Series, request: Request) -> Any:
     """Reads a made-up row, which also refuses a period, freq or horizon that suits no data."""
     dtype = times.cat.categories.dtype if times.dtype == "category" else times.dtype
     if dtype.kind in "bcm":
         raise ValueError(
             f"the times in {times.name!r} must be dates, periods or integers, not {dtype}"
         )
-    objects, freq = pd.api.types.is_object_dtype(dtype), job.options.freq
+    objects, freq = pd.api.types.is_object_dtype(dtype), request.options.freq
     counted = dtype.kind in "iuf" or (objects and isinstance(freq, Real))
     row = pd.DataFrame({"ds": pd.Series([1 if counted else "2000-01-03"]).astype(dtype), "y": 0.0})
     step = (1 if counted else "day") if freq is None else freq
-    dataset = Options(period=job.options.period, freq=step).read(row)
-    if isinstance(job.h, str) and freq is None and not counted:
-        parse_span(job.h, HORIZON)  # its steps wait for the survey
+    dataset = Options(period=request.options.period, freq=step).read(row)
+    if isinstance(request.h, str) and freq is None and not counted:
+        parse_span(request.h, HORIZON)  # its steps wait for the survey
     else:
-        dataset.steps(job.h, HORIZON, limits.MAX_HORIZON)
+        dataset.steps(request.h, HORIZON, limits.MAX_HORIZON)
     if objects:  # whatever they turn out to be
         return times.astype(object)
     return dataset.calendar.clock.column(np.zeros(0, np.int64), "pandas")
@@ -160,22 +162,22 @@ def _merge(surveys: pd.DataFrame) -> pd.DataFrame:
     return _boxed(reduce(Survey.merge, surveys["survey"]))
 
 
-def _read(job: Job, part: pd.DataFrame, surveyed: pd.DataFrame | None) -> Dataset:
-    options, found = job.options, Survey() if surveyed is None else surveyed["survey"].item()
+def _read(request: Request, part: pd.DataFrame, surveyed: pd.DataFrame | None) -> Dataset:
+    options, found = request.options, Survey() if surveyed is None else surveyed["survey"].item()
     if options.freq is None:
         options = replace(options, freq=found.settle())
-    return options.read(part, job.methods.values(), found.dates)
+    return options.read(part, request.methods.values(), found.dates)
 
 
-def _steps(job: Job, part: pd.DataFrame, surveyed: pd.DataFrame | None) -> pd.Series:
+def _steps(request: Request, part: pd.DataFrame, surveyed: pd.DataFrame | None) -> pd.Series:
     if part.empty:
         return pd.Series([0])
-    dataset = _read(job, part, surveyed)
-    return pd.Series([(dataset.last_steps if job.schedule else dataset.horizon)(job.h)])
+    dataset = _read(request, part, surveyed)
+    return pd.Series([(dataset.last_steps if request.schedule else dataset.horizon)(request.h)])
 
 
 def _forecast_partition(
-    job: Job,
+    request: Request,
     empty: pd.DataFrame,
     part: pd.DataFrame,
     future: pd.DataFrame | None,
@@ -184,20 +186,20 @@ def _forecast_partition(
 ) -> pd.DataFrame:
     if part.empty:
         return empty
-    dataset = _read(job, part, surveyed)
+    dataset = _read(request, part, surveyed)
     names = dataset.names
     if dataset.calendar.clock.zone and not hasattr(part[names.time].iloc[0], "tzinfo"):
         raise ValueError(  # each partition would choose a zone from its own offsets
             f"{dataset.ids.label(0)}: in a Dask frame, times cannot be text with a UTC offset. "
             f"Convert {names.time!r} with dask.dataframe.to_datetime(..., utc=True)"
         )
-    job = job._replace(h=h)
-    if job.schedule is None:
-        table, statuses = forecast_table(dataset, job, future, whole=False)
+    request = request._replace(h=h)
+    if request.schedule is None:
+        table, statuses = forecast_table(dataset, request, future, whole=False)
         message = failure_message(dataset, statuses)
     else:
         try:
-            table, message = backtest_table(dataset, job, job.schedule)
+            table, message = backtest_table(dataset, request, request.schedule)
         except TooShort as error:  # another partition may have longer series
             table, message = empty.copy(), str(error)
     if message:

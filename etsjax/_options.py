@@ -170,8 +170,8 @@ class Options:
             raise ValueError("signs need the default model: others fit a plain regression")
         return methods
 
-    def job(self, model: Models, h: int | str, level: limits.Levels) -> "Job":
-        return Job(self, self.methods(model), self.runtime(), h, limits.percentages(level))
+    def request(self, model: Models, h: int | str, level: limits.Levels) -> "Request":
+        return Request(self, self.methods(model), self.runtime(), h, limits.percentages(level))
 
     def _pool(self, usual: tuple[str, ...] | None) -> tuple[str, ...] | None:
         pool = self.pool
@@ -233,7 +233,7 @@ class Schedule(NamedTuple):
     refit: bool
 
 
-class Job(NamedTuple):
+class Request(NamedTuple):
     """What `forecast` or `backtest` is asked for, of a table or of each of its partitions."""
 
     options: Options

@@ -9,7 +9,7 @@ import numpy as np
 from etsjax._batch.panel import Panel
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.protocol import OK, Columns, Method
-from etsjax._options import Job, Schedule
+from etsjax._options import Request, Schedule
 from etsjax._results.forecast import forecast_columns
 from etsjax._results.models import NAMED_IN_WARNING, FittedMethod, failure_message
 from etsjax._results.reconciled import reconciled
@@ -63,15 +63,15 @@ class _Windows:
         }
 
 
-def backtest_table(dataset: Dataset, job: Job, schedule: Schedule) -> tuple[Frame, str]:
+def backtest_table(dataset: Dataset, request: Request, schedule: Schedule) -> tuple[Frame, str]:
     """Also gives a warning of the windows that failed or are left out, or nothing."""
-    plan = _layout(dataset, job.h, schedule)
+    plan = _layout(dataset, request.h, schedule)
     batches = _refitting if schedule.refit else _advancing
     columns, statuses = [], {}
-    for name, method in job.methods.items():
+    for name, method in request.methods.items():
         parts, status = [], []
-        for batch in batches(plan, method, job.runtime):
-            parts.append(plan.forecast(name, job.levels, batch))
+        for batch in batches(plan, method, request.runtime):
+            parts.append(plan.forecast(name, request.levels, batch))
             status.append(batch.model.fitted.status.reshape(batch.stops.shape))
         columns.append({header: np.hstack([part[header] for part in parts]) for header in parts[0]})
         statuses[name] = _first_failures(dataset, plan, np.hstack(status))

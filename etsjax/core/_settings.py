@@ -43,9 +43,9 @@ WHOLE_BELOW = 100.0  # whole numbers with a mean below this get whole quantiles 
 # The effects of regressors, holidays and the calendar. Chosen on simulated sales, grocery items,
 # orange juice, electricity and M3's monthly histories.
 
-# The prior deviation τ of a log effect: a regressor's for each of its units, a holiday's, that of a
-# day beside one, and the elasticity to the days in a month
-EFFECT_SCALES = {"regressors": 0.35, "holidays": 0.1, "beside": 0.03, "calendar": 0.1}
+# The prior deviation τ of a log effect: a regressor's for each of its units, and its change over
+# the years; a holiday's, that of a day beside one, and the elasticity to the days in a month
+EFFECT_SCALES = {"regressor": 0.35, "change": 0.04, "holiday": 0.1, "beside": 0.03, "calendar": 0.1}
 EFFECT_TAIL = 0.5  # κ: the prior's variance is τ² + κ b², which is Cauchy's at a half
 EFFECT_HUBER = 4.0  # deviations, past which a pair of rows pulls no harder
 EFFECT_MEMORY = 4, 200  # a regressor's effect may have changed in this many cycles, or rows

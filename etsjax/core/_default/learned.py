@@ -52,8 +52,10 @@ class Learned(dict[str, Any]):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `core.pretrained(path)` reads."""
         arrays: dict[str, Any] = self.arrays()
-        with open(path, "wb") as file:
+        unfinished = f"{os.fspath(path)}.part"  # so that a failure leaves an earlier file whole
+        with open(unfinished, "wb") as file:
             np.savez_compressed(file, format=FORMAT, **arrays)
+        os.replace(unfinished, path)
 
 
 def pretrained(path: str | os.PathLike[str] | None = None) -> Learned:

@@ -154,7 +154,7 @@ def design_of(
     if known.days is not None and "holidays" in terms and step < 2:
         holiday = terms["holidays"].columns[:, 0]
         weekdays = _weekdays(u, weights * (1 - holiday[: len(u)]), known.days)
-        scale = EFFECT_SCALES["holidays"]
+        scale = EFFECT_SCALES["holiday"]
         terms["overlap"] = Term((holiday * weekdays)[:, None], scale, scale, _OVERLAP)
     return Design(terms, _lags(periods, step), ranges, weekdays, len(holiday_sides(step)), beyond)
 
@@ -180,10 +180,9 @@ def _regressors(
     cycles, fewest = EFFECT_MEMORY
     age = (rows - time_axis(len(x), 3)).clip(0).astype(x.dtype)
     long_ago = -jnp.expm1(-((age / max(cycles * period, fewest)) ** 2))
-    scale = EFFECT_SCALES["regressors"]
     return {
-        "regressors": Term(x, scale, 1.0, signs=0.0 if signs is None else signs),
-        "formerly": Term(x * long_ago, scale / 2, scale / 2),
+        "regressors": Term(x, EFFECT_SCALES["regressor"], 1.0, signs=0 if signs is None else signs),
+        "formerly": Term(x * long_ago, EFFECT_SCALES["change"], EFFECT_SCALES["change"]),
     }
 
 
@@ -204,7 +203,7 @@ def _holidays(holidays: Float[Array, "time columns #series"], days: Days, step: 
     columns = jnp.concatenate([shared, named], axis=1).reshape(len(named), -1, named.shape[-1])
     if months_in(step):
         columns *= step / _days_in(days, step)[:, None].astype(columns.dtype)
-    scales = np.full((1 + named.shape[1], sides), EFFECT_SCALES["holidays"])
+    scales = np.full((1 + named.shape[1], sides), EFFECT_SCALES["holiday"])
     if step < 2:
         scales[:, 1:] = EFFECT_SCALES["beside"]
     first = np.ones_like(scales)

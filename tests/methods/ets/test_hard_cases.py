@@ -193,15 +193,14 @@ def test_an_update_gives_what_a_fit_of_all_the_rows_would(refit):
     np.testing.assert_array_equal(found.interval(95), expected.interval(95))
 
 
-@short_of("least", 0.5, goal=1.5)
-def test_an_update_widens_the_intervals_of_a_flat_history(least):
+def test_an_update_widens_the_intervals_of_a_flat_history():
     later = [[40, 55, 38, 61, 47, 52], [6, 5, 6, 5, 7, 5]]
     fit = by_row = etsjax.fit([[0.0] * 30, [5.0] * 30])
     for row in np.transpose(later):
         by_row = by_row.update(row[:, None], refit=False)
     at_once = fit.update(np.array(later), refit=False)
     low, high = at_once.forecast(1).interval(95)
-    assert (high - low > [[30], [least]]).all()
+    assert (high - low > [[30], [1.5]]).all()
     np.testing.assert_allclose(by_row.forecast(1).interval(95), (low, high))
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import short_of
 
 import etsjax
 
@@ -64,13 +63,12 @@ def test_an_item_of_one_day_a_week_has_an_interval(ahead):
     assert 71 < high < 90
 
 
-@short_of("most", 1.5, goal=1.15)
-def test_a_few_first_days_make_no_trend(most):
+def test_a_few_first_days_make_no_trend():
     firsts = [50], [15, 30], [30, 15], [20, 25, 31], [40, 41, 50, 62, 75]
     means = etsjax.fit(table(dict(enumerate(firsts))), freq="day").forecast(28).mean
     for y, mean in zip(firsts, means, strict=True):
         assert 0.9 * min(y) < mean.min()
-        assert mean.max() < most * max(y)
+        assert mean.max() < 1.15 * max(y)
 
 
 def test_a_new_item_takes_nothing_from_the_others():

@@ -1,6 +1,6 @@
 """Make the numbers that etsjax ships: python -m etsjax._training OUT.npz [options]
 
-docs/default.md has the commands that made them, and the layout of the folder of real series.
+docs/training.md says how they were made, and has the layout of the folder of real series.
 """
 
 import argparse

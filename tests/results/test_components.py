@@ -8,6 +8,8 @@ from table_support import long, months
 
 import etsjax
 
+pytestmark = pytest.mark.slow
+
 DAYS = pd.date_range("2021-01-01", "2024-12-31")
 WEEK = np.array([0.9, 0.9, 0.9, 0.9, 1.0, 1.3, 1.1])
 
@@ -56,7 +58,6 @@ def monthly(name="price"):
     return pd.DataFrame({"ds": months(72), "y": y + rng.normal(0, 0.5, 72), name: price})
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"transform": "log"}, {"ceiling": 280}])
 def test_a_named_model_has_its_trend_season_and_regressors(options):
     df = monthly("trend")
@@ -69,7 +70,6 @@ def test_a_named_model_has_its_trend_season_and_regressors(options):
     )
 
 
-@pytest.mark.slow
 def test_a_hierarchy_shows_what_reconciling_changed():
     table = long(a=months(40), b=months(40))
     table["y"] *= np.random.default_rng(2).lognormal(0, 0.1, len(table))

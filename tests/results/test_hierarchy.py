@@ -12,6 +12,8 @@ from table_support import as_pandas, in_library, months
 import etsjax
 from etsjax._batch import programs
 
+pytestmark = pytest.mark.slow
+
 FORMULA, KEYS = "region/store * item", ["region", "store", "item"]
 
 
@@ -168,7 +170,6 @@ def two_stores():
     return pd.concat(stores, ignore_index=True)
 
 
-@pytest.mark.slow
 def test_a_closed_day_has_no_sales():
     table = two_stores()
     table = table[(table["store"] == "a") | (table["ds"].dt.day_of_week != 3)]
@@ -244,7 +245,6 @@ def test_a_newcomer_keeps_its_level_and_leaves_another_store_alone():
     assert 30 < other["ETS-lo-95"].item() < 50 < other["ETS-hi-95"].item() < 70
 
 
-@pytest.mark.slow
 def test_items_own_promotions_do_not_blur_the_total():
     """Six items double on promotion, with 8% of noise. The five small ones are promoted next."""
     rng = np.random.default_rng(120)

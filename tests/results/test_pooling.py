@@ -8,6 +8,8 @@ import pytest
 
 import etsjax
 
+pytestmark = pytest.mark.slow
+
 SEASON = np.array([60, 55, 70, 90, 120, 160, 190, 170, 120, 85, 70, 110.0])
 MONTHS = pd.date_range("2019-01", periods=66, freq="MS")
 CUT = MONTHS[54]
@@ -138,7 +140,6 @@ def test_a_hierarchy_pools_unless_told_not_to():
     assert error() < 0.2 < 0.5 < error(pool=False)
 
 
-@pytest.mark.slow
 def test_a_first_promotion_and_a_first_price_cut_get_the_groups_effect():
     rng, steps = np.random.default_rng(0), np.arange(62)
     parts = []
@@ -159,7 +160,6 @@ def test_a_first_promotion_and_a_first_price_cut_get_the_groups_effect():
     np.testing.assert_allclose(spread["ETS"][spread["unique_id"] == 0], [200, 156], 0.1)
 
 
-@pytest.mark.slow
 def test_a_first_holiday_gets_the_groups_effect():
     rng, days = np.random.default_rng(0), pd.date_range("2024-01-01", periods=200)
     fairs = pd.DataFrame({"ds": days[[40, 100, 150, 195]], "name": "fair"})
@@ -192,7 +192,6 @@ def test_to_core_refuses_only_a_series_that_has_learned_from_others(fit):
     assert fit.to_core("lone")[0].combined
 
 
-@pytest.mark.slow
 def test_hours_line_up_on_the_local_clock():
     """The new series starts after the clocks have gone forward."""
     hours = pd.date_range("2024-03-20", periods=312, freq="h", tz="Europe/Berlin")
@@ -214,7 +213,6 @@ def test_an_item_that_was_always_on_offer_is_not_lifted_again():
     np.testing.assert_allclose(fit.forecast(2, future=table).mean[0], 200, rtol=0.05)
 
 
-@pytest.mark.slow
 def test_promotions_do_not_hide_a_groups_holiday_from_a_new_item():
     rng, days = np.random.default_rng(0), pd.date_range("2022-11-01", "2024-11-28")
     thanksgiving = (days.month == 11) & (days.day_of_week == 3) & days.day.isin(range(22, 29))

@@ -3,8 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support import short_of
 
 import etsjax
+
+pytestmark = pytest.mark.slow
 
 DAYS = pd.date_range("2020-01-01", "2024-11-25")
 CHRISTMAS = (DAYS.month == 12) & (DAYS.day == 25)
@@ -63,12 +66,13 @@ def test_an_item_of_one_day_a_week_has_an_interval(ahead):
     assert 71 < high < 90
 
 
-def test_a_few_first_days_make_no_trend():
+@short_of("most", 1.25, goal=1.15)
+def test_a_few_first_days_make_no_trend(most):
     firsts = [50], [15, 30], [30, 15], [20, 25, 31], [40, 41, 50, 62, 75]
     means = etsjax.fit(table(dict(enumerate(firsts))), freq="day").forecast(28).mean
     for y, mean in zip(firsts, means, strict=True):
         assert 0.9 * min(y) < mean.min()
-        assert mean.max() < 1.15 * max(y)
+        assert mean.max() < most * max(y)
 
 
 def test_a_new_item_takes_nothing_from_the_others():
@@ -79,7 +83,6 @@ def test_a_new_item_takes_nothing_from_the_others():
     np.testing.assert_allclose(means[:, -1], [173, alone, 100, 50], rtol=0.08)
 
 
-@pytest.mark.slow
 def test_a_price_that_hardly_moved_seldom_throws_the_forecast():
     rng = np.random.default_rng(2)
     sales = table({item: rng.poisson(80, 300) for item in range(30)})

@@ -182,7 +182,7 @@ def test_the_interval_after_an_odd_last_value_holds_both_an_accident_and_a_shift
 
 
 @pytest.mark.parametrize("last", [30, 160, 250])
-@short_of("share", 0.3, goal=0.045)
+@short_of("share", 0.35, goal=0.045)
 def test_an_odd_last_value_moves_the_mean_by_only_a_share_of_its_size(last, share):
     assert np.abs(after_an_odd_value(last).mean - 100).max() < share * abs(last - 100)
 

@@ -24,7 +24,7 @@ _CPU_VALUES = 1 << 15
 FEW = 8  # series, which may have a narrow block, since a wide one would mostly hold padding
 MANY = 256  # series, past which a program that fits their sizes closely repays its compiling
 _ACCELERATOR_FACTOR = 1 << 9  # how many times wider a block may be there
-_BLOCK_BYTES = 48 << 20  # allowed there for a CPU's block: twice the most that has been measured
+_BLOCK_BYTES = 48 << 20  # allowed there for a CPU's block, with room to spare
 _TILES = 8  # a CPU's blocks that go in one call, where there are many, to spare Python's share
 _IN_FLIGHT = 2  # blocks there: one is copied while the other runs
 

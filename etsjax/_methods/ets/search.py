@@ -7,7 +7,7 @@ import numpy as np
 
 from etsjax._batch.blocks import map_blocks, rounded_up
 from etsjax._batch.panel import Panel
-from etsjax._batch.programs import Call, Target
+from etsjax._batch.programs import Call, Target, untargeted
 from etsjax._batch.runtime import Runtime
 from etsjax._methods.base import with_own_baselines
 from etsjax._methods.ets.causes import statuses_of
@@ -79,19 +79,15 @@ def _fit_block(
 ) -> Chosen:
     """`fit_choice`, with a program for each of its steps. If `brief`, only the winners' states
     leave the device."""
-    ((series, admitted),) = run([(_stage, (admit, choice.periods), (forms, bounds, data))])
+    ((series, admitted),) = run([(untargeted, (admit, choice.periods), (forms, bounds, data))])
     searches: list[Call] = [
         (_search, (choice.plan, period), (Task(form, bounds, wanted), series))
         for period, form, wanted in zip(choice.periods, forms, admitted.wanted, strict=True)
     ]
-    (chosen,) = run([(_stage, (select, choice.criterion), (run(searches), series, admitted))])
+    (chosen,) = run([(untargeted, (select, choice.criterion), (run(searches), series, admitted))])
     if not brief:
         return chosen
-    return chosen._replace(ensemble=run([(_stage, (Ensemble.leader,), (chosen.ensemble,))])[0])
-
-
-def _stage(target: Target, function: Callable[..., Any], *args: Any) -> Any:
-    return function(*args)
+    return chosen._replace(ensemble=run([(untargeted, (Ensemble.leader,), (chosen.ensemble,))])[0])
 
 
 def _search(target: Target, plan: Plan, period: Any, task: Task, series: Series) -> FittedGroup:
